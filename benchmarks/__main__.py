@@ -1,0 +1,33 @@
+"""Print the tables of docs/benchmarks.md: `python -m benchmarks [CASE ...]`."""
+
+import argparse
+import importlib
+import os
+
+# Each module maps case names to functions in CASES. A function takes `quick` and returns a Table.
+MODULES = ["spaces", "learning", "tianshou_pool", "rllib_pool"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"MODULE or MODULE:CASE, of {MODULES}; all by default")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes that only show that the cases run")
+    args = parser.parse_args()
+
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import torch
+
+    torch.set_num_threads(1)
+    for wanted in args.cases or MODULES:
+        module, _, case = wanted.partition(":")
+        if module not in MODULES:
+            parser.error(f"no benchmark module {module!r}; there are {MODULES}")
+        cases = importlib.import_module(f"benchmarks.{module}").CASES
+        if case and case not in cases:
+            parser.error(f"no case {case!r} in {module}; there are {list(cases)}")
+        for name in [case] if case else cases:
+            print(cases[name](args.quick), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
