@@ -1,0 +1,5 @@
+"""EnvPool behind guards. This is the only package that talks to EnvPool, which it imports on first use."""
+
+from rl_bridges.pool.vector import make_vec
+
+__all__ = ["make_vec"]

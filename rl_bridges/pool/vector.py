@@ -1,0 +1,120 @@
+"""A pool as a Gymnasium VectorEnv."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from rl_bridges.pool.pool import Pool
+from rl_bridges.pool.recipe import Recipe
+from rl_bridges.pool.seeds import Seed, seeds_by_env
+
+
+def make_vec(task: str, num_envs: int, seed: Seed = None, **envpool_kwargs: Any) -> VectorEnv:
+    """An EnvPool task as a Gymnasium vector env with next-step autoreset.
+
+    Env i gets the seed `seed + i`. A list, as `seed` or `env_seed`, gives one each, and None draws fresh entropy.
+    Other keywords go to EnvPool.
+
+    >>> envs = make_vec("CartPole-v1", 4, seed=0)
+    >>> envs.reset()[0].shape
+    (4, 4)
+    >>> envs.close()
+    """
+    recipe = Recipe.for_task(task, num_envs, seed, envpool_kwargs)
+    if recipe.batch_size != num_envs:
+        raise ValueError(
+            f"A Gymnasium vector env steps all its envs together, but batch_size is {recipe.batch_size} and "
+            f"num_envs is {num_envs}. Leave out batch_size."
+        )
+    return PoolVectorEnv(Pool(recipe))
+
+
+class PoolVectorEnv(VectorEnv):
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.num_envs = pool.num_envs
+        self.render_mode = pool.render_mode
+        self.metadata = {
+            "autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP,
+            "render_modes": ["rgb_array", "human"],
+            "render_fps": 30,
+        }
+        self.single_observation_space = pool.observation_space
+        self.single_action_space = pool.action_space
+        self.observation_space = batch_space(pool.observation_space, pool.num_envs)
+        self.action_space = batch_space(pool.action_space, pool.num_envs)
+        self._every_env = np.ones(pool.num_envs, bool)
+        # A masked reset returns the other envs' latest observations too.
+        self._latest_obs: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.pool,)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        mask = self._reset_mask(options or {})
+        seeds = seeds_by_env(seed, range(self.num_envs))
+        ids = np.flatnonzero(mask)
+        obs, info = self.pool.reset(ids, [seeds.get(env) for env in ids.tolist()] if seeds else None)
+        if 0 in seeds:
+            super().reset(seed=seeds[0])
+        if not mask.all():
+            obs, info = _scatter(obs, mask, self._latest_obs), _scatter(info, mask, None)
+        self._latest_obs = _copy(obs)
+        return obs, _with_masks(info, mask)
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.pool.step(actions)
+        self._latest_obs = _copy(obs)
+        return obs, reward, terminated, truncated, _with_masks(info, self._every_env)
+
+    def render(self) -> Any:
+        frames = self.pool.render()
+        return None if self.render_mode == "human" else tuple(frames)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.pool.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.pool.recipe.task}, num_envs={self.num_envs})"
+
+    def _reset_mask(self, options: dict[str, Any]) -> np.ndarray:
+        if unknown := sorted(set(options) - {"reset_mask"}):
+            raise ValueError(f"EnvPool's only reset option is 'reset_mask', found {unknown}")
+        if options.get("reset_mask") is None:
+            return self._every_env
+        mask = np.asarray(options["reset_mask"])
+        if mask.dtype != bool or mask.shape != (self.num_envs,):
+            raise ValueError(
+                f"reset_mask: expected bools of shape ({self.num_envs},), found {mask.dtype} of shape {mask.shape}"
+            )
+        if not mask.any():
+            raise ValueError("reset_mask: expected at least one True, found none")
+        if self._latest_obs is None and not mask.all():
+            raise RuntimeError("The first reset must cover every env. Leave out reset_mask.")
+        return mask
+
+
+def _copy(value: Any) -> Any:
+    return {key: _copy(part) for key, part in value.items()} if type(value) is dict else value.copy()
+
+
+def _scatter(rows: Any, mask: np.ndarray, others: Any) -> Any:
+    """`rows` where the mask is set; elsewhere `others`, or zeros."""
+    if isinstance(rows, dict):
+        return {
+            key: _scatter(part, mask, None if others is None else others[key]) for key, part in rows.items()
+        }
+    whole = np.zeros((len(mask), *rows.shape[1:]), rows.dtype) if others is None else others.copy()
+    whole[mask] = rows
+    return whole
+
+
+def _with_masks(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:
+    masked = {}
+    for key, value in info.items():
+        masked[key] = _with_masks(value, mask) if type(value) is dict else value
+        masked["_" + key] = mask.copy()
+    return masked
