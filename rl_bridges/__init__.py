@@ -1,0 +1,35 @@
+"""Exact checks and encodings for any Gymnasium space. Importing this loads only NumPy and Gymnasium."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rl_bridges.spaces.bounded_sequence import BoundedSequence
+from rl_bridges.spaces.check import contains, validate
+from rl_bridges.spaces.codec import Codec
+from rl_bridges.spaces.compare import diff
+from rl_bridges.spaces.errors import Mismatch, SpaceError
+from rl_bridges.spaces.registry import register_space
+
+if TYPE_CHECKING:
+    from rl_bridges.doctor import Report, diagnose
+
+__all__ = [
+    "BoundedSequence",
+    "Codec",
+    "Mismatch",
+    "Report",
+    "SpaceError",
+    "contains",
+    "diagnose",
+    "diff",
+    "register_space",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("Report", "diagnose"):
+        return getattr(import_module("rl_bridges.doctor"), name)
+    if name in ("compat", "nn", "pool", "wrappers"):
+        return import_module(f"rl_bridges.{name}")
+    raise AttributeError(f"module 'rl_bridges' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""A space compiled once into a tree of nodes: check, diff, pad, flatten."""

@@ -1,0 +1,65 @@
+"""The user's `max_len` and `overflow`, applied to the parts of one or several spaces."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rl_bridges.spaces.errors import SpaceError
+
+MaxLen = int | Mapping[str, int] | None
+
+
+def join(path: str, name: object) -> str:
+    return f"{path}.{name}" if path else str(name)
+
+
+def checked_length(length: object, name: str) -> int:
+    if isinstance(length, bool) or not isinstance(length, int | np.integer) or length < 1:
+        raise SpaceError(f"{name} must be a whole number of at least 1, found {length!r}")
+    return int(length)
+
+
+class Bounds:
+    """Hands each variable-length part its bound, and remembers who asked so as to report gaps and typos."""
+
+    def __init__(self, max_len: MaxLen, overflow: str = "error", keyword: str = "max_len") -> None:
+        if overflow not in ("error", "truncate"):
+            raise SpaceError(f'overflow must be "error" or "truncate", found {overflow!r}')
+        self.truncate = overflow == "truncate"
+        self._keyword = keyword
+        self._default: int | None = None
+        self._entries: dict[str, int] = {}
+        if isinstance(max_len, Mapping):
+            self._entries = {path: checked_length(n, f"{keyword}[{path!r}]") for path, n in max_len.items()}
+        elif max_len is not None:
+            self._default = checked_length(max_len, keyword)
+        self.given: dict[str, int] = {}
+        """The bound that each part seen so far was given."""
+        self._unbounded: dict[str, None] = {}
+
+    def bound_for(self, path: str, own_bound: int | None) -> int:
+        bound = self._entries.get(path, self._default if own_bound is None else own_bound)
+        if bound is None:
+            self._unbounded[path] = None
+        # A placeholder lets the walk go on, so that `verify` lists every unbounded part at once.
+        self.given[path] = max(bound or 1, 1)
+        return self.given[path]
+
+    def entries_used(self) -> MaxLen:
+        """The user's `max_len` without the entries that named none of the parts seen so far."""
+        return {path: n for path, n in self._entries.items() if path in self.given} or self._default
+
+    def verify(self) -> None:
+        unknown = [path for path in self._entries if path not in self.given]
+        if unknown:
+            raise SpaceError(
+                f"{self._keyword} has entries that name no variable-length part: {unknown}. "
+                f"The variable-length parts are: {list(self.given)}."
+            )
+        if self._unbounded:
+            example = dict.fromkeys(self._unbounded, 32) | self._entries
+            raise SpaceError(
+                f"These parts have no length bound: {list(self._unbounded)}. "
+                f"Pass {self._keyword}=32 for all of them, or {self._keyword}={example} "
+                "with the most items that each can hold."
+            )

@@ -1,0 +1,206 @@
+"""Turns the values of any space into fixed-shape arrays, and back."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import cloudpickle
+import numpy as np
+from gymnasium import Space, spaces
+
+from rl_bridges.spaces.bounds import Bounds, MaxLen
+from rl_bridges.spaces.check import raise_faults
+from rl_bridges.spaces.errors import SpaceError, brief
+from rl_bridges.spaces.nodes.base import Column, Node, Refused, map_arrays
+from rl_bridges.spaces.nodes.converted import RegisteredNode
+from rl_bridges.spaces.nodes.discrete import DiscreteNode
+from rl_bridges.spaces.nodes.record import RecordNode
+from rl_bridges.spaces.registry import Registration, carrying
+from rl_bridges.spaces.tree import MAX_DEPTH, compile_space
+
+MAX_FLAT_SIZE = 100_000_000
+FORMAT_VERSION = 1
+
+
+class Part(NamedTuple):
+    """One line of `Codec.describe`. For the parts of a list's item, `offset` is that in the first slot."""
+
+    depth: int
+    name: str
+    path: str
+    summary: str
+    offset: int
+    size: int
+
+
+class Codec:
+    """Encodes the values of `space` in a padded (nested, exact) or a flat (one float32 vector) layout.
+
+    `max_len` bounds the variable-length parts: one int for all that have no bound of their own, or a dict
+    from dotted path to int. A longer value is an error, or loses its last items with `overflow="truncate"`.
+
+    >>> from gymnasium.spaces import Discrete, Sequence
+    >>> codec = Codec(Sequence(Discrete(3)), max_len=2)
+    >>> codec.flatten([2])
+    array([1., 0., 0., 0., 1., 0., 0., 0.], dtype=float32)
+    >>> codec.pad([2])
+    {'mask': array([1, 0], dtype=int8), 'values': array([2, 0])}
+    """
+
+    def __init__(self, space: Space, max_len: MaxLen = None, overflow: str = "error") -> None:
+        bounds = Bounds(max_len, overflow)
+        self.space = space
+        self.max_len = dict(max_len) if isinstance(max_len, Mapping) else max_len
+        self.overflow = overflow
+        self._root = compile_space(space)
+        self._root.bind(bounds, "")
+        bounds.verify()
+        if self._root.size > MAX_FLAT_SIZE:
+            raise SpaceError(
+                f"One value would take {self._root.size:,} numbers, and the limit is {MAX_FLAT_SIZE:,}. "
+                f"Lower max_len (now {bounds.given}) or use a smaller space."
+            )
+
+    @cached_property
+    def padded_space(self) -> Space:
+        return self._root.padded_space((), False)
+
+    @cached_property
+    def flat_space(self) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, (self._root.size,), np.float32)
+
+    def pad(self, value: Any) -> Any:
+        """`value` as a member of `padded_space`."""
+        return _first(self.pad_batch([value]), self._padded_root)
+
+    def pad_batch(self, values: Iterable[Any]) -> Any:
+        """The padded values, with a leading batch axis on every array."""
+        column = _as_column(values)
+        try:
+            return self._root.pad(column)
+        except Exception as error:
+            self._explain(column, "pad", error)
+
+    def flatten(self, value: Any) -> np.ndarray:
+        """`value` as a member of `flat_space`."""
+        flat = np.zeros(self._root.size, np.float32)
+        try:
+            self._root.flatten([value], flat[None])
+        except Exception as error:
+            self._explain([value], "flatten", error)
+        return flat
+
+    def flatten_batch(self, values: Iterable[Any]) -> np.ndarray:
+        """The flat values, one per row."""
+        column = _as_column(values)
+        flat = np.zeros((len(column), self._root.size), np.float32)
+        try:
+            self._root.flatten(column, flat)
+        except Exception as error:
+            self._explain(column, "flatten", error)
+        return flat
+
+    def unpad(self, padded: Any) -> Any:
+        """The value that `padded` stands for: the items whose mask is set."""
+        try:
+            checked = self._padded_root.pad([padded])
+        except Exception:
+            raise_faults(self._padded_root, [padded], "pad", "padded")
+            raise
+        return self._root.unpad(map_arrays(lambda array: array[0], checked))
+
+    def unflatten(self, flat: Any) -> Any:
+        """The value that `flat` stands for, as far as float32 kept it."""
+        row = np.asarray(flat)
+        if row.shape != (self._root.size,) or row.dtype.kind not in "biuf":
+            raise SpaceError(
+                f"flat: expected numbers of shape {(self._root.size,)}, found {row.dtype} {row.shape}"
+            )
+        try:
+            return self._root.unflatten(row)
+        except (Refused, ArithmeticError):
+            raise SpaceError(f"flat: {brief(row)} holds a number that its part's dtype cannot") from None
+
+    def describe(self) -> list[Part]:
+        """The space as a tree, with each part's place in the flat layout."""
+        return list(_describe(self._root, 0, "obs", "", 0))
+
+    @cached_property
+    def _padded_root(self) -> Node:
+        return _bound_tree(self.padded_space)
+
+    def _explain(self, column: Column, mode: str, error: Exception) -> NoReturn:
+        raise_faults(self._root, column, mode)
+        raise error
+
+    def __repr__(self) -> str:
+        return f"Codec({self.space}, max_len={self.max_len}, overflow={self.overflow!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Only the recipe is stored, so the nodes can change. cloudpickle, as registrations are often lambdas.
+        used = {
+            n.cls: tuple(n.registration) for n in self._root.descendants() if isinstance(n, RegisteredNode)
+        }
+        recipe = cloudpickle.dumps((self.space, self.max_len, self.overflow, used))
+        return {"version": FORMAT_VERSION, "recipe": recipe}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > FORMAT_VERSION:
+            raise SpaceError(
+                f"This codec has format {state['version']}, from a newer rl-bridges. Upgrade it."
+            )
+        space, max_len, overflow, used = cloudpickle.loads(state["recipe"])
+        with carrying({cls: Registration(*functions) for cls, functions in used.items()}):
+            Codec.__init__(self, space, max_len, overflow)
+
+
+def root_of(codec: Codec) -> Node:
+    """The codec's tree, for the parts of this distribution that follow its layout."""
+    if not isinstance(codec, Codec):
+        raise TypeError(f"expected a Codec, such as env.codec or Codec(space), found {type(codec).__name__}")
+    return codec._root
+
+
+def codecs_for(
+    spaces_by_key: Mapping[Any, Space], max_len: MaxLen, overflow: str = "error", keyword: str = "max_len"
+) -> dict[Any, Codec]:
+    """Codecs that share one `max_len`, each entry of which must name a part of at least one space."""
+    shared = Bounds(max_len, overflow, keyword)
+    own_entries = {}
+    for key, space in spaces_by_key.items():
+        own = Bounds(max_len)
+        for bounds in (shared, own):
+            compile_space(space).bind(bounds, "")
+        own_entries[key] = own.entries_used()
+    shared.verify()
+    return {key: Codec(space, own_entries[key], overflow) for key, space in spaces_by_key.items()}
+
+
+def _bound_tree(space: Space) -> Node:
+    # Padding adds levels and leaves only built-in spaces.
+    node = compile_space(space, max_depth=3 * MAX_DEPTH + 1)
+    node.bind(Bounds(None), "")
+    return node
+
+
+def _first(batch: Any, node: Node) -> Any:
+    if isinstance(node, RecordNode):
+        return node.build(_first(batch[key], field) for key, field in node.fields.items())
+    # A Box of shape () holds an array, a Discrete a scalar.
+    return batch[0] if isinstance(node, DiscreteNode) else batch[0, ...]
+
+
+def _as_column(values: Iterable[Any]) -> Column:
+    if isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim):
+        return values
+    if isinstance(values, Mapping | str) or not isinstance(values, Iterable):
+        raise SpaceError(
+            f"expected a list of values, one per row of the batch, found {type(values).__name__}"
+        )
+    return list(values)
+
+
+def _describe(node: Node, depth: int, name: str, path: str, offset: int) -> Iterator[Part]:
+    yield Part(depth, name, path, node.summary(), offset, node.size)
+    for (step, child), start in zip(node.children(), node.offsets(), strict=True):
+        yield from _describe(child, depth + 1, step or "(encoded)", path + step, offset + start)

@@ -1,0 +1,175 @@
+"""Dict (with RLlib's FlexDict) and Tuple: a fixed set of named fields."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rl_bridges.spaces.bounds import Bounds, join
+from rl_bridges.spaces.errors import Mismatch, wrong_type
+from rl_bridges.spaces.nodes.base import Column, Compile, Node, Refused, Shape
+
+
+class RecordNode(Node):
+    _usual_type: type
+    fields: dict[Any, Node]
+    """In layout order."""
+
+    @abstractmethod
+    def build(self, parts: Iterable[Any]) -> Any:
+        """A dict or a tuple of one part per field."""
+
+    @abstractmethod
+    def is_container(self, value: Any, mode: str) -> bool:
+        """Whether `value` has a type that `mode` accepts."""
+
+    def children(self) -> list[tuple[str, Node]]:
+        return [(f"[{key!r}]", node) for key, node in self.fields.items()]
+
+    def offsets(self) -> list[int]:
+        return [0, *accumulate(node.size for node in self.fields.values())][:-1]
+
+    def summary(self) -> str:
+        return type(self.space).__name__
+
+    def field_path(self, path: str, key: Any) -> str:
+        return join(path, key)
+
+    def bind(self, bounds: Bounds, path: str) -> None:
+        for key, node in self.fields.items():
+            node.bind(bounds, self.field_path(path, key))
+        self.size = sum(node.size for node in self.fields.values())
+        self.spans = [
+            (key, node, slice(start, start + node.size))
+            for (key, node), start in zip(self.fields.items(), self.offsets(), strict=True)
+        ]
+
+    def _require_records(self, values: Column, mode: str) -> None:
+        """With the right number of fields, a key too many shows as a missing one when it is looked up."""
+        if not {len(self.fields)}.issuperset(map(len, values)):
+            raise Refused
+        if not {self._usual_type}.issuperset(map(type, values)):
+            for value in values:
+                # A defaultdict would invent a missing key.
+                if not self.is_container(value, mode) or self._own_fault(value, ""):
+                    raise Refused
+
+    @abstractmethod
+    def _own_fault(self, value: Any, path: str) -> Mismatch | None:
+        """What is wrong with the keys or the length of a container of the right type."""
+
+    def holds(self, values: Column) -> bool:
+        self._require_records(values, "holds")
+        return all(node.holds([value[key] for value in values]) for key, node in self.fields.items())
+
+    def faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
+        if not self.is_container(value, mode):
+            yield wrong_type(path, self._usual_type.__name__, value)
+            return
+        if fault := self._own_fault(value, path):
+            yield fault
+        present = value if isinstance(value, Mapping) else range(len(value))
+        for key, node in self.fields.items():
+            if key in present:
+                yield from node.faults(value[key], f"{path}[{key!r}]", mode)
+
+    def filler(self, lead: Shape) -> Any:
+        return self.build(node.filler(lead) for node in self.fields.values())
+
+    def pad(self, values: Column) -> Any:
+        self._require_records(values, "pad")
+        return self.build(node.pad([value[key] for value in values]) for key, node in self.fields.items())
+
+    def flatten(self, values: Column, out: np.ndarray) -> None:
+        self._require_records(values, "flatten")
+        for key, node, span in self.spans:
+            node.flatten([value[key] for value in values], out[:, span])
+
+    def unpad(self, padded: Any) -> Any:
+        return self.build(node.unpad(padded[key]) for key, node in self.fields.items())
+
+    def unflatten(self, row: np.ndarray) -> Any:
+        return self.build(node.unflatten(row[span]) for _, node, span in self.spans)
+
+    def stack(self, items: list[Any]) -> Any:
+        return self.build(node.stack([item[key] for item in items]) for key, node in self.fields.items())
+
+    def _unstack_fields(self, stacked: Any) -> list[Any]:
+        self._require_records([stacked], "pad")
+        columns = [node.unstack(stacked[key]) for key, node in self.fields.items()]
+        return [self.build(parts) for parts in zip(*columns, strict=True)]
+
+
+class DictNode(RecordNode):
+    _usual_type = dict
+
+    def __init__(self, space: spaces.Dict, compile_part: Compile) -> None:
+        self.space = space
+        self.fields = {key: compile_part(space.spaces[key]) for key in sorted_keys(space.spaces)}
+
+    def build(self, parts: Iterable[Any]) -> dict[Any, Any]:
+        return dict(zip(self.fields, parts, strict=True))
+
+    def is_container(self, value: Any, mode: str) -> bool:
+        return isinstance(value, dict if mode == "holds" else Mapping)
+
+    def _own_fault(self, value: Any, path: str) -> Mismatch | None:
+        return key_mismatch(self.fields, value, path)
+
+    def padded_space(self, lead: Shape, holds_filler: bool | None) -> spaces.Dict:
+        return spaces.Dict(
+            [(key, node.padded_space(lead, holds_filler)) for key, node in self.fields.items()]
+        )
+
+    def unstack(self, stacked: Any) -> Column:
+        return self._unstack_fields(stacked) if isinstance(stacked, Mapping) else super().unstack(stacked)
+
+
+class TupleNode(RecordNode):
+    _usual_type = tuple
+
+    def __init__(self, space: spaces.Tuple, compile_part: Compile) -> None:
+        self.space = space
+        self.fields = dict(enumerate(map(compile_part, space.spaces)))
+
+    def traits(self) -> dict[str, Any]:
+        return {"length": len(self.fields)}
+
+    def build(self, parts: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(parts)
+
+    def is_container(self, value: Any, mode: str) -> bool:
+        return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+    def _own_fault(self, value: Any, path: str) -> Mismatch | None:
+        if len(value) == len(self.fields):
+            return None
+        return Mismatch(path, str(len(self.fields)), str(len(value)), "length")
+
+    def padded_space(self, lead: Shape, holds_filler: bool | None) -> spaces.Tuple:
+        return spaces.Tuple([node.padded_space(lead, holds_filler) for node in self.fields.values()])
+
+    def unstack(self, stacked: Any) -> Column:
+        # Gymnasium stacks tuples as one tuple of columns, so only a list of tuples can mean items.
+        is_items = isinstance(stacked, list) and all(isinstance(item, tuple) for item in stacked)
+        return stacked if is_items or not len(super().unstack(stacked)) else self._unstack_fields(stacked)
+
+
+def sorted_keys(keys: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(keys)
+    except TypeError:
+        return sorted(keys, key=lambda key: (type(key).__name__, repr(key)))
+
+
+def key_mismatch(expected: Mapping[Any, Any], found: Mapping[Any, Any], path: str) -> Mismatch | None:
+    missing = [key for key in expected if key not in found]
+    extra = [key for key in found if key not in expected]
+    if not missing and not extra:
+        return None
+    details = ", ".join(f"{word} {keys}" for word, keys in (("missing", missing), ("extra", extra)) if keys)
+    wanted, seen = str(list(expected)), str(list(found))
+    return Mismatch(path, wanted, seen, "keys", f"expected keys {wanted}, found {seen} ({details})")

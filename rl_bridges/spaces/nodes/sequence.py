@@ -1,0 +1,162 @@
+"""Sequence, BoundedSequence and RLlib's Repeated: a list of like items."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rl_bridges.spaces.bounds import Bounds, join
+from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, wrong_type
+from rl_bridges.spaces.nodes.array import ArrayNode
+from rl_bridges.spaces.nodes.base import (
+    Column,
+    Node,
+    Refused,
+    Shape,
+    flatten_into_slots,
+    map_arrays,
+    pad_into_slots,
+    widened,
+)
+
+_PLAIN_LISTS = {list, tuple}
+
+
+class ListNode(Node):
+    """Padded, `Dict(mask, values)`. Flat, the mask and then slot after slot."""
+
+    min_len = 0
+    forced_len = 0
+    """The fewest items that `unpad` returns. Set for actions, where a policy may switch all slots off."""
+    max_len: int
+    """The number of slots, known after `bind`."""
+
+    def __init__(self, space: Any, item: Node, own_bound: int | None, form: str) -> None:
+        """`form` is how values are given back: "list", "tuple" or "stacked"."""
+        self.space, self.item, self.own_bound, self.form = space, item, own_bound, form
+
+    def children(self) -> list[tuple[str, Node]]:
+        return [("[*]", self.item)]
+
+    def offsets(self) -> list[int]:
+        return [self.max_len]
+
+    def traits(self) -> dict[str, Any]:
+        bound = "unbounded" if self.own_bound is None else f"{self.min_len} to {self.own_bound}"
+        return {"length": bound, "stack": self.form == "stacked"}
+
+    def summary(self) -> str:
+        return f"{type(self.space).__name__}, up to {self.max_len} items"
+
+    def bind(self, bounds: Bounds, path: str) -> None:
+        self.max_len = bounds.bound_for(path, self.own_bound)
+        self.truncate = bounds.truncate
+        self.item.bind(bounds, join(path, "*"))
+        self.size = self.max_len * (1 + self.item.size)
+
+    def items_of(self, value: Any) -> Column:
+        return self.item.unstack(value) if self.form == "stacked" else Node.unstack(self, value)
+
+    def _as_lists(self, values: Column) -> Column:
+        if self.form != "stacked" and _PLAIN_LISTS.issuperset(map(type, values)):
+            return values
+        return [self.items_of(value) for value in values]
+
+    def _split(self, values: Column) -> tuple[list[int], Column]:
+        """Each value's length, and the column of all their items."""
+        lists = self._as_lists(values)
+        lengths = list(map(len, lists))
+        if lengths and max(lengths) > self.max_len:
+            if not self.truncate:
+                raise Refused
+            lists = [items[: self.max_len] for items in lists]
+            lengths = list(map(len, lists))
+        if len(lists) == 1:
+            return lengths, lists[0]
+        if isinstance(self.item, ArrayNode) and _are_like_arrays(lists):
+            return lengths, np.concatenate(lists)
+        return lengths, list(chain.from_iterable(lists))
+
+    def _used_slots(self, lengths: list[int]) -> np.ndarray:
+        return np.arange(self.max_len) < np.array(lengths, np.intp)[:, None]
+
+    def holds(self, values: Column) -> bool:
+        lists = self._as_lists(values)
+        if self.own_bound is not None and max(map(len, lists), default=0) > self.own_bound:
+            return False
+        return self.item.holds(list(chain.from_iterable(lists)))
+
+    def faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
+        try:
+            items = self.items_of(value)
+        except Exception:
+            if self.form == "stacked":
+                yield Mismatch(path, f"{self.item.space} stacked to one length", brief(value))
+            else:
+                yield wrong_type(path, "list, tuple or array", value)
+            return
+        yield from self.length_faults(len(items), path, mode)
+        for index, item in enumerate(self.kept(items, mode)):
+            yield from self.item.faults(item, f"{path}[{index}]", mode)
+
+    def kept(self, items: Column, mode: str) -> Column:
+        return items[: self.max_len] if mode != "holds" and self.truncate else items
+
+    def length_faults(self, length: int, path: str, mode: str) -> Iterator[Mismatch]:
+        if mode == "holds":
+            if length < self.min_len or (self.own_bound is not None and length > self.own_bound):
+                yield Mismatch(path, f"{self.min_len} to {self.own_bound}", str(length), "length")
+        elif length > self.max_len and not self.truncate:
+            advice = (
+                f'{length} items, but max_len is {self.max_len}. Raise max_len or pass overflow="truncate".'
+            )
+            yield Mismatch(path, f"at most {self.max_len}", str(length), "length", advice)
+
+    def padded_space(self, lead: Shape, holds_filler: bool | None) -> Space:
+        slots = (*lead, self.max_len)
+        mask = spaces.MultiBinary(slots if lead else self.max_len)
+        return spaces.Dict([("mask", mask), ("values", self.item.padded_space(slots, widened(holds_filler)))])
+
+    def filler(self, lead: Shape) -> dict[str, Any]:
+        slots = (*lead, self.max_len)
+        return {"mask": np.zeros(slots, np.int8), "values": self.item.filler(slots)}
+
+    def pad(self, values: Column) -> dict[str, Any]:
+        lengths, items = self._split(values)
+        used = self._used_slots(lengths)
+        return {"mask": used.astype(np.int8), "values": pad_into_slots(self.item, items, used)}
+
+    def flatten(self, values: Column, out: np.ndarray) -> None:
+        lengths, items = self._split(values)
+        # Splitting the last axis never copies, so writing to `slots` writes to `out`.
+        slots = out[:, self.max_len :].reshape(len(out), self.max_len, self.item.size)
+        if len(out) == 1:
+            out[0, : len(items)] = 1
+            self.item.flatten(items, slots[0, : len(items)])
+        else:
+            out[:, : self.max_len] = used = self._used_slots(lengths)
+            flatten_into_slots(self.item, items, used, slots)
+
+    def unpad(self, padded: Any) -> Any:
+        used = padded["mask"] != 0
+        if (missing := self.forced_len - np.count_nonzero(used)) > 0:
+            used[np.flatnonzero(~used)[:missing]] = True
+        slots = (map_arrays(lambda a, i=i: a[i], padded["values"]) for i in np.flatnonzero(used))
+        return self.build([self.item.unpad(slot) for slot in slots])
+
+    def unflatten(self, row: np.ndarray) -> Any:
+        mask, slots = row[: self.max_len], row[self.max_len :].reshape(self.max_len, self.item.size)
+        if ((mask != 0) & (mask != 1)).any():
+            raise SpaceError(f"expected a mask of zeros and ones, found {brief(mask)}")
+        return self.build([self.item.unflatten(slot) for slot in slots[mask == 1]])
+
+    def build(self, items: list[Any]) -> Any:
+        if self.form == "stacked":
+            return self.item.stack(items)
+        return items if self.form == "list" else tuple(items)
+
+
+def _are_like_arrays(lists: Column) -> bool:
+    return set(map(type, lists)) == {np.ndarray} and len({(a.dtype, a.shape[1:]) for a in lists}) == 1

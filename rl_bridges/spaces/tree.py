@@ -1,0 +1,82 @@
+"""Compiles a space into a tree of nodes."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from gymnasium import Space, spaces
+
+from rl_bridges.spaces.bounded_sequence import BoundedSequence
+from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.nodes.base import Compile, Node
+from rl_bridges.spaces.nodes.box import BoxNode, SimplexNode
+from rl_bridges.spaces.nodes.converted import ConvertedNode, RegisteredNode, UnknownNode
+from rl_bridges.spaces.nodes.discrete import DiscreteNode, MultiBinaryNode, MultiDiscreteNode
+from rl_bridges.spaces.nodes.graph import GraphNode
+from rl_bridges.spaces.nodes.one_of import OneOfNode
+from rl_bridges.spaces.nodes.record import DictNode, TupleNode
+from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.nodes.text import TextNode
+from rl_bridges.spaces.registry import current_registrations
+
+MAX_DEPTH = 24  # each list adds an axis, and NumPy 1 allows 32
+
+_Maker = Callable[[Any, Compile], Node]
+
+
+def _sequence(space: spaces.Sequence, compile_part: Compile) -> Node:
+    bound = space.max_len if isinstance(space, BoundedSequence) else None
+    return ListNode(space, compile_part(space.feature_space), bound, "stacked" if space.stack else "tuple")
+
+
+# Keyed by package and class name, so that Ray is never imported and old Gymnasium may lack OneOf.
+_MAKERS: dict[tuple[str, str], _Maker] = {
+    ("gymnasium", "Box"): lambda space, _: BoxNode(space),
+    ("gymnasium", "Discrete"): lambda space, _: DiscreteNode(space),
+    ("gymnasium", "MultiDiscrete"): lambda space, _: MultiDiscreteNode(space),
+    ("gymnasium", "MultiBinary"): lambda space, _: MultiBinaryNode(space),
+    ("gymnasium", "Text"): lambda space, _: TextNode(space),
+    ("gymnasium", "Dict"): DictNode,
+    ("gymnasium", "Tuple"): TupleNode,
+    ("gymnasium", "Sequence"): _sequence,
+    ("gymnasium", "OneOf"): OneOfNode,
+    ("gymnasium", "Graph"): GraphNode,
+    ("ray", "Repeated"): lambda space, part: ListNode(space, part(space.child_space), space.max_len, "list"),
+    ("ray", "Simplex"): lambda space, _: SimplexNode(space),
+}
+
+
+@lru_cache(maxsize=256)
+def _maker_for(cls: type) -> _Maker:
+    for base in cls.__mro__:
+        if maker := _MAKERS.get((base.__module__.partition(".")[0], base.__name__)):
+            return maker
+    if not issubclass(cls, Space):
+        raise SpaceError(f"expected a gymnasium.Space, found {cls.__name__}")
+    return lambda space, _: UnknownNode(space)
+
+
+def compile_space(space: Space, max_depth: int = MAX_DEPTH) -> Node:
+    registrations = current_registrations()
+    depth = 0
+
+    def compile_part(part: Space) -> Node:
+        nonlocal depth
+        if depth > max_depth:
+            raise SpaceError(f"The space is nested more than {max_depth} levels deep, which is the limit.")
+        depth += 1
+        cls = next((c for c in type(part).__mro__ if c in registrations), None) if registrations else None
+        if cls is None:
+            node = _maker_for(type(part))(part, compile_part)  # type: ignore[arg-type]
+        else:
+            node = RegisteredNode(part, cls, registrations[cls], compile_part)
+        depth -= 1
+        return node
+
+    return compile_part(space)
+
+
+def is_ragged(space: Space) -> bool:
+    """Whether any part is more than a fixed-shape array, so that frameworks cannot batch its values."""
+    nodes = compile_space(space).descendants()
+    return any(isinstance(node, ListNode | OneOfNode | ConvertedNode) for node in nodes)
