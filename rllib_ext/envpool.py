@@ -1,0 +1,52 @@
+"""One EnvPool pool per env runner."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils import force_list
+
+from rllib_ext.envpool_env import RunnerPool, attach_pool, check_same_spaces, task_spaces
+from rllib_ext.runner import BatchedEnvRunner
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+
+def use_envpool(
+    config: Config,
+    task: str,
+    *,
+    num_envs: int,
+    eval_kwargs: Mapping[str, Any] | None = None,
+    **envpool_kwargs: Any,
+) -> Config:
+    """Give each env runner a pool of `num_envs` envs, and select BatchedEnvRunner. Returns `config`.
+
+    Other keywords go to EnvPool, and `eval_kwargs` override them for evaluation. The seeds follow from
+    `config.debugging(seed=...)`, and the threads from the CPUs that Ray gives the runner.
+    """
+    if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
+        raise ValueError(f"num_envs: expected an int of 1 or more, found {num_envs!r}")
+    if not isinstance(eval_kwargs, Mapping | None):
+        raise TypeError(f"eval_kwargs: expected a dict of EnvPool options, found {eval_kwargs!r}")
+    if not config.enable_env_runner_and_connector_v2:
+        raise ValueError("use_envpool needs RLlib's new API stack. Leave config.api_stack() at its defaults.")
+    if config.is_multi_agent:
+        raise ValueError("use_envpool serves single-agent tasks, but the config is multi-agent.")
+    # A typo should fail here, before the config changes, and not later in a remote runner.
+    spaces = task_spaces(task, envpool_kwargs)
+    if eval_kwargs:
+        check_same_spaces(spaces, task_spaces(task, {**envpool_kwargs, **eval_kwargs}))
+
+    config.environment(RunnerPool)
+    # Assigned, because `environment` would merge it with the options of the env before.
+    config.env_config = {"task_id": task, "eval_kwargs": dict(eval_kwargs or {}), **envpool_kwargs}
+    config.env_runners(num_envs_per_env_runner=int(num_envs), gym_env_vectorize_mode="vector_entry_point")
+    if not (isinstance(config.env_runner_cls, type) and issubclass(config.env_runner_cls, BatchedEnvRunner)):
+        config.env_runners(env_runner_cls=BatchedEnvRunner)
+    callbacks = force_list(config.callbacks_on_environment_created)
+    if attach_pool not in callbacks:
+        # First, so that other callbacks can use the pool.
+        config.callbacks(on_environment_created=[attach_pool, *callbacks])
+    return config

@@ -1,0 +1,161 @@
+"""The vector env that use_envpool gives each runner."""
+
+import math
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import ray
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from rl_bridges.pool import make_vec
+from rllib_ext.envpool_atari import GameScores, ModuleInput
+from rllib_ext.envpool_seeds import pool_seeds
+
+_pools_built_by: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+
+
+class RunnerPool(VectorEnv):
+    """An EnvPool task, made from an `env_config` of `task_id`, `eval_kwargs` and EnvPool's options.
+
+    RLlib tells a vector env nothing about the runner it is for, and EnvPool takes its seeds and threads only
+    when built. So the pool itself is built at the first reset, after `attach_pool`.
+    """
+
+    def __init__(self, env_config: Mapping[str, Any]) -> None:
+        options = dict(env_config)
+        if "num_envs" not in options:
+            raise ValueError(
+                'A pool is a vector env: leave gym_env_vectorize_mode at "vector_entry_point", as '
+                "use_envpool sets it. Multi-agent configs cannot use a pool."
+            )
+        self.num_envs = options.pop("num_envs")
+        self._task = options.pop("task_id")
+        self._eval_options = options.pop("eval_kwargs", None) or {}
+        self._options = options
+        self._spaces = task_spaces(self._task, options)
+        self._module_input = ModuleInput(self._spaces[0])
+        self.single_observation_space, self.single_action_space = self._module_input.space, self._spaces[1]
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+        self.runner: Any = None
+        self.pool: Any = None
+        self.seeds: list[int] = []
+        self.num_threads = 0
+        self._scores: GameScores | None = None
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """`seed` is not used. RLlib passes the same one before every batch of whole episodes."""
+        if self.pool is None:
+            self._build()
+        observations, infos = self.pool.reset(options=options)
+        if self._scores is None and GameScores.applies_to(infos):
+            self._scores = GameScores(self.num_envs, self.runner)
+        if self._scores is not None:
+            self._scores.reset((options or {}).get("reset_mask"))
+        return self._module_input(observations), infos
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        observations, rewards, terminated, truncated, infos = self._built_pool().step(actions)
+        if self._scores is not None:
+            self._scores.add(terminated, truncated, infos)
+        return self._module_input(observations), rewards, terminated, truncated, infos
+
+    def render(self) -> Any:
+        return self._built_pool().render()
+
+    def close_extras(self, **kwargs: Any) -> None:
+        if self.pool is not None:
+            self.pool.close()
+
+    def _built_pool(self) -> Any:
+        if self.pool is None:
+            raise RuntimeError("Reset the pool before you step or render it.")
+        return self.pool
+
+    def _build(self) -> None:
+        if self.runner is None:
+            raise RuntimeError(
+                "The pool does not know its runner: config.callbacks(on_environment_created=...) has "
+                "replaced the callback of use_envpool. Call use_envpool after it."
+            )
+        config = self.runner.config
+        options = {**self._options, **(self._eval_options if config.in_evaluation else {})}
+        check_options(options)
+        self.num_threads = options.pop("num_threads", None) or min(self.num_envs, _cpus_of_this_process())
+        self.seeds = pool_seeds(
+            num_envs=self.num_envs,
+            worker_index=self.runner.worker_index or 0,
+            num_runners=config.num_env_runners,
+            in_evaluation=config.in_evaluation,
+            origin=_seed_origin(self.runner),
+        )
+        pool = make_vec(self._task, self.num_envs, self.seeds, num_threads=self.num_threads, **options)
+        check_same_spaces(self._spaces, (pool.single_observation_space, pool.single_action_space))
+        # For `random_actions`.
+        self.action_space.seed(self.seeds[0])
+        self.pool, self.render_mode = pool, pool.render_mode
+        self.metadata = pool.metadata
+
+
+def attach_pool(*, env_runner: Any, env: Any, **_: Any) -> None:
+    """An `on_environment_created` callback."""
+    if isinstance(env, RunnerPool):
+        env.runner = env_runner
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    for name, instead in (
+        ("seed", "Set config.debugging(seed=...); every runner derives its own seeds from it."),
+        ("env_seed", "Set config.debugging(seed=...); every runner derives its own seeds from it."),
+        ("batch_size", "RLlib steps all of a runner's envs together."),
+        ("num_envs", "Set evaluation_config={'num_envs_per_env_runner': ...}."),
+    ):
+        if name in options:
+            raise ValueError(f"use_envpool cannot pass {name} to EnvPool. {instead}")
+
+
+def task_spaces(task: str, options: Mapping[str, Any]) -> tuple[gym.Space, gym.Space]:
+    """One env's observation and action space. Raises for a task or an option that EnvPool does not know."""
+    check_options(options)
+    probe = make_vec(task, 1, seed=0, **options)
+    probe.close()
+    return probe.single_observation_space, probe.single_action_space
+
+
+def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[gym.Space, gym.Space]) -> None:
+    for name, expected, found in zip(("observation", "action"), training, evaluation, strict=True):
+        if expected != found:
+            raise ValueError(
+                f"eval_kwargs change the {name} space: expected {expected}, found {found}. "
+                "One module serves both pools, so pass that option to both."
+            )
+
+
+def _seed_origin(runner: Any) -> tuple[int, ...] | None:
+    """What a pool's seeds follow from. It differs after an env failure, a restore and an actor restart."""
+    earlier_pools = _pools_built_by[runner] = _pools_built_by.get(runner, -1) + 1
+    if runner.config.seed is None or (
+        _in_actor() and ray.get_runtime_context().was_current_actor_reconstructed
+    ):
+        return None
+    # An evaluation runner's count depends on when it was last told.
+    earlier_steps = 0 if runner.config.in_evaluation else int(runner.num_env_steps_sampled_lifetime)
+    return int(runner.config.seed), earlier_pools, earlier_steps
+
+
+def _in_actor() -> bool:
+    return ray.is_initialized() and ray.get_runtime_context().get_actor_id() is not None
+
+
+def _cpus_of_this_process() -> int:
+    if _in_actor():
+        return max(1, math.floor(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
+    # Ray sets no limit for a driver.
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

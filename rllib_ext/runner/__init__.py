@@ -1,0 +1,5 @@
+"""An env runner that samples all sub-envs at once."""
+
+from rllib_ext.runner.runner import BatchedEnvRunner
+
+__all__ = ["BatchedEnvRunner"]

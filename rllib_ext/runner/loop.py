@@ -1,0 +1,92 @@
+"""The sampling loop."""
+
+import math
+from typing import Any
+
+import numpy as np
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
+
+from rllib_ext._upstream import EpisodeMaker, RunnerInternals
+from rllib_ext.runner.policy import BatchedPolicy
+from rllib_ext.runner.rollout import Rollout
+
+
+class BatchedLoop:
+    """Takes the steps that the stock loop would take, draws the same random numbers, and returns the same."""
+
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
+        self._internals = RunnerInternals(runner)
+        self._rollout: Rollout | None = None
+
+    def sample(
+        self,
+        *,
+        num_timesteps: int | None = None,
+        num_episodes: int | None = None,
+        explore: bool,
+        random_actions: bool = False,
+        force_reset: bool = False,
+    ) -> list[SingleAgentEpisode]:
+        runner, internals = self._runner, self._internals
+        policy = BatchedPolicy(runner, internals)
+        # Put back only at the end: after an exception, the rows and the env may disagree.
+        rollout, self._rollout = self._rollout, None
+        if rollout is None or force_reset or num_episodes is not None or internals.needs_reset:
+            rollout = self._reset(policy)
+        if num_timesteps is None:
+            internals.request_reset()
+        else:
+            # Resets take rows too.
+            rollout.reserve(math.ceil(1.1 * num_timesteps / runner.num_envs))
+
+        wanted_steps = math.inf if num_timesteps is None else num_timesteps
+        wanted_episodes = math.inf if num_episodes is None else num_episodes
+        num_runners = runner.config.num_env_runners or 1
+        earlier_steps = runner.num_env_steps_sampled_lifetime // num_runners
+        weights_seq_no = np.full(runner.num_envs, internals.weights_seq_no)
+        call_back = internals.has_callback("on_episode_end")
+        steps = 0
+        done: list[SingleAgentEpisode] = []
+
+        while steps < wanted_steps and len(done) < wanted_episodes:
+            outputs: dict[str, Any] = {}
+            if random_actions:
+                actions = for_env = runner.env.action_space.sample()
+            else:
+                timestep = (earlier_steps + steps) * num_runners
+                actions, for_env, outputs = policy.act(rollout.newest_observations(), explore, timestep)
+            outputs[WEIGHTS_SEQ_NO] = weights_seq_no
+            rollout.add_actions(actions, outputs)
+
+            results = internals.step_env(for_env)
+            if results is None:
+                steps, rollout = 0, self._reset(policy)
+                continue
+            observations, rewards, terminated, truncated, infos = results
+            steps += rollout.add_results(policy.observe(observations), rewards, infos)
+
+            for env in np.logical_or(terminated, truncated).nonzero()[0].tolist():
+                if rollout.has_stepped(env) and len(done) < wanted_episodes:
+                    # Callbacks get lists, as they do from the stock loop, and may edit them.
+                    episode = rollout.finish(env, as_arrays=runner.episodes_to_numpy and not call_back)
+                    episode.is_terminated, episode.is_truncated = terminated[env], truncated[env]
+                    if call_back:
+                        internals.call_on_episode_end(env, episode)
+                        if runner.episodes_to_numpy:
+                            episode.to_numpy()
+                    done.append(episode)
+
+        unfinished = []
+        if num_timesteps is not None:
+            unfinished = rollout.cut(runner.episodes_to_numpy)
+            self._rollout = rollout
+        internals.record_sample(steps, done, unfinished)
+        return done + unfinished
+
+    def _reset(self, policy: BatchedPolicy) -> Rollout:
+        observations, infos = self._internals.reset_env()
+        maker = EpisodeMaker(policy.observation_space, self._runner.env.single_action_space)
+        lookback = self._runner.config.episode_lookback_horizon
+        return Rollout(maker, policy.observe(observations), infos, lookback)

@@ -1,0 +1,81 @@
+"""RLlib's connector pipelines and module, applied to whole batches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+from ray.rllib.utils.metrics import RLMODULE_INFERENCE_TIMER
+from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from_space, unsquash_action
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+from rllib_ext._upstream import ENV_TO_MODULE_DEFAULTS, RunnerInternals, batched_form
+from rllib_ext.connectors import BatchedConnector
+
+
+def batch_transform(connector: Any) -> Callable[[Any], Any] | None:
+    """What an env-to-module piece does to a batch of observations; None if it needs the episodes."""
+    if isinstance(connector, BatchedConnector):
+        # A subclass from elsewhere may do more in __call__ than transform_batch does.
+        call_is_ours = type(connector).__call__.__module__.startswith("rllib_ext.")
+        return connector.transform_batch if call_is_ours else None
+    return batched_form(connector)
+
+
+class BatchedPolicy:
+    """For a runner in which `find_obstacle` has found nothing."""
+
+    def __init__(self, runner: Any, internals: RunnerInternals) -> None:
+        self._module, self._metrics, self._device = runner.module, runner.metrics, internals.device
+        pieces = internals.env_to_module[: -len(ENV_TO_MODULE_DEFAULTS)]
+        self._transforms = [transform for piece in pieces if (transform := batch_transform(piece))]
+        self.observation_space = (
+            pieces[-1].observation_space if pieces else runner.env.single_observation_space
+        )
+
+        self._get_actions, *_, bounds, _ = internals.module_to_env
+        self._action_spaces = get_base_struct_from_space(bounds.input_action_space)
+        self._has_box = any(isinstance(leaf, gym.spaces.Box) for leaf in tree.flatten(self._action_spaces))
+        self._fit_to_bounds = (
+            unsquash_action if bounds.normalize_actions else clip_action if bounds.clip_actions else None
+        )
+
+    def observe(self, observations: Any) -> Any:
+        for transform in self._transforms:
+            observations = transform(observations)
+        return observations
+
+    def act(self, observations: Any, explore: bool, timestep: int) -> tuple[Any, Any, dict[str, Any]]:
+        """The actions in the module's space, the same for the env, and the module's other outputs."""
+        batch = {Columns.OBS: self._to_tensors(observations)}
+        with self._metrics.log_time(RLMODULE_INFERENCE_TIMER):
+            if explore:
+                outputs = self._module.forward_exploration(batch, t=timestep)
+            else:
+                outputs = self._module.forward_inference(batch)
+        outputs = self._get_actions(rl_module=self._module, batch=outputs, episodes=[None], explore=explore)
+        outputs = {key: _to_arrays(value) for key, value in outputs.items()}
+        actions = outputs.pop(Columns.ACTIONS)
+        for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)
+        if self._fit_to_bounds is not None:
+            for_env = self._fit_to_bounds(actions, self._action_spaces) if self._has_box else actions
+        return actions, for_env, outputs
+
+    def _to_tensors(self, observations: Any) -> Any:
+        if type(observations) is np.ndarray and observations.dtype == np.float32:
+            return torch.from_numpy(observations).to(self._device)
+        return convert_to_torch_tensor(observations, device=self._device)
+
+
+def _to_arrays(value: Any) -> Any:
+    """`convert_to_numpy`, with a short cut for the two usual types."""
+    if type(value) is torch.Tensor and value.ndim:
+        if value.dtype is torch.float32:
+            return value.numpy(force=True)
+        if value.dtype is torch.int64:
+            return value.numpy(force=True).astype(np.int32)
+    return convert_to_numpy(value)

@@ -1,0 +1,100 @@
+"""The runner: it chooses between the batched loop and the stock one."""
+
+import logging
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers.vector import DictInfoToList
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rllib_ext._upstream import RunnerInternals
+from rllib_ext.envpool_env import attach_pool
+from rllib_ext.runner.infos import QuickInfoToList
+from rllib_ext.runner.loop import BatchedLoop
+from rllib_ext.runner.obstacles import find_obstacle
+from rllib_ext.runner.rehearsal import doubt_about_this_ray
+from rllib_ext.runner.stand_in import defers_to_stand_in, stand_in_for
+
+logger = logging.getLogger("rllib_ext")
+
+
+@defers_to_stand_in
+class BatchedEnvRunner(SingleAgentEnvRunner):
+    """Returns the episodes of RLlib's own runner, without its Python work per sub-env and step.
+
+    Select it with `config.env_runners(env_runner_cls=BatchedEnvRunner)`. A feature that needs the per-step
+    path gets the stock loop; `stock_loop_reason` and one log line then say why.
+    """
+
+    stock_loop_reason: str | None = None
+    _stand_in: Any = None
+    _loop: BatchedLoop | None = None
+
+    def __new__(cls, *, config: Any = None, **kwargs: Any) -> Any:
+        if config is not None and (choice := stand_in_for(config)):
+            return _make_stand_in(*choice, config, kwargs)
+        return super().__new__(cls)
+
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        if choice := stand_in_for(config):
+            self._stand_in = _make_stand_in(*choice, config, kwargs)
+            return
+        super().__init__(config=config, **kwargs)
+        if moved := RunnerInternals(self).moved_api():
+            self._use_stock_loop(f"this Ray has changed {moved}")
+        elif doubt := doubt_about_this_ray():
+            self._use_stock_loop(doubt)
+        elif self.env is not None:
+            self._check_for_obstacles()
+
+    def make_env(self) -> None:
+        super().make_env()
+        mode = AutoresetMode(self.env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        if mode is not AutoresetMode.NEXT_STEP:
+            raise ValueError(
+                f"RLlib reads the step after an episode's end as a reset, but {self.env.unwrapped} has "
+                f"{mode}. Make it with autoreset_mode=AutoresetMode.NEXT_STEP."
+            )
+        # use_envpool's callback has done this, unless a later config.callbacks(...) replaced it.
+        attach_pool(env_runner=self, env=self.env.unwrapped)
+        if type(self.env) is DictInfoToList:
+            self.env: Any = QuickInfoToList(self.env)
+
+    def get_metrics(self) -> Any:
+        if self._loop is not None:
+            RunnerInternals(self).forget_episodes_outside_metrics_window()
+        return super().get_metrics()
+
+    def _sample(self, *args: Any, **kwargs: Any) -> Any:
+        # Connectors, callbacks and the module can all change between samples.
+        self._check_for_obstacles()
+        if self.stock_loop_reason is None:
+            self._loop = self._loop or BatchedLoop(self)
+            return self._loop.sample(*args, **kwargs)
+        if self._loop is not None:
+            self._loop = None
+            kwargs["force_reset"] = True
+        return super()._sample(*args, **kwargs)
+
+    def _check_for_obstacles(self) -> None:
+        if self.stock_loop_reason is None and (obstacle := find_obstacle(self, RunnerInternals(self))):
+            self._use_stock_loop(obstacle)
+
+    def _use_stock_loop(self, reason: str) -> None:
+        self.stock_loop_reason = reason
+        _log_stock_loop(self)
+
+
+def _make_stand_in(runner_class: type, reason: str, config: Any, kwargs: dict[str, Any]) -> Any:
+    runner = runner_class(config=config, **kwargs)
+    runner.stock_loop_reason = reason
+    if runner.env is not None:
+        attach_pool(env_runner=runner, env=runner.env.unwrapped)
+    _log_stock_loop(runner)
+    return runner
+
+
+def _log_stock_loop(runner: Any) -> None:
+    # The runners of a group share their config, so the first speaks for all.
+    if runner.env is not None and (runner.worker_index or 0) <= 1:
+        logger.warning("BatchedEnvRunner uses RLlib's stock loop, because %s.", runner.stock_loop_reason)
