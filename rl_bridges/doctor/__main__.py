@@ -1,0 +1,3 @@
+from rl_bridges.doctor.cli import main
+
+raise SystemExit(main())

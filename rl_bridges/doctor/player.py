@@ -1,0 +1,162 @@
+"""Plays a script of resets and actions on an env, a Gymnasium vector env or an SB3 VecEnv."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rl_bridges.doctor.randomness import PrivateRandomness
+from rl_bridges.doctor.snapshots import snapshot
+
+NEXT_STEP, SAME_STEP, DISABLED = "next-step", "same-step", "disabled"
+FINAL_KEYS = ("final_obs", "final_observation")
+
+
+@dataclass(frozen=True)
+class Script:
+    """`reset(seed)`, then one call for each move: a step with that pickled action, or a reset for None.
+
+    After an episode's end the next move is a reset too, unless the env resets itself.
+    """
+
+    seed: int
+    entropy: int
+    moves: tuple[bytes | None, ...] = ()
+
+
+class Event(NamedTuple):
+    """What one call returned. A reset has no reward and no flags."""
+
+    label: str
+    obs: Any
+    reward: Any = None
+    terminated: Any = None
+    truncated: Any = None
+    info: Any = None
+
+    @property
+    def is_step(self) -> bool:
+        return self.label.startswith("step")
+
+    @property
+    def done(self) -> Any:
+        """A bool, or one for each env of a batch."""
+        if not self.is_step:
+            return np.False_
+        return np.logical_or(np.ravel(self.terminated), np.ravel(self.truncated))
+
+    def copy(self) -> "Event":
+        results = map(snapshot, (self.obs, self.reward, self.terminated, self.truncated))
+        return Event(self.label, *results, snapshot(self.info, open_objects=False))  # type: ignore[call-arg]
+
+
+class BrokenProtocol(Exception):
+    """The env's interface is too far from Gymnasium's to go on. The arguments are a path and the evidence."""
+
+
+class Player:
+    def __init__(
+        self, factory: Callable[[], Any], script: Script, announce: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self.script = script
+        self.randomness = PrivateRandomness(script.entropy)
+        self._announce = announce
+        announce("building the env")
+        with self.randomness.in_force():
+            self.built = factory()
+        is_sb3 = hasattr(self.built, "env_method") and hasattr(self.built, "step_wait")
+        self.env: Any = _FromSB3(self.built) if is_sb3 else self.built
+        if not (callable(getattr(self.env, "reset", None)) and callable(getattr(self.env, "step", None))):
+            raise BrokenProtocol("", f"expected an env from the factory, found {type(self.env).__name__}")
+        is_vector = is_sb3 or isinstance(self.env, gym.vector.VectorEnv)
+        self.num_envs: int | None = self.env.num_envs if is_vector else None
+        self.autoreset = _declared_autoreset(self.env) if is_vector else DISABLED
+        self.rewind()
+
+    def rewind(self) -> None:
+        self.calls = 0
+        self.last = Event("", None)
+
+    def advance(self) -> Event:
+        """Make the script's next call. The result is the env's own objects, not a copy."""
+        return self.play(self.script.moves[self.calls - 1] if self.calls else None)
+
+    def play(self, move: bytes | None) -> Event:
+        if not self.calls:
+            self.last = self._reset(f"reset(seed={self.script.seed})", seed=self.script.seed)
+        elif move is None:
+            self.last = self._reset(f"reset() (call {self.calls})")
+        elif self.autoreset == DISABLED and self.last.done.any():
+            masked = {"options": {"reset_mask": self.last.done}} if self.num_envs else {}
+            self.last = self._reset(f"reset() after an episode (call {self.calls})", **masked)
+        else:
+            self.last = self._step(pickle.loads(move))
+        self.calls += 1
+        return self.last
+
+    def close(self) -> None:
+        self._announce("close()")
+        if hasattr(self.env, "close"):
+            with self.randomness.in_force():
+                self.env.close()
+
+    def _reset(self, label: str, **kwargs: Any) -> Event:
+        self._announce(label)
+        with self.randomness.in_force():
+            result = self.env.reset(**kwargs)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise BrokenProtocol("reset()", f"expected (obs, info), found {_outline(result)}")
+        return Event(label, result[0], info=result[1])
+
+    def _step(self, action: Any) -> Event:
+        label = f"step() (call {self.calls})"
+        self._announce(label)
+        with self.randomness.in_force():
+            result = self.env.step(action)
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            expected = "(obs, reward, terminated, truncated, info)"
+            raise BrokenProtocol("step()", f"expected {expected}, found {_outline(result)}")
+        return Event(label, *result)
+
+
+def _outline(result: Any) -> str:
+    return f"a tuple of {len(result)}" if isinstance(result, tuple) else type(result).__name__
+
+
+def _declared_autoreset(env: Any) -> str:
+    metadata = getattr(env, "metadata", None)
+    mode = metadata.get("autoreset_mode") if isinstance(metadata, dict) else None
+    if mode is None:
+        return SAME_STEP if gym.__version__.startswith("0.") else NEXT_STEP
+    name = str(getattr(mode, "value", mode)).lower()
+    return SAME_STEP if "same" in name else DISABLED if "disabled" in name else NEXT_STEP
+
+
+class _FromSB3:
+    """A VecEnv behind Gymnasium's vector interface. It hands on the VecEnv's own arrays."""
+
+    def __init__(self, venv: Any) -> None:
+        self.venv = venv
+        self.num_envs = venv.num_envs
+        self.metadata = {"autoreset_mode": SAME_STEP}
+        self.single_observation_space, self.single_action_space = venv.observation_space, venv.action_space
+        self.observation_space = gym.vector.utils.batch_space(venv.observation_space, venv.num_envs)
+        self.action_space = gym.vector.utils.batch_space(venv.action_space, venv.num_envs)
+
+    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self.venv.seed(seed)
+        return self.venv.reset(), {}
+
+    def step(self, actions: Any) -> tuple[Any, ...]:
+        obs, rewards, dones, infos = self.venv.step(actions)
+        truncated = dones & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
+        finals = [info.get("terminal_observation") for info in infos]
+        info = {"final_obs": finals} if any(final is not None for final in finals) else {}
+        return obs, rewards, dones & ~truncated, truncated, info
+
+    def close(self) -> None:
+        self.venv.close()

@@ -1,0 +1,299 @@
+"""The runs that a child process makes. Each takes a channel to the parent and the env factory."""
+
+import copy
+import gc
+import os
+import pickle
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+
+from rl_bridges.doctor import fixes
+from rl_bridges.doctor.inspection import (
+    Fault,
+    Inspector,
+    hash_seed_faults,
+    layers_of,
+    packages_of,
+    spaces_of,
+    target_faults,
+)
+from rl_bridges.doctor.player import NEXT_STEP, BrokenProtocol, Event, Player, Script
+from rl_bridges.doctor.worker import CAN_FORK, Channel
+from rl_bridges.spaces.nodes.base import map_arrays
+
+Factory = Callable[[], Any]
+
+# A first run makes at least ENOUGH_CALLS, and goes on to see an episode end. Slow or large envs stop sooner.
+FEWEST_CALLS, ENOUGH_CALLS, MOST_CALLS = 5, 100, 1100
+_MOST_SECONDS = 1.5
+_MOST_BYTES = 24_000_000
+_STEPS_AFTER_LAST_RESET = 2
+_REPLAYED_CALLS = 50
+_MOST_COLLECTIONS = 12
+
+
+class Facts(NamedTuple):
+    """What the parent needs to know about the env. It never loads the pickled spaces."""
+
+    num_envs: int | None
+    autoreset: str
+    packages: frozenset[str]
+    pickled_spaces: bytes | None
+    has_ordered_parts: bool
+
+
+def explore(channel: Channel, factory: Factory, script: Script, pickled_target: bytes | None) -> None:
+    """Run one env alone on sampled actions, inspect every result, and send the moves that were made."""
+    gc.disable()
+    try:
+        cloudpickle.dumps(factory)
+    except Exception as error:
+        channel.send("fault", Fault("factory", "", f"the factory cannot be pickled: {error}", fixes.FACTORY))
+    try:
+        player = Player(factory, script, channel.begin)
+        channel.send("facts", _facts(channel, player))
+        inspector = Inspector(player, partial(channel.send, "fault"))
+        if pickled_target:
+            channel.begin("loading target_space", starts_up=True)
+            for fault in target_faults(player, pickle.loads(pickled_target)):
+                channel.send("fault", fault)
+            channel.send("target compared", True)
+        _play_sampled_moves(channel, player, inspector)
+        player.close()
+    except BrokenProtocol as broken:
+        path, message = broken.args
+        channel.send("fault", Fault("basics", path, message, fixes.BASICS[path]))
+        channel.send("stopped", True)
+
+
+def _facts(channel: Channel, player: Player) -> Facts:
+    spaces = spaces_of(player.env)
+    try:
+        pickled = cloudpickle.dumps(spaces)
+    except Exception as error:
+        pickled = None
+        message = f"a space cannot be pickled, so no worker can report it: {error}"
+        channel.send(
+            "fault", Fault("basics", "observation_space", message, fixes.BASICS["observation_space"])
+        )
+    has_ordered_parts = any(space.shape is None for space in spaces.values())
+    return Facts(player.num_envs, player.autoreset, packages_of(player.built), pickled, has_ordered_parts)
+
+
+def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector) -> None:
+    actions = copy.deepcopy(player.env.action_space)
+    actions.seed(player.script.seed)
+
+    def play(is_reset: bool = False) -> Event:
+        channel.begin("action_space.sample()")
+        move = None if is_reset else cloudpickle.dumps(actions.sample())
+        result = player.play(move)
+        event = result.copy()
+        channel.send("event", event)
+        channel.send("move", move)
+        inspector.inspect(result, event)
+        return event
+
+    size = len(pickle.dumps(play(is_reset=True)))
+    deadline, first_end = time.monotonic() + _MOST_SECONDS, MOST_CALLS
+    while player.calls < min(MOST_CALLS, max(ENOUGH_CALLS, first_end + FEWEST_CALLS)):
+        if play().done.any():
+            first_end = min(first_end, player.calls)
+        elif player.calls >= FEWEST_CALLS and (
+            time.monotonic() > deadline or player.calls * size > _MOST_BYTES
+        ):
+            break
+    # A second reset even if no episode ended: it is where simulators rebuild and free things.
+    play(is_reset=True)
+    for _ in range(_STEPS_AFTER_LAST_RESET):
+        play()
+
+
+def build_twice(channel: Channel, factory: Factory) -> None:
+    channel.begin("building the env")
+    first = factory()
+    channel.begin("building a second env")
+    second = factory()
+    layers = [*layers_of(first), *layers_of(second)]
+    for index, layer in enumerate(layers):
+        if any(layer is earlier for earlier in layers[:index]):
+            within = sum(layer is other for other in layers_of(first)) > 1
+            where = "behind several sub-envs" if within else "behind two calls of the factory"
+            channel.send(
+                "fault", Fault("shared-env", "", f"one {type(layer).__name__} is {where}", fixes.SHARED_ENV)
+            )
+            break
+    channel.send("compared", True)
+    channel.begin("close()")
+    for env in (first, second):
+        if hasattr(env, "close"):
+            env.close()
+
+
+class _Collector:
+    """Keeps the garbage collector off, or forces it: after the first calls, and after the first resets."""
+
+    def __init__(self, forced: bool) -> None:
+        self._left = {True: _MOST_COLLECTIONS * forced, False: _MOST_COLLECTIONS * forced}
+        gc.freeze()  # the imports need no scanning
+        if not forced:
+            gc.disable()
+
+    def after(self, result: Event) -> None:
+        is_plain_step = result.is_step and not result.done.any()
+        if self._left[is_plain_step]:
+            self._left[is_plain_step] -= 1
+            gc.collect()
+
+
+def interleave(channel: Channel, factory: Factory, scripts: list[Script], force_gc: bool) -> None:
+    """One env for each script, in this process, called in turn. With one script it is a solo run."""
+    collector = _Collector(force_gc)
+    players = [Player(factory, script, channel.begin) for script in scripts]
+    for call in range(max(len(script.moves) for script in scripts) + 1):
+        for index, player in enumerate(players):
+            if call <= len(player.script.moves):
+                channel.send(f"env {index}", player.advance().copy())
+                collector.after(player.last)
+    for player in players:
+        player.close()
+
+
+def play_twice(channel: Channel, factory: Factory, script: Script) -> None:
+    """The script, then its beginning again on the same env."""
+    gc.disable()
+    player = Player(factory, script, channel.begin)
+    for kind, moves in (("first", script.moves), ("again", script.moves[:_REPLAYED_CALLS])):
+        player.rewind()
+        for _ in range(len(moves) + 1):
+            channel.send(kind, player.advance().copy())
+    player.close()
+
+
+def compare_spaces(
+    channel: Channel, factory: Factory, script: Script | None, pickled: bytes, seeds: str
+) -> None:
+    """Compare the spaces with those of another process and, if they agree, play the script."""
+    gc.disable()
+    player = Player(factory, script or Script(0, 0), channel.begin)
+    faults = list(hash_seed_faults(pickle.loads(pickled), spaces_of(player.env), seeds))
+    for fault in faults:
+        channel.send("fault", fault)
+    channel.send("compared", True)
+    if script and not faults:
+        for _ in range(len(script.moves) + 1):
+            channel.send("env 0", player.advance().copy())
+    player.close()
+
+
+def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[int, np.ndarray]) -> None:
+    """Play a vector env with other actions for some sub-envs: `rows` has a mask for each call.
+
+    It steps on past an episode's end, whichever mode the env declares.
+    """
+    gc.disable()
+    player = Player(factory, script, channel.begin)
+    player.autoreset = NEXT_STEP
+    actions = copy.deepcopy(player.env.action_space)
+    actions.seed(script.seed + 1)
+    for call, move in enumerate((None, *script.moves)):
+        if move is not None and call in rows:
+            original = varied = pickle.loads(move)
+            for _ in range(8):  # a sample may happen to be the original
+                varied = map_arrays(
+                    partial(_replace_unchanged, rows[call]), original, varied, actions.sample()
+                )
+            move = cloudpickle.dumps(varied)
+        channel.send("env 0", player.play(move).copy())
+    player.close()
+
+
+def _replace_unchanged(rows: np.ndarray, original: Any, varied: Any, sample: Any) -> Any:
+    if np.shape(original)[:1] != rows.shape:  # a ragged action
+        return original
+    unchanged = (np.asarray(original) == varied).reshape(len(rows), -1).all(axis=1)
+    result = np.array(varied)
+    result[rows & unchanged] = sample[rows & unchanged]
+    return result
+
+
+def vectorise(
+    channel: Channel,
+    factory: Factory,
+    scripts: list[Script],
+    force_gc: bool,
+    is_async: bool,
+    pickled: bytes | None,
+) -> None:
+    """One env for each script, under Gymnasium's SyncVectorEnv or AsyncVectorEnv."""
+    builder_pid = os.getpid() if is_async else None
+    makers = [partial(_ScriptedEnv, factory, script, force_gc, pickled, builder_pid) for script in scripts]
+    channel.begin(f"building {'an Async' if is_async else 'a Sync'}VectorEnv", starts_up=True)
+    envs: Any
+    if is_async:
+        context = "fork" if CAN_FORK else "spawn"
+        envs = gym.vector.AsyncVectorEnv(makers, shared_memory=False, context=context, daemon=False)
+    else:
+        envs = gym.vector.SyncVectorEnv(makers)
+    for call in range(max(len(script.moves) for script in scripts) + 1):
+        channel.begin(f"call {call} of the vector env")
+        envs.step(np.zeros(len(scripts), np.int64)) if call else envs.reset()
+        # Copied only now, so that a result is seen as the vector env saw it: after all sub-envs have moved.
+        for index, event in enumerate(envs.call("take_result")):
+            if event:
+                channel.send(f"env {index}", event)
+    channel.begin("close()")
+    envs.close()
+
+
+class _ScriptedEnv(gym.Env):
+    """A sub-env that makes its script's next call whenever the vector env calls it.
+
+    It never reports an episode's end, so the env sees the same calls under every autoreset mode. Without
+    `pickled` spaces the vector env is given no observations, because it could not batch them.
+    """
+
+    def __init__(
+        self, factory: Factory, script: Script, force_gc: bool, pickled: bytes | None, builder_pid: int | None
+    ) -> None:
+        self._result: Event | None = None
+        self._player = None
+        self._shows_obs = pickled is not None
+        self.action_space = self.observation_space = gym.spaces.Discrete(1)
+        if os.getpid() == builder_pid:
+            # AsyncVectorEnv only reads this one's spaces. Building the env here would make forking unsafe.
+            if pickled:
+                self.observation_space = pickle.loads(pickled)["obs"]
+            return
+        self._collector = _Collector(force_gc)
+        self._player = Player(factory, script)
+        if pickled:
+            self.observation_space = self._player.env.observation_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        return self._advance(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        return self._advance(), 0.0, False, False, {}
+
+    def take_result(self) -> Event | None:
+        result, self._result = self._result, None
+        return result.copy() if result else None
+
+    def close(self) -> None:
+        player, self._player = self._player, None
+        if player:
+            player.close()
+
+    def _advance(self) -> Any:
+        assert self._player is not None
+        if self._player.calls <= len(self._player.script.moves):
+            self._result = self._player.advance()
+            self._collector.after(self._result)
+        return self._player.last.obs if self._shows_obs else 0

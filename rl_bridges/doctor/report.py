@@ -1,0 +1,75 @@
+"""What the doctor found, what passed, and what it could not try."""
+
+import textwrap
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+CHECKS = {
+    "factory": "the factory can be sent to a worker",
+    "crash": "the env runs without an exception or a crash",
+    "hang": "every call returns within the time limit",
+    "basics": "spaces, metadata and results have Gymnasium's types and shapes",
+    "values": "every observation lies in the observation space",
+    "reused-buffer": "a result stays as it was after later calls",
+    "final-observation": "an episode's last observation survives the reset",
+    "global-generator": "the env leaves the global random generators alone",
+    "target-space": "the observation space is the one that the consumer expects",
+    "autoreset": "a vector env resets in the mode that it declares",
+    "shared-env": "each call of the factory builds a new env",
+    "seeding": "a seed reproduces its episodes",
+    "hash-seed": "spaces and episodes are the same under any hash seed",
+    "isolation": "an env gives the same results beside another as it does alone",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault. `path` is a Python expression such as `obs['camera']`, or "" for the env as a whole."""
+
+    check: str
+    path: str
+    message: str
+    fix: str
+    image: str | None = None
+    """For a fault in an image, a PNG file: the expected frame on the left, the found one on the right."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.path}: {self.message}" if self.path else self.message]
+        if self.image:
+            lines.append(f"expected | found: {self.image}")
+        return "\n".join([*lines, f"fix: {self.fix}"])
+
+
+@dataclass
+class Report:
+    """Each check is in exactly one place: it has `findings`, it is in `passed`, or it is in `not_run`."""
+
+    findings: list[Finding] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
+    not_run: dict[str, str] = field(default_factory=dict)
+    """The checks that could not be exercised, each with the reason."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing was found. See `not_run` for what that leaves open."""
+        return not self.findings
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, ready for `json.dumps`."""
+        return {"ok": self.ok, **asdict(self)}
+
+    def __str__(self) -> str:
+        lines = []
+        width = max(map(len, CHECKS))
+        for check, rule in CHECKS.items():
+            if check in self.passed:
+                lines.append(f"passed   {check:{width}}  {rule}")
+            elif check in self.not_run:
+                lines.append(f"not run  {check:{width}}  {self.not_run[check]}")
+        for finding in self.findings:
+            lines += ["", f"FAILED   {finding.check}", textwrap.indent(str(finding), "    ")]
+        count = len(self.findings)
+        summary = (
+            f"{count} finding{'s' * (count != 1)}, {len(self.passed)} passed, {len(self.not_run)} not run"
+        )
+        return "\n".join([*lines, "", summary])

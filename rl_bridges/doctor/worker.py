@@ -1,0 +1,94 @@
+"""The child's side of a run. It imports Gymnasium once and, where it can, forks afresh for each job."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+CAN_FORK = sys.platform == "linux"
+START_UP_SECONDS = 30.0
+"""The least time allowed for imports, however short the user's limit."""
+
+
+class Channel:
+    """Files that the parent reads. They are written at once, so they survive a crash."""
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        self._timeout = timeout
+        self._messages = (folder / "messages").open("ab", buffering=0)
+        self._status = (folder / "status").open("r+b", buffering=0)
+        self._calls = 0
+
+    def send(self, kind: str, payload: Any) -> None:
+        self._messages.write(pickle.dumps((kind, payload)))
+
+    def begin(self, activity: str, starts_up: bool = False) -> None:
+        """Say what is about to run. The time limit starts again."""
+        self._calls += 1
+        limit = max(self._timeout, START_UP_SECONDS) if starts_up else self._timeout
+        self._status.seek(0)
+        self._status.write(f"{self._calls}|{limit}|{activity}".encode().ljust(200))
+
+
+def serve() -> None:
+    """Run the job in each folder named on standard input."""
+    import rl_bridges.doctor.probes  # noqa: F401 (loaded once here, for all jobs)
+
+    for line in sys.stdin:
+        folder = Path(line.rstrip("\n"))
+        if not CAN_FORK:
+            _run(folder)
+        with warnings.catch_warnings():  # NumPy's BLAS threads are prepared for a fork
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pid = os.fork()
+        if pid == 0:
+            _run(folder)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        (folder / "exiting").write_text(str(code))
+        (folder / "exiting").rename(folder / "exit")
+
+
+def _run(folder: Path) -> None:
+    try:
+        log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        stacks = (folder / "stacks").open("a")
+        faulthandler.enable(stacks, all_threads=False)
+        if hasattr(signal, "SIGUSR1"):
+            faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
+        _run_probe(folder)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(0)  # an env's exit handlers and threads must not hold the process up
+
+
+def _run_probe(folder: Path) -> None:
+    timeout, probe, pickled_factory, arguments = pickle.loads((folder / "job").read_bytes())
+    channel = Channel(folder, timeout)
+    try:
+        channel.begin("loading the factory", starts_up=True)
+        factory = cloudpickle.loads(pickled_factory)
+        if load := getattr(factory, "load_in_worker", None):
+            factory = load()
+        channel.send("loaded", True)
+        probe(channel, factory, *arguments)
+    except BaseException as error:
+        channel.send("error", (f"{type(error).__name__}: {error}", _place_of(error)))
+    else:
+        channel.send("finished", True)
+
+
+def _place_of(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
+    return f"{theirs[-1].filename}, line {theirs[-1].lineno}, in {theirs[-1].name}" if theirs else ""
