@@ -1,13 +1,169 @@
 """ConnectorV2 pieces that check and encode observations."""
 
-from typing import Any
+import dataclasses
+from collections import defaultdict
+from typing import Any, ClassVar
 
+from gymnasium import Space
+from gymnasium.spaces import Dict
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.utils.spaces.space_utils import unbatch
+
+from rl_bridges import SpaceError
+from rl_bridges.spaces.bounds import Bounds, MaxLen
+from rl_bridges.spaces.check import validate_column
+from rl_bridges.spaces.codec import codecs_for, root_of
+from rl_bridges.spaces.tree import compile_space, is_ragged
+from rllib_ext._private import inside_single_agent_runner
+from rllib_ext.spaces.encoding import Encoding, encoding_of
 
 
 class BatchedConnector(ConnectorV2):
-    """An env-to-module piece that BatchedEnvRunner can run on all sub-envs at once."""
+    """An env-to-module piece that rewrites each episode's newest observation.
+
+    BatchedEnvRunner runs it on all sub-envs at once. The one agent of a single-agent env is named None.
+    """
+
+    multi_agent = False
+
+    def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
+        """Get ready for these input spaces, and return the output spaces."""
+        return spaces_by_agent
 
     def transform_batch(self, observations: Any) -> Any:
         """The newest observations of all sub-envs, batched, as this piece rewrites them."""
         raise NotImplementedError
+
+    def transform_each(self, observations: list[Any], agent: Any) -> list[Any] | None:
+        """The same for a list of one agent's observations. None leaves them as they are."""
+        raise NotImplementedError
+
+    def recompute_output_observation_space(
+        self, input_observation_space: Any, input_action_space: Any
+    ) -> Space:
+        if self.multi_agent:
+            return Dict(list(self.prepare(dict(input_observation_space.spaces)).items()))
+        if is_ragged(input_observation_space) and inside_single_agent_runner():
+            raise SpaceError(
+                f"{type(self).__name__} cannot work alone here: RLlib's single-agent runner mangles "
+                f"variable-length values before any connector sees them, and {input_observation_space} "
+                "has such parts. Call rllib_ext.use_spaces(config), which encodes inside the env."
+            )
+        return self.prepare({None: input_observation_space})[None]
+
+    def __call__(self, *, batch: dict[str, Any], episodes: list[Any], **kwargs: Any) -> dict[str, Any]:
+        by_agent = defaultdict(list)
+        for episode in self.single_agent_episode_iterator(episodes, agents_that_stepped_only=True):
+            if episode.agent_id is not None and not self.multi_agent:
+                raise ValueError(f"This is a multi-agent env: use {type(self).__name__}(multi_agent=True).")
+            by_agent[episode.agent_id].append(episode)
+        for agent, stepped in by_agent.items():
+            rewritten = self.transform_each([episode.get_observations(-1) for episode in stepped], agent)
+            space = self.observation_space[agent] if self.multi_agent else self.observation_space
+            for episode, observation in zip(stepped, rewritten or (), strict=False):
+                episode.set_observations(at_indices=-1, new_data=observation)
+                episode.observation_space = space  # episodes cannot be saved with a ragged space
+        return batch
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, Any], dict[str, Any]]:
+        # RLlib would save the spaces given to the constructor, which are None until a pipeline sets them.
+        return (self.input_observation_space, self.input_action_space), {"multi_agent": self.multi_agent}
+
+    # RLlib pairs states with connectors by position, so one without a state would shift those behind it.
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {"stateless": True}
+
+    def merge_states(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+        return self.get_state()
+
+
+class ValidateObservations(BatchedConnector):
+    """Raises a SpaceError for an observation outside its space."""
+
+    def __init__(
+        self,
+        input_observation_space: Space | None = None,
+        input_action_space: Space | None = None,
+        *,
+        multi_agent: bool = False,
+    ) -> None:
+        self.multi_agent = multi_agent
+        super().__init__(input_observation_space, input_action_space)
+
+    def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
+        self._roots = {agent: compile_space(space) for agent, space in spaces_by_agent.items()}
+        self._encodings = {agent: encoding_of(space) for agent, space in spaces_by_agent.items()}
+        return spaces_by_agent
+
+    def transform_batch(self, observations: Any) -> Any:
+        self.transform_each(self._roots[None].unstack(observations), None)
+        return observations
+
+    def transform_each(self, observations: list[Any], agent: Any) -> None:
+        encoding = self._encodings[agent]
+        if encoding is None:
+            validate_column(self._roots[agent], observations)
+        elif not encoding.validate:  # the encoded space is looser than the env's
+            validate_column(root_of(encoding.codec), [encoding.decode(one) for one in observations])
+
+
+class _EncodeObservations(BatchedConnector):
+    flat: ClassVar[bool]
+
+    def __init__(
+        self,
+        input_observation_space: Space | None = None,
+        input_action_space: Space | None = None,
+        *,
+        max_len: MaxLen = None,
+        overflow: str = "error",
+        multi_agent: bool = False,
+    ) -> None:
+        Bounds(max_len, overflow)
+        self.max_len, self.overflow, self.multi_agent = max_len, overflow, multi_agent
+        super().__init__(input_observation_space, input_action_space)
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, Any], dict[str, Any]]:
+        spaces, options = super().get_ctor_args_and_kwargs()
+        return spaces, options | {"max_len": self.max_len, "overflow": self.overflow}
+
+    def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
+        self._inputs = {
+            agent: found for agent, space in spaces_by_agent.items() if (found := encoding_of(space))
+        }
+        raw = {agent: space for agent, space in spaces_by_agent.items() if agent not in self._inputs}
+        codecs = codecs_for(raw, self.max_len, self.overflow, complete=not self._inputs)
+        self._outputs = {agent: Encoding(codec, self.flat) for agent, codec in codecs.items()}
+        # Flat observations stay flat: padding them again could not bring back what float32 rounded away.
+        for agent, encoding in self._inputs.items():
+            if self.flat and not encoding.flat:
+                self._outputs[agent] = dataclasses.replace(encoding, flat=True, validate=False)
+        return spaces_by_agent | {agent: encoding.space() for agent, encoding in self._outputs.items()}
+
+    def transform_batch(self, observations: Any) -> Any:
+        if None not in self._outputs:
+            return observations
+        if None in self._inputs:
+            return self._outputs[None].batch(
+                [self._inputs[None].decode(one) for one in unbatch(observations)]
+            )
+        return self._outputs[None].batch(root_of(self._outputs[None].codec).unstack(observations))
+
+    def transform_each(self, observations: list[Any], agent: Any) -> list[Any] | None:
+        if agent not in self._outputs:
+            return None
+        if agent in self._inputs:
+            observations = [self._inputs[agent].decode(one) for one in observations]
+        return unbatch(self._outputs[agent].batch(observations))
+
+
+class PadObservations(_EncodeObservations):
+    """Rewrites observations in the padded layout. Those that are encoded already pass through."""
+
+    flat = False
+
+
+class FlattenObservations(_EncodeObservations):
+    """Rewrites observations as one float32 vector. Those that are flat already pass through."""
+
+    flat = True

@@ -49,9 +49,9 @@ class Bounds:
         """The user's `max_len` without the entries that named none of the parts seen so far."""
         return {path: n for path, n in self._entries.items() if path in self.given} or self._default
 
-    def verify(self) -> None:
+    def verify(self, allow_unused: bool = False) -> None:
         unknown = [path for path in self._entries if path not in self.given]
-        if unknown:
+        if unknown and not allow_unused:
             raise SpaceError(
                 f"{self._keyword} has entries that name no variable-length part: {unknown}. "
                 f"The variable-length parts are: {list(self.given)}."

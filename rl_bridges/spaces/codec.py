@@ -136,6 +136,9 @@ class Codec:
     def __repr__(self) -> str:
         return f"Codec({self.space}, max_len={self.max_len}, overflow={self.overflow!r})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Codec":
+        return self  # it never changes, and frameworks copy whatever holds it often
+
     def __getstate__(self) -> dict[str, Any]:
         # Only the recipe is stored, so the nodes can change. cloudpickle, as registrations are often lambdas.
         used = {
@@ -162,9 +165,13 @@ def root_of(codec: Codec) -> Node:
 
 
 def codecs_for(
-    spaces_by_key: Mapping[Any, Space], max_len: MaxLen, overflow: str = "error", keyword: str = "max_len"
+    spaces_by_key: Mapping[Any, Space],
+    max_len: MaxLen,
+    overflow: str = "error",
+    keyword: str = "max_len",
+    complete: bool = True,
 ) -> dict[Any, Codec]:
-    """Codecs that share one `max_len`, each entry of which must name a part of at least one space."""
+    """Codecs that share one `max_len`. If the spaces are `complete`, each entry must name a part of one."""
     shared = Bounds(max_len, overflow, keyword)
     own_entries = {}
     for key, space in spaces_by_key.items():
@@ -172,7 +179,7 @@ def codecs_for(
         for bounds in (shared, own):
             compile_space(space).bind(bounds, "")
         own_entries[key] = own.entries_used()
-    shared.verify()
+    shared.verify(allow_unused=not complete)
     return {key: Codec(space, own_entries[key], overflow) for key, space in spaces_by_key.items()}
 
 

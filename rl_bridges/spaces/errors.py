@@ -12,7 +12,7 @@ _LISTED_IN_MESSAGE = 10
 
 @dataclass(frozen=True)
 class Mismatch:
-    """One difference. `path` is a Python expression without its subject: `['others'][3]`, or "" at the root."""
+    """One difference. `path` is Python without the subject, as in `['others'][3]`, and "" at the root."""
 
     path: str
     expected: str

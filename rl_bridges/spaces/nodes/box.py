@@ -48,6 +48,10 @@ class BoxNode(ArrayNode):
         low, high = (np.array(np.broadcast_to(end, shape)) for end in (low, high))
         return Box(low, high, shape, self.dtype.type)
 
+    @property
+    def is_image(self) -> bool:
+        return self.image_channel_axis() is not None
+
     def image_channel_axis(self) -> int | None:
         """For an image, the axis of its channels: -3 or -1, or 0 if it has none. Otherwise None.
 

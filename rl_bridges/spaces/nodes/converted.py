@@ -120,5 +120,10 @@ class UnknownNode(ConvertedNode):
         )
 
 
+def innermost(node: Node) -> Node:
+    """The node whose layout `node` has."""
+    return innermost(node.inner) if isinstance(node, ConvertedNode) else node
+
+
 def _outside(space: Space, value: Any, path: str, reason: str = "") -> Mismatch:
     return Mismatch(path, f"a value of {type(space).__name__}", brief(value) + reason)

@@ -26,7 +26,7 @@ class CategoricalNode(ArrayNode):
         self.widths: list[int] = np.ravel(self.counts).tolist()
         self.size = sum(self.widths)
         self._last = self.start + (self.counts - 1)
-        self._firsts = np.cumsum([0, *self.widths])[:-1]
+        self.firsts = np.cumsum([0, *self.widths])[:-1]
 
     def out_of_range(self, array: np.ndarray, mode: str) -> tuple[np.ndarray, Any, Any]:
         last = self.start + (self.counts - 1)
@@ -48,11 +48,11 @@ class CategoricalNode(ArrayNode):
 
     def flatten(self, values: Column, out: np.ndarray) -> None:
         choices = np.subtract(self.pad(values), self.start, dtype=np.int64, casting="unsafe")
-        out[np.arange(len(out))[:, None], choices.reshape(len(out), len(self.widths)) + self._firsts] = 1
+        out[np.arange(len(out))[:, None], choices.reshape(len(out), len(self.widths)) + self.firsts] = 1
 
     def unflatten(self, row: np.ndarray) -> Any:
         choices = [
-            hot_index(row[first : first + n]) for first, n in zip(self._firsts, self.widths, strict=True)
+            hot_index(row[first : first + n]) for first, n in zip(self.firsts, self.widths, strict=True)
         ]
         return self.unpad(np.reshape(choices, self.shape).astype(self.dtype) + self.start)
 

@@ -23,7 +23,7 @@ from rl_bridges.spaces.nodes.discrete import DiscreteNode, hot_index
 
 
 class OneOfNode(Node):
-    """Padded, `Dict(index, options)`. Flat, the one-hot index and then every option, the unchosen as zeros."""
+    """Padded, `Dict(index, options)`. Flat, the one-hot index, then every option (zeros if unchosen)."""
 
     def __init__(self, space: Any, compile_part: Compile) -> None:
         self.space = space

@@ -1,0 +1,9 @@
+"""Torch encoders for padded and flat observations."""
+
+from rl_bridges._extras import require_extra
+
+require_extra("torch", "torch")
+
+from rl_bridges.nn.encoder import SpaceEncoder  # noqa: E402
+
+__all__ = ["SpaceEncoder"]

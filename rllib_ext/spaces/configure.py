@@ -1,0 +1,180 @@
+"""Puts our env factory, callback, connectors and catalog into a config, and keeps them there."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.policy.policy import PolicySpec
+from ray.rllib.utils import force_list
+
+from rl_bridges.spaces.bounds import MaxLen
+from rllib_ext._private import CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC
+from rllib_ext.spaces.catalog import with_our_catalog
+from rllib_ext.spaces.encoding import decoder_of, encoding_of, noted
+from rllib_ext.spaces.envs import encoded_env_class
+from rllib_ext.spaces.pipeline import ConnectorFactory, settings_with_hand_placed
+from rllib_ext.spaces.settings import Settings
+from rllib_ext.spaces.vector import EncodeVectorEnv
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+_HOOKS = "callbacks_on_environment_created"
+_WATCHED = {
+    "env",
+    "observation_space",
+    "action_space",
+    "evaluation_config",
+    "policies",
+    _HOOKS,
+    CONNECTOR_FACTORY,
+    MODEL_CONFIG,
+    MODULE_SPEC,
+}
+
+
+def use_spaces(
+    config: Config,
+    *,
+    max_len: MaxLen = None,
+    action_max_len: MaxLen = None,
+    overflow: str = "error",
+    validate: bool = False,
+    normalize: bool = False,
+    layout: str = "auto",
+    encoder: str | None = "set",
+    encoder_kwargs: Mapping[str, Any] | None = None,
+) -> Config:
+    """Make `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
+
+    Args:
+        max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
+        action_max_len: The same for actions.
+        overflow: "error", or "truncate" to keep the first items of an observation that is too long.
+        validate: Check each observation against the env's space, bounds and dtypes included.
+        normalize: Standardise the numbers in Boxes. Masks, one-hots, padding and images stay as they are.
+        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image, otherwise flat.
+        encoder: "set", "attention", or None for RLlib's own MLP. Not used with your own module or catalog.
+        encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
+    """
+    if not isinstance(config, AlgorithmConfig):
+        raise TypeError(
+            f"use_spaces takes an AlgorithmConfig, such as PPOConfig(), found {type(config).__name__}"
+        )
+    if not config.enable_env_runner_and_connector_v2:
+        raise ValueError("use_spaces needs RLlib's new API stack: remove the config.api_stack(...) call.")
+    max_len, action_max_len, encoder_kwargs = copy.deepcopy((max_len, action_max_len, encoder_kwargs or {}))
+    _install(
+        config,
+        Settings(max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs),
+    )
+    if not isinstance(config, KeepsSpaces):
+        config.__class__ = _keeping_spaces(type(config))
+    return config
+
+
+class KeepsSpaces:
+    """Goes before a config's class, so that a later `.environment(...)` or the like undoes nothing."""
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        hooks = [hook for hook in force_list(vars(self).get(_HOOKS)) if isinstance(hook, EncodeVectorEnv)]
+        before = vars(self).get(key)
+        super().__setattr__(key, value)
+        if hooks and (key in _WATCHED or key == "rl_module_spec"):
+            try:
+                _install(self, hooks[0].requested)
+            except Exception:
+                vars(self)[key] = before
+                raise
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle cannot find a class that was made at run time.
+        return restore_config, (type(self).__bases__[1],), vars(self)
+
+
+@cache
+def _keeping_spaces(cls: type) -> type:
+    return type(cls.__name__, (KeepsSpaces, cls), {})
+
+
+def restore_config(cls: type) -> Any:
+    return object.__new__(_keeping_spaces(cls))
+
+
+def _install(config: Any, requested: Settings) -> None:
+    """Safe to repeat: each piece first sheds its earlier self. Nothing changes if anything fails."""
+    if vars(config).get("_is_frozen"):
+        raise ValueError("This config is frozen. Call use_spaces(config.copy(copy_frozen=False)).")
+    factory = getattr(config, CONNECTOR_FACTORY)
+    user_factory = factory.user_factory if isinstance(factory, ConnectorFactory) else factory
+    spec = with_our_catalog(
+        getattr(config, MODULE_SPEC), config.get_default_rl_module_spec(), config.policies
+    )
+    module_specs = _module_specs(spec)
+    model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
+    settings = dataclasses.replace(
+        settings_with_hand_placed(requested, user_factory), use_lstm=any(map(_uses_lstm, model_configs))
+    )
+    hooks = [hook for hook in force_list(getattr(config, _HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
+    changes = {
+        _HOOKS: [*hooks, EncodeVectorEnv(settings, requested)],
+        CONNECTOR_FACTORY: ConnectorFactory(user_factory, settings),
+        MODULE_SPEC: _with_module_specs(
+            spec, {k: _with_spaces(one, settings) for k, one in module_specs.items()}
+        ),
+    }
+    if config.env is not None:
+        changes["env"] = encoded_env_class(config.env, settings)
+    if isinstance(config.evaluation_config, dict) and config.evaluation_config.get("env") is not None:
+        env = encoded_env_class(config.evaluation_config["env"], settings)
+        changes["evaluation_config"] = config.evaluation_config | {"env": env}
+    if isinstance(config.policies, dict):
+        changes["policies"] = {
+            name: _with_spaces(policy, settings) for name, policy in config.policies.items()
+        }
+    changes |= _encoded_spaces(config, settings)
+    vars(config).update(changes)
+
+
+def _module_specs(spec: Any) -> dict[Any, Any]:
+    if isinstance(spec, MultiRLModuleSpec):
+        return spec.rl_module_specs if isinstance(spec.rl_module_specs, dict) else {}
+    return {} if spec is None else {None: spec}
+
+
+def _with_module_specs(spec: Any, module_specs: dict[Any, Any]) -> Any:
+    if isinstance(spec, MultiRLModuleSpec) and module_specs:
+        spec = copy.copy(spec)
+        spec.rl_module_specs = module_specs
+        return spec
+    return module_specs.get(None, spec)
+
+
+def _uses_lstm(model_config: Any) -> bool:
+    if isinstance(model_config, Mapping):
+        return bool(model_config.get("use_lstm"))
+    return bool(getattr(model_config, "use_lstm", False))
+
+
+def _with_spaces(spec: Any, settings: Settings) -> Any:
+    spec = PolicySpec(*spec) if isinstance(spec, tuple | list) else copy.copy(spec)
+    if spec is not None:
+        vars(spec).update(_encoded_spaces(spec, settings))
+    return spec
+
+
+def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
+    """Spaces that the user spelt out, for offline data or for one module, in the form that modules see."""
+    changes = {}
+    if (space := holder.observation_space) is not None:
+        if earlier := encoding_of(space):
+            space = earlier.codec.space
+            settings = dataclasses.replace(settings, max_len=settings.max_len or earlier.codec.max_len)
+        changes["observation_space"] = settings.encodings({None: space}, all_agents=False)[None].space()
+    if (space := holder.action_space) is not None and not decoder_of(space):
+        for decoder in settings.decoders({None: space}, all_agents=False).values():
+            changes["action_space"] = noted(decoder.space, decoder)
+    return changes

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, GraphInstance, Sequence, Text
+
+from rl_bridges import Codec, SpaceError
+from rl_bridges.nn import SpaceEncoder
+from rl_bridges.spaces.nodes.base import map_arrays
+from tests.spaces.catalogue import MAX_LEN, RAGGED, SPACES, sample
+
+kinds = pytest.mark.parametrize("kind", ["set", "attention"])
+
+
+def build(space, kind="set", **sizes):
+    torch.manual_seed(0)
+    codec = Codec(space, MAX_LEN)
+    return codec, SpaceEncoder(codec, kind, **{"width": 8, "hidden_sizes": [16]} | sizes)
+
+
+def samples(space, count=6):
+    return [sample(space, np.random.default_rng(seed)) for seed in range(count)]
+
+
+def differ(encoder, one, other):
+    return not torch.allclose(*encoder(encoder.codec.flatten_batch([one, other])), atol=1e-5)
+
+
+@kinds
+@pytest.mark.parametrize("name", SPACES)
+def test_both_layouts_give_one_result_whatever_else_is_in_the_batch(name, kind):
+    codec, encoder = build(SPACES[name], kind)
+    values = samples(codec.space)
+    features = encoder(codec.flatten_batch(values))
+    assert features.shape == (6, encoder.output_dim)
+    assert features.std(0).max() > 0
+    torch.testing.assert_close(encoder(codec.pad_batch(values)), features)
+    torch.testing.assert_close(torch.cat([encoder(codec.flatten_batch([v])) for v in values]), features)
+    over_time = map_arrays(lambda a: torch.as_tensor(a).unflatten(0, (2, 3)), codec.pad_batch(values))
+    torch.testing.assert_close(encoder(over_time), features.unflatten(0, (2, 3)))
+
+
+def scribble(padded, unused=None):
+    """Fill every unused slot with rubbish."""
+    if isinstance(padded, tuple):
+        return tuple(scribble(part, unused) for part in padded)
+    if not isinstance(padded, dict):
+        if unused is not None:
+            padded[unused] = np.nan if padded.dtype.kind == "f" else 99
+        return padded
+    inner = {}
+    if "mask" in padded:
+        inner["values"] = scribble(padded["values"], padded["mask"] == 0)
+    if "options" in padded:
+        inner["options"] = {i: scribble(o, padded["index"] != int(i)) for i, o in padded["options"].items()}
+    return {key: scribble(part, unused) for key, part in (padded | inner).items()}
+
+
+@kinds
+@pytest.mark.parametrize("name", RAGGED)
+def test_the_contents_of_padding_change_neither_output_nor_gradient(name, kind):
+    codec, encoder = build(RAGGED[name], kind)
+    results = []
+    for spoil in (lambda padded: padded, scribble):
+        features = encoder(spoil(codec.pad_batch(samples(codec.space))))
+        results.append([features, *torch.autograd.grad(features.sum(), list(encoder.parameters()))])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@kinds
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("name", RAGGED)
+def test_empty_lists_give_finite_outputs_and_gradients(name, kind, training):
+    codec, encoder = build(RAGGED[name], kind)
+    encoder.train(training)
+    empty = np.zeros((2, *codec.flat_space.shape), np.float32)
+    for batch in (empty, np.concatenate([empty, codec.flatten_batch(samples(codec.space))])):
+        encoder(batch).sum().backward()
+        with torch.no_grad():
+            assert encoder(batch).isfinite().all()
+        assert all(p.grad.isfinite().all() for p in encoder.parameters() if p.grad is not None)
+
+
+def test_only_attention_and_text_see_order():
+    space = Sequence(Discrete(5))
+    assert not differ(build(space)[1], [1, 2, 4], [4, 1, 2])
+    assert differ(build(space)[1], [1, 2, 4], [1, 2, 3])
+    assert differ(build(space)[1], [1], [1, 1])
+    assert differ(build(space, "attention")[1], [1, 2, 4], [4, 1, 2])
+    assert differ(build(Text(4))[1], "abc", "cba")
+
+
+def test_a_graph_is_read_through_its_links_and_not_its_numbering():
+    _, encoder = build(RAGGED["graph"])
+    nodes, edges = np.random.default_rng(0).random((3, 2)), np.array([0, 1])
+    graph = GraphInstance(nodes, edges, np.array([[0, 1], [1, 2]]))
+    assert not differ(encoder, graph, GraphInstance(nodes[::-1], edges[::-1], np.array([[1, 0], [2, 1]])))
+    assert differ(encoder, graph, graph._replace(edge_links=np.array([[0, 1], [0, 2]])))
+    assert differ(encoder, graph, graph._replace(edge_links=graph.edge_links[:, ::-1]))
+    assert differ(encoder, graph, graph._replace(edges=edges[::-1]))
+
+
+@pytest.mark.parametrize("sides", [(7, 9), (20, 33), (84, 84)])
+def test_an_image_gives_the_same_features_in_either_channel_order(sides):
+    images = np.random.default_rng(0).integers(256, size=(2, *sides, 3), dtype=np.uint8)
+    _, last = build(Dict(view=Box(0, 255, (*sides, 3), np.uint8)))
+    _, first = build(Dict(view=Box(0, 255, (3, *sides), np.uint8)))
+    assert next(m for m in first.modules() if isinstance(m, torch.nn.Conv2d)).in_channels == 3
+    torch.testing.assert_close(last({"view": images}), first({"view": images.transpose(0, 3, 1, 2)}))
+
+
+def test_inputs_follow_the_dtype_of_the_model():
+    codec, encoder = build(RAGGED["entities"])
+    assert encoder.double()(codec.pad_batch(samples(codec.space))).dtype == torch.float64
+
+
+def test_mistakes_are_named():
+    codec, encoder = build(RAGGED["entities"])
+    with pytest.raises(SpaceError, match=r"shape \(batch, 51\).*found shape \(2, 50\)"):
+        encoder(np.zeros((2, 50)))
+    with pytest.raises(SpaceError, match="pad_batch"):
+        encoder(samples(codec.space))
+    with pytest.raises(TypeError, match="expected a Codec"):
+        SpaceEncoder(codec.space)
+    with pytest.raises(ValueError, match="kind"):
+        SpaceEncoder(codec, "lstm")
+    with pytest.raises(ValueError, match="multiple of attention_heads"):
+        SpaceEncoder(codec, "attention", width=10)

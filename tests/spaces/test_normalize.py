@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Sequence
+
+from rl_bridges import Codec
+from rl_bridges.spaces.normalize import Normalizer
+from tests.spaces.catalogue import MAX_LEN, RAGGED, sample
+from tests.spaces.oracle import assert_same
+
+SPACE = Dict(
+    gold=Box(0, 1000, (), np.int32),
+    view=Box(0, 255, (4, 4, 3), np.uint8),
+    map=RAGGED["graph"],
+    teams=Sequence(Sequence(Dict(kind=Discrete(3), pos=Box(50, 90, (2,))))),
+)
+CODEC = Codec(SPACE, MAX_LEN)
+VALUES = [sample(SPACE, np.random.default_rng(seed)) for seed in range(30)]
+
+
+def standardised(numbers):
+    return (numbers - numbers.mean(0)) / numbers.std(0)
+
+
+def expected_padded():
+    padded = CODEC.pad_batch(VALUES)
+    padded["gold"] = standardised(padded["gold"])
+    members, nodes = padded["teams"]["values"], padded["map"]["nodes"]
+    for array, mask in [(members["values"]["pos"], members["mask"]), (nodes["values"], nodes["mask"])]:
+        array[mask == 1] = standardised(array[mask == 1].astype(np.float64))
+    return padded
+
+
+def assert_close(found, expected):
+    if isinstance(expected, dict):
+        for key in expected:
+            assert_close(found[key], expected[key])
+    elif expected.dtype.kind == "f":
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    else:
+        assert_same(found, expected)
+
+
+def test_padded_boxes_are_standardised_over_real_items_and_the_rest_is_untouched():
+    normalizer, batch = Normalizer(CODEC, flat=False), CODEC.pad_batch(VALUES)
+    assert_close(normalizer(batch), expected_padded())
+    assert_same(batch, CODEC.pad_batch(VALUES))
+    assert normalizer.output_space(CODEC.padded_space)["gold"] == Box(-10, 10, ())
+
+
+@pytest.mark.parametrize("name", RAGGED)
+def test_both_layouts_agree(name):
+    codec = Codec(RAGGED[name], MAX_LEN)
+    values = [sample(codec.space, np.random.default_rng(seed)) for seed in range(20)]
+    flat = Normalizer(codec, flat=True)(codec.flatten_batch(values))
+    padded = Normalizer(codec, flat=False)(codec.pad_batch(values))
+    for i, row in enumerate(flat):
+        np.testing.assert_allclose(row, codec.flatten(codec.unpad(row_of(padded, i))), atol=1e-6)
+
+
+def row_of(tree, i):
+    if isinstance(tree, dict):
+        return {key: row_of(part, i) for key, part in tree.items()}
+    return tuple(row_of(part, i) for part in tree) if isinstance(tree, tuple) else tree[i]
+
+
+def test_merging_counts_every_observation_once():
+    workers = [Normalizer(CODEC, flat=False) for _ in range(2)]
+    for first in (0, 10, 20):
+        workers[0](CODEC.pad_batch(VALUES[first : first + 3]))
+        workers[1](CODEC.pad_batch(VALUES[first + 3 : first + 10]))
+        merged = workers[0].merged(worker.get_state() for worker in workers)
+        for worker in workers:
+            worker.set_state(merged)
+    assert_close(workers[1](CODEC.pad_batch(VALUES), update=False), expected_padded())
+
+
+def test_a_nan_does_not_spoil_later_observations():
+    normalizer = Normalizer(Codec(Box(0, 9, (1,))), flat=True)
+    normalizer(np.array([[1], [np.nan], [3]]))
+    np.testing.assert_allclose(normalizer(np.array([[3]]), update=False), [[1]])
