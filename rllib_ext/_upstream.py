@@ -1,7 +1,8 @@
 """What the batched runner and use_envpool need of RLlib's private API. Read this file for a new Ray."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +10,7 @@ import numpy as np
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.connectors.common.flatten_observations import FlattenObservations
+from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
@@ -152,6 +154,28 @@ def _parameters(method: Any) -> list[str]:
 def _fields(instance: Any) -> set[str]:
     slots = getattr(type(instance), "__slots__", ())
     return {name for name in slots if hasattr(instance, name)} | set(getattr(instance, "__dict__", ()))
+
+
+@contextlib.contextmanager
+def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[str, Any]]]:
+    """The module's forward pass, for many calls in a row.
+
+    Recent releases switch every submodule to eval mode and back in each call, which takes longer than a small
+    network does. Here that happens once.
+    """
+    name = "forward_exploration" if explore else "forward_inference"
+    forward, stock = getattr(module, name), getattr(TorchRLModule, name)
+    only_switches_mode = set(stock.__code__.co_names) == {"training", "eval", f"_{name}", "train"}
+    if getattr(forward, "__func__", None) is not stock or not only_switches_mode:
+        yield forward
+        return
+    was_training = module.training
+    module.eval()
+    try:
+        yield getattr(module, f"_{name}")
+    finally:
+        if was_training:
+            module.train()
 
 
 class EpisodeMaker:

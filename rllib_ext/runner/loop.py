@@ -7,7 +7,7 @@ import numpy as np
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
-from rllib_ext._upstream import EpisodeMaker, RunnerInternals
+from rllib_ext._upstream import EpisodeMaker, RunnerInternals, repeated_forward
 from rllib_ext.runner.policy import BatchedPolicy
 from rllib_ext.runner.rollout import Rollout
 
@@ -20,17 +20,19 @@ class BatchedLoop:
         self._internals = RunnerInternals(runner)
         self._rollout: Rollout | None = None
 
-    def sample(
+    def sample(self, *, explore: bool, **request: Any) -> list[SingleAgentEpisode]:
+        with repeated_forward(self._runner.module, explore) as forward:
+            return self._sample(BatchedPolicy(self._runner, self._internals, forward, explore), **request)
+
+    def _sample(
         self,
-        *,
+        policy: BatchedPolicy,
         num_timesteps: int | None = None,
         num_episodes: int | None = None,
-        explore: bool,
         random_actions: bool = False,
         force_reset: bool = False,
     ) -> list[SingleAgentEpisode]:
         runner, internals = self._runner, self._internals
-        policy = BatchedPolicy(runner, internals)
         # Put back only at the end: after an exception, the rows and the env may disagree.
         rollout, self._rollout = self._rollout, None
         if rollout is None or force_reset or num_episodes is not None or internals.needs_reset:
@@ -56,7 +58,7 @@ class BatchedLoop:
                 actions = for_env = runner.env.action_space.sample()
             else:
                 timestep = (earlier_steps + steps) * num_runners
-                actions, for_env, outputs = policy.act(rollout.newest_observations(), explore, timestep)
+                actions, for_env, outputs = policy.act(rollout.newest_observations(), timestep)
             outputs[WEIGHTS_SEQ_NO] = weights_seq_no
             rollout.add_actions(actions, outputs)
 

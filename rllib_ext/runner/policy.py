@@ -29,7 +29,8 @@ def batch_transform(connector: Any) -> Callable[[Any], Any] | None:
 class BatchedPolicy:
     """For a runner in which `find_obstacle` has found nothing."""
 
-    def __init__(self, runner: Any, internals: RunnerInternals) -> None:
+    def __init__(self, runner: Any, internals: RunnerInternals, forward: Callable, explore: bool) -> None:
+        self._forward, self._explore = forward, explore
         self._module, self._metrics, self._device = runner.module, runner.metrics, internals.device
         pieces = internals.env_to_module[: -len(ENV_TO_MODULE_DEFAULTS)]
         self._transforms = [transform for piece in pieces if (transform := batch_transform(piece))]
@@ -49,15 +50,14 @@ class BatchedPolicy:
             observations = transform(observations)
         return observations
 
-    def act(self, observations: Any, explore: bool, timestep: int) -> tuple[Any, Any, dict[str, Any]]:
+    def act(self, observations: Any, timestep: int) -> tuple[Any, Any, dict[str, Any]]:
         """The actions in the module's space, the same for the env, and the module's other outputs."""
         batch = {Columns.OBS: self._to_tensors(observations)}
         with self._metrics.log_time(RLMODULE_INFERENCE_TIMER):
-            if explore:
-                outputs = self._module.forward_exploration(batch, t=timestep)
-            else:
-                outputs = self._module.forward_inference(batch)
-        outputs = self._get_actions(rl_module=self._module, batch=outputs, episodes=[None], explore=explore)
+            outputs = self._forward(batch, t=timestep) if self._explore else self._forward(batch)
+        outputs = self._get_actions(
+            rl_module=self._module, batch=outputs, episodes=[None], explore=self._explore
+        )
         outputs = {key: _to_arrays(value) for key, value in outputs.items()}
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)

@@ -21,8 +21,8 @@ from rllib_ext.runner.obstacles import find_obstacle
 _SAMPLES: list[dict[str, Any]] = [
     {"num_timesteps": 7},
     {"num_timesteps": 20},
-    {"num_timesteps": 5, "explore": False},
-    {"num_timesteps": 5, "force_reset": True},
+    {"num_timesteps": 5},
+    {"num_timesteps": 5, "force_reset": True, "explore": False},
     {"num_episodes": 4},
 ]
 _METRICS = (EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, NUM_ENV_STEPS_SAMPLED, NUM_EPISODES)

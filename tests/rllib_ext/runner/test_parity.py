@@ -5,11 +5,14 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_ext.runner import BatchedEnvRunner
@@ -76,6 +79,22 @@ def test_other_algorithms_modules(config_class, env):
     if config_class is DQNConfig:
         config.training(epsilon=[(0, 1.0), (700, 0.0)])
     assert_same_as_stock(config)
+
+
+class WithDropout(DefaultPPOTorchRLModule):
+    def setup(self):
+        super().setup()
+        self.dropout = torch.nn.Dropout()
+
+    def _forward(self, batch, **kwargs):
+        outputs = super()._forward({"obs": self.dropout(batch["obs"])}, **kwargs)
+        return {**outputs, "nested": {"seen": (batch["obs"].double(), batch["obs"][:, 0] > 0)}}
+
+
+def test_a_module_with_modes_and_nested_outputs():
+    config = small_config().rl_module(rl_module_spec=RLModuleSpec(module_class=WithDropout))
+    stock, batched = assert_same_as_stock(config)
+    assert batched.module.training == stock.module.training
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", short_pendulum])

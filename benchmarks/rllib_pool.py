@@ -1,0 +1,173 @@
+"""RLlib on EnvPool, beside stock RLlib and the bare loop."""
+
+import contextlib
+import gc
+import statistics
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+import ray
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from benchmarks.harness import Table, rates, thousands
+from benchmarks.rllib_pool_bare import BareLoop
+from rllib_ext.envpool import use_envpool
+from rllib_ext.runner import BatchedEnvRunner
+
+# RLlib gives images a CNN. This one is small, so that it does not hide the runner's own cost.
+MODEL = {"fcnet_hiddens": [64, 64], "conv_filters": [[8, [8, 8], 4], [16, [4, 4], 2]]}
+
+
+def stock_config(num_envs: int, seed: int = 0, **runner_settings: Any) -> PPOConfig:
+    return (
+        PPOConfig()
+        .environment("CartPole-v1")
+        .env_runners(num_env_runners=0, num_envs_per_env_runner=num_envs, **runner_settings)
+        .rl_module(model_config=MODEL)
+        .debugging(seed=seed)
+    )
+
+
+def pool_config(task: str, num_envs: int, seed: int = 0, **runner_settings: Any) -> PPOConfig:
+    return use_envpool(stock_config(num_envs, seed, **runner_settings), task, num_envs=num_envs)
+
+
+def sampler(runner: Any, steps: int) -> Callable[[], float]:
+    def sample() -> float:
+        episodes = runner.sample(num_timesteps=steps)
+        runner.get_metrics()
+        return sum(map(len, episodes))
+
+    return sample
+
+
+def sampling_rates(
+    task: str, num_envs: int, rows: int, others: dict[str, Any], quick: bool
+) -> dict[str, float]:
+    """Steps per second of `others`, of the stock runner and of ours on a pool, and of the bare loop."""
+    ours = BatchedEnvRunner(config=pool_config(task, num_envs))
+    runners = {**others, "pool": SingleAgentEnvRunner(config=pool_config(task, num_envs)), "ours": ours}
+    ours.sample(num_timesteps=1)
+    module = SingleAgentEnvRunner(config=pool_config(task, num_envs)).module
+    module.set_state(ours.module.get_state())
+    bare = BareLoop(module, task, num_envs, ours.env.unwrapped.num_threads, rows)
+    contestants = {name: sampler(runner, rows * num_envs) for name, runner in runners.items()}
+    result = rates({**contestants, "bare": bare}, repeats=1 if quick else 7)
+    for runner in runners.values():
+        assert getattr(runner, "stock_loop_reason", None) is None
+        runner.stop()
+    return result
+
+
+def cartpole(quick: bool) -> Table:
+    columns = {
+        "sync": "Stock, sync",
+        "vector": "Stock, Gymnasium's vector CartPole",
+        "pool": "Stock, pool",
+        "batched": "BatchedEnvRunner, sync",
+        "ours": "use_envpool",
+        "normalised": "use_envpool, MeanStdFilter",
+        "bare": "Bare loop",
+    }
+    table = Table(
+        "RLlib sampling, CartPole (steps/s)", ["Envs", *columns.values(), "use_envpool / stock sync"]
+    )
+    for num_envs, rows in [(8, 8)] if quick else [(8, 256), (64, 128), (256, 64)]:
+        vector = stock_config(num_envs, gym_env_vectorize_mode="vector_entry_point")
+        normalised = pool_config("CartPole-v1", num_envs, env_to_module_connector=lambda *_: MeanStdFilter())
+        others = {
+            "sync": SingleAgentEnvRunner(config=stock_config(num_envs)),
+            "vector": SingleAgentEnvRunner(config=vector),
+            "batched": BatchedEnvRunner(config=stock_config(num_envs)),
+            "normalised": BatchedEnvRunner(config=normalised),
+        }
+        rate = sampling_rates("CartPole-v1", num_envs, rows, others, quick)
+        speeds = [thousands(rate[name]) for name in columns]
+        table.rows.append([str(num_envs), *speeds, f"{rate['ours'] / rate['sync']:.1f}x"])
+    return table
+
+
+def simulators(quick: bool) -> Table:
+    header = ["Task", "Envs", "Stock, pool", "use_envpool", "Bare loop", "use_envpool / bare loop"]
+    table = Table("RLlib sampling, MuJoCo and Atari (steps/s; Pong with a two-layer CNN)", header)
+    for task, num_envs, rows in (("HalfCheetah-v4", 64, 128), ("Pong-v5", 16, 64)):
+        if quick:
+            num_envs, rows = 2, 4
+        rate = sampling_rates(task, num_envs, rows, {}, quick)
+        speeds = [thousands(rate[name]) for name in ("pool", "ours", "bare")]
+        table.rows.append([task, str(num_envs), *speeds, f"{rate['ours'] / rate['bare']:.2f}"])
+    return table
+
+
+@contextlib.contextmanager
+def local_ray() -> Iterator[None]:
+    ray.shutdown()
+    ray.init(address="local", include_dashboard=False, log_to_driver=False)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class Training:
+    """Each call is one PPO iteration."""
+
+    def __init__(self, config: PPOConfig, quick: bool) -> None:
+        batch, minibatch = (256, 128) if quick else (8192, 1024)
+        config.training(train_batch_size_per_learner=batch, minibatch_size=minibatch, num_epochs=4)
+        self.algorithm = config.training(lr=1e-3, lambda_=0.95).build_algo()
+        self.returns: list[float] = []
+
+    def __call__(self) -> float:
+        sampled = self.algorithm.train()["env_runners"]
+        self.returns.append(sampled.get("episode_return_mean", float("nan")))
+        return sampled["num_env_steps_sampled"]
+
+
+def ppo(quick: bool) -> Table:
+    iterations = 2 if quick else 20
+    table = Table(
+        "A whole PPO iteration, CartPole (64 envs, batch 8192, 4 epochs, minibatch 1024; "
+        f"returns are the mean of the last 5 of {iterations} iterations)",
+        ["Seed", "Stock, steps/s", "use_envpool, steps/s", "Ratio", "Stock, return", "use_envpool, return"],
+    )
+    results = []
+    with local_ray():
+        for seed in range(1 if quick else 3):
+            stock = Training(stock_config(64, seed), quick)
+            ours = Training(pool_config("CartPole-v1", 64, seed), quick)
+            rate = rates({"stock": stock, "ours": ours}, repeats=iterations - 1)
+            results.append([*rate.values(), *(statistics.fmean(one.returns[-5:]) for one in (stock, ours))])
+            stock.algorithm.stop()
+            ours.algorithm.stop()
+    means = [statistics.fmean(column) for column in zip(*results, strict=True)]
+    for name, (slow, fast, *returns) in [*enumerate(results), ("mean", means)]:
+        speeds = [thousands(slow), thousands(fast), f"{fast / slow:.2f}x"]
+        table.rows.append([str(name), *speeds, *(f"{value:.0f}" for value in returns)])
+    return table
+
+
+def memory(quick: bool) -> Table:
+    marks = [1, 2] if quick else [10, 50, 100, 150, 200]
+    sizes = []
+    with local_ray():
+        train = Training(pool_config("CartPole-v1", 64), quick)
+        for iteration in range(1, marks[-1] + 1):
+            train()
+            if iteration in marks:
+                gc.collect()
+                sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.0f}")
+        train.algorithm.stop()
+    title = "Memory of a process that samples with use_envpool and trains PPO"
+    return Table(title, ["Iteration", *map(str, marks)], [["Resident MiB", *sizes]])
+
+
+CASES: dict[str, Callable[[bool], Table]] = {
+    "cartpole": cartpole,
+    "simulators": simulators,
+    "ppo": ppo,
+    "memory": memory,
+}

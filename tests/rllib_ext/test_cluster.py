@@ -1,0 +1,75 @@
+"""Runners on two nodes of a local cluster."""
+
+import os
+import signal
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+from rllib_ext.envpool import use_envpool
+from tests.rllib_ext.runner.support import small_config
+
+
+@pytest.fixture
+def two_nodes(importable_in_workers):
+    ray.shutdown()
+    # A node's one CPU holds one runner, so that the two cannot share a node.
+    node = {"num_cpus": 1, "object_store_memory": 100 * 2**20}
+    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        ray.init(address=cluster.address)
+        yield
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+class KeepStarts(RLlibCallback):
+    def on_sample_end(self, *, env_runner, samples, **_):
+        starts = vars(env_runner).setdefault("starts", set())
+        starts.update(chunk.get_observations(0).tobytes() for chunk in samples if chunk.t_started == 0)
+
+
+def describe(runner):
+    return {
+        "node": ray.get_runtime_context().get_node_id(),
+        "pid": os.getpid(),
+        "starts": vars(runner).get("starts", set()),
+        "reason": runner.stock_loop_reason,
+    }
+
+
+def test_training_goes_on_after_a_runner_is_killed(two_nodes):
+    config = (
+        use_envpool(small_config(num_env_runners=2), "CartPole-v1", num_envs=4)
+        .training(train_batch_size_per_learner=256, minibatch_size=128, num_epochs=1)
+        .fault_tolerance(restart_failed_env_runners=True, delay_between_env_runner_restarts_s=0)
+        .callbacks(KeepStarts)
+    )
+    algorithm = config.build_algo()
+
+    def runners():
+        return algorithm.env_runner_group.foreach_env_runner(describe, local_env_runner=False)
+
+    steps = algorithm.train()["num_env_steps_sampled_lifetime"]
+    victim, survivor = runners()
+    assert victim["node"] != survivor["node"]
+    assert victim["starts"]
+    assert victim["starts"].isdisjoint(survivor["starts"])
+
+    os.kill(victim["pid"], signal.SIGKILL)
+    for _ in range(2000):
+        result = algorithm.train()
+        if len(now := runners()) == 2 and now[0]["starts"]:
+            break
+    replacement, same_survivor = now
+    assert result["num_env_steps_sampled_lifetime"] > steps
+    assert (replacement["pid"] != victim["pid"], same_survivor["pid"]) == (True, survivor["pid"])
+    assert replacement["node"] != survivor["node"]
+    assert replacement["reason"] is None
+    assert replacement["starts"]
+    assert replacement["starts"].isdisjoint(victim["starts"] | same_survivor["starts"])
+    algorithm.stop()
