@@ -11,7 +11,7 @@ import numpy as np
 from rl_bridges.pool.guards import ActionGuard, IdGuard
 from rl_bridges.pool.layout import Layout, State, Step
 from rl_bridges.pool.recipe import Recipe
-from rl_bridges.pool.rendering import require_display, require_opengl
+from rl_bridges.pool.rendering import can_open_window, require_opengl
 from rl_bridges.pool.seeds import Seed, seeds_by_env
 from rl_bridges.pool.shard import Order, Shard
 
@@ -28,6 +28,13 @@ class Ticket(NamedTuple):
     ids: np.ndarray
     parts: list[tuple[Shard, np.ndarray | None, Order]]
 
+    def split(self) -> list["Ticket"]:
+        """Tickets that can be received one by one."""
+        return [
+            Ticket(self.ids if rows is None else self.ids[rows], [(shard, None, order)])
+            for shard, rows, order in self.parts
+        ]
+
 
 class Pool:
     """Envs that can be stepped, reset and reseeded in any subset and order, with every input checked.
@@ -38,7 +45,7 @@ class Pool:
     """
 
     def __init__(self, recipe: Recipe, raw: Any = None) -> None:
-        spec = recipe.spec()
+        spec = self.spec = recipe.spec()
         self.recipe = recipe
         self.config: dict[str, Any] = spec.config._asdict()
         self.num_envs = len(recipe.seeds)
@@ -55,6 +62,7 @@ class Pool:
         self.all_ids.flags.writeable = False
         lane_count = -(-self.num_envs // recipe.batch_size)
         self.lanes = np.array_split(self.all_ids, lane_count) if lane_count > 1 else [self.all_ids]
+        self._shown_env = int(self._check_ids(recipe.options.get("render_env_id", 0))[0])
         self._checked_ids = {id(ids) for ids in (self.all_ids, *self.lanes)}
 
         self._refusal: str | None = None
@@ -108,7 +116,11 @@ class Pool:
         return self._dispatch(ids, actions)
 
     def receive(self, ticket: Ticket) -> Step:
-        return self._layout.read(self._gather(ticket))
+        step = self._layout.read(self._gather(ticket))
+        if self.render_mode == "human" and self._shown_env in ticket.ids:
+            # As in Gymnasium, this mode draws by itself.
+            self.render()
+        return step
 
     def reset(self, ids: Any = None, seed: Any = None) -> tuple[Any, dict[str, Any]]:
         """Start new episodes. An int `seed` gives env i the seed `seed + i`; a list follows `ids`."""
@@ -149,14 +161,15 @@ class Pool:
         self.check_usable()
         if self.render_mode is None:
             raise RuntimeError('To render, make the pool with render_mode="rgb_array" or "human".')
+        frames: list[np.ndarray | None] = [None] * self.num_envs
         ids = self.all_ids
         if self.render_mode == "human":
-            require_display()
-            ids = self.ids(self.recipe.options.get("render_env_id", 0))
+            if not can_open_window():
+                return frames
+            ids = self.ids(self._shown_env)
         self._check_started(ids, "render")
         if self.recipe.renders_with_opengl:
             require_opengl(self.recipe.task)
-        frames: list[np.ndarray | None] = [None] * self.num_envs
         for shard, rows in self._split(ids):
             envs = ids if rows is None else ids[rows]
             images = shard.render(self._slot_of[envs], **options)

@@ -1,9 +1,13 @@
 """Checks before a render, because a failed one ends the whole process."""
 
 import functools
+import logging
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
+
+log = logging.getLogger(__name__)
 
 _PROBE = """
 import envpool
@@ -24,9 +28,16 @@ def require_opengl(task: str) -> None:
         )
 
 
-def require_display() -> None:
+@functools.cache
+def can_open_window() -> bool:
+    """A missing window is only logged, since Tianshou's experiments ask for one after training by default."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        raise RuntimeError('render_mode="human" needs a display, and there is none. Use "rgb_array".')
+        log.warning('render_mode="human" shows nothing, because there is no display.')
+        return False
+    if find_spec("cv2") is None:
+        log.warning('render_mode="human" shows nothing without OpenCV: pip install opencv-python')
+        return False
+    return True
 
 
 @functools.cache

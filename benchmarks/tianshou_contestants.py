@@ -1,0 +1,143 @@
+"""The ways to collect that benchmarks/tianshou_pool.py compares. Each returns a function that does the work."""
+
+from collections.abc import Callable
+from typing import Any
+
+import envpool
+import gymnasium as gym
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecEnv
+from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
+from tianshou.data import Collector, VectorReplayBuffer
+from tianshou.env import DummyVectorEnv, SubprocVectorEnv
+from tianshou.utils.net.common import Net
+from tianshou.utils.net.continuous import ContinuousActorProbabilistic
+from torch.distributions import Independent, Normal
+
+import tianshou_ext
+
+Work = Callable[[], int]
+HIDDEN = [64, 64]
+
+
+def make_policy(task: str) -> ProbabilisticActorPolicy:
+    spec = envpool.make_spec(task)
+    shape, actions = spec.observation_space.shape, spec.action_space
+    if isinstance(actions, gym.spaces.Discrete):
+        actor = Net(state_shape=shape, action_shape=actions.n, hidden_sizes=HIDDEN, activation=torch.nn.Tanh)
+        return DiscreteActorPolicy(actor=actor, action_space=actions)
+    body = Net(state_shape=shape, hidden_sizes=HIDDEN, activation=torch.nn.Tanh)
+    return ProbabilisticActorPolicy(
+        actor=ContinuousActorProbabilistic(preprocess_net=body, action_shape=actions.shape, unbounded=True),
+        dist_fn=lambda pair: Independent(Normal(*pair), 1),
+        action_space=actions,
+        action_scaling=False,
+    )
+
+
+def python_envs(task: str, count: int, kind: str) -> Any:
+    envs = {"Dummy": DummyVectorEnv, "Subproc": SubprocVectorEnv}[kind]([lambda: gym.make(task)] * count)
+    envs.seed(0)
+    return envs
+
+
+def stock(policy: Any, envs: Any, rounds: int, calls: int = 1) -> Work:
+    buffer = VectorReplayBuffer(max(rounds, 1000 if calls > 1 else 0) * len(envs), len(envs))
+    return _collecting(Collector(policy, envs, buffer), rounds, calls)
+
+
+def batched(policy: Any, envs: Any, rounds: int, calls: int = 1) -> Work:
+    buffer = tianshou_ext.VectorReplayBuffer(max(rounds, 1000 if calls > 1 else 0) * len(envs), len(envs))
+    return _collecting(tianshou_ext.BatchedCollector(policy, envs, buffer), rounds, calls)
+
+
+def _collecting(collector: Collector, rounds: int, calls: int) -> Work:
+    collector.reset()
+
+    def work() -> int:
+        if calls == 1:
+            # As on-policy training does; Tianshou's Collector fails on an episode that laps its sub-buffer.
+            collector.reset_buffer(keep_statistics=True)
+        return sum(
+            collector.collect(n_step=rounds * collector.env_num).n_collected_steps for _ in range(calls)
+        )
+
+    return work
+
+
+def bare_loop(policy: Any, pool: Any, rounds: int) -> Work:
+    """The limit: the actor, a sample, the pool's step, resets as Tianshou does them, and array writes."""
+    count, actions = len(pool), pool.action_space
+    obs = pool.reset()[0]
+    stored_obs, stored_next = (np.zeros((rounds, *obs.shape), obs.dtype) for _ in range(2))
+    stored_act = np.zeros((rounds, count, *actions.shape), actions.dtype)
+    stored_reward = np.zeros((rounds, count))
+    stored_terminated, stored_truncated = np.zeros((2, rounds, count), bool)
+
+    @torch.no_grad()
+    def work() -> int:
+        nonlocal obs
+        for step in range(rounds):
+            act = policy.dist_fn(policy.actor(obs)[0]).sample().numpy()
+            stored_obs[step], stored_act[step] = obs, act
+            obs, reward, terminated, truncated, _ = pool.step(np.clip(act, -1, 1) if actions.shape else act)
+            stored_next[step], stored_reward[step] = obs, reward
+            stored_terminated[step], stored_truncated[step] = terminated, truncated
+            if len(ended := np.flatnonzero(terminated | truncated)):
+                obs[ended] = pool.reset(ended)[0]
+        return rounds * count
+
+    return work
+
+
+class PoolForSb3(VecEnv):
+    """SB3 wants a reset within the step, and a dict of info per env."""
+
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+        super().__init__(len(pool), pool.observation_space, pool.action_space)
+
+    def reset(self) -> np.ndarray:
+        return self._pool.reset()[0]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._pool.send(actions)
+
+    def step_wait(self) -> Any:
+        obs, reward, terminated, truncated, _ = self._pool.recv()
+        infos: list[dict] = [{} for _ in range(self.num_envs)]
+        done = terminated | truncated
+        if len(ended := np.flatnonzero(done)):
+            for env in ended:
+                infos[env] = {"terminal_observation": obs[env].copy(), "TimeLimit.truncated": truncated[env]}
+            obs[ended] = self._pool.reset(ended)[0]
+        return obs, reward, done, infos
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self._pool, attr_name)] * self.num_envs
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _needs_python_envs(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("a pool has no Python envs")
+
+    set_attr = env_method = env_is_wrapped = _needs_python_envs
+
+
+def sb3_rollouts(pool: Any, rounds: int) -> Work:
+    """PPO's collect_rollouts, which also runs the critic and computes advantages."""
+    options = {"net_arch": HIDDEN, "normalize_images": False}
+    envs = PoolForSb3(pool)
+    model = PPO(
+        "MlpPolicy", envs, n_steps=rounds, batch_size=rounds * len(pool), policy_kwargs=options, device="cpu"
+    )
+    _, callback = model._setup_learn(total_timesteps=10**9)
+
+    def work() -> int:
+        model.collect_rollouts(model.env, callback, model.rollout_buffer, rounds)
+        return rounds * len(pool)
+
+    return work

@@ -1,0 +1,207 @@
+"""BatchedCollector beside Tianshou's Collector, SB3's rollouts and the bare loop."""
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import envpool
+
+from benchmarks import tianshou_training as training
+from benchmarks.harness import Table, rates, thousands
+from benchmarks.tianshou_contestants import (
+    bare_loop,
+    batched,
+    make_policy,
+    python_envs,
+    sb3_rollouts,
+    stock,
+)
+from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, VectorReplayBuffer
+
+CARTPOLE = "CartPole-v1"
+# One process per env: beyond this they only measure the scheduler, and take gigabytes.
+MOST_SUBPROCESSES = 64
+
+
+def raw_pool(task: str, count: int) -> Any:
+    return envpool.make_gymnasium(task, num_envs=count, seed=0)
+
+
+def _cells(rate: dict[str, float], names: list[str]) -> list[str]:
+    return [thousands(rate[name]) if name in rate else "not run" for name in names]
+
+
+def _times(rate: dict[str, float], name: str, other: str) -> str:
+    return f"{rate[name] / rate[other]:.2f}x"
+
+
+def _beside_stock(count: int, rounds: int, calls: int, more: Callable[[Any], dict]) -> dict[str, float]:
+    policy = make_policy(CARTPOLE)
+    kinds = ["Dummy", "Subproc"] if count <= MOST_SUBPROCESSES else ["Dummy"]
+    python = {kind: python_envs(CARTPOLE, count, kind) for kind in kinds}
+    contestants = {f"Collector, {kind}": stock(policy, envs, rounds, calls) for kind, envs in python.items()}
+    contestants["Collector, EnvPool"] = stock(policy, raw_pool(CARTPOLE, count), rounds, calls)
+    contestants["BatchedCollector"] = batched(policy, raw_pool(CARTPOLE, count), rounds, calls)
+    try:
+        return rates(contestants | more(policy))
+    finally:
+        for envs in python.values():
+            envs.close()
+
+
+STOCK = ["Collector, EnvPool", "Collector, Dummy", "Collector, Subproc"]
+
+
+def cartpole(quick: bool) -> Table:
+    names = [*STOCK, "SB3", "Bare loop", "BatchedCollector"]
+    table = Table(
+        "Tianshou: collecting on CartPole (steps/s)", ["Envs", *names, "To bare", "To stock", "To SB3"]
+    )
+    for count, rounds in [(2, 4)] if quick else [(8, 256), (64, 128), (512, 64)]:
+
+        def limits(policy: Any, count: int = count, rounds: int = rounds) -> dict:
+            return {
+                "Bare loop": bare_loop(policy, raw_pool(CARTPOLE, count), rounds),
+                "SB3": sb3_rollouts(raw_pool(CARTPOLE, count), rounds),
+            }
+
+        rate = _beside_stock(count, rounds, 1, limits)
+        ratios = [_times(rate, "BatchedCollector", other) for other in ("Bare loop", STOCK[0], "SB3")]
+        table.rows.append([str(count), *_cells(rate, names), *ratios])
+    return table
+
+
+def single_steps(quick: bool) -> Table:
+    names = [*STOCK, "BatchedCollector"]
+    table = Table("Tianshou: one step per env and collect, CartPole (steps/s)", ["Envs", *names, "To stock"])
+    for count, calls in [(2, 4)] if quick else [(8, 200), (64, 50)]:
+        rate = _beside_stock(count, 1, calls, lambda policy: {})
+        table.rows.append([str(count), *_cells(rate, names), _times(rate, "BatchedCollector", STOCK[0])])
+    return table
+
+
+def simulators(quick: bool) -> Table:
+    names = [STOCK[0], "SB3", "Bare loop", "BatchedCollector", "BatchedCollector, async"]
+    header = ["Task", "Envs", *names, "Sync to bare", "Async to bare"]
+    table = Table("Tianshou: collecting on MuJoCo and Atari (steps/s)", header)
+    for task, count, rounds in [("HalfCheetah-v4", 64, 64), ("Ant-v4", 64, 32), ("Pong-v5", 16, 48)]:
+        if quick:
+            count, rounds = 2, 2
+        policy = make_policy(task)
+        halves = EnvPoolVectorEnv.make(task, count, seed=0, batch_size=count // 2)
+        contestants = [
+            stock(policy, raw_pool(task, count), rounds),
+            sb3_rollouts(raw_pool(task, count), rounds),
+            bare_loop(policy, raw_pool(task, count), rounds),
+            batched(policy, raw_pool(task, count), rounds),
+            batched(policy, halves, rounds),
+        ]
+        rate = rates(dict(zip(names, contestants, strict=True)))
+        ratios = [_times(rate, name, "Bare loop") for name in names[-2:]]
+        table.rows.append([task, str(count), *_cells(rate, names), *ratios])
+    return table
+
+
+def whole_training(quick: bool) -> Table:
+    setups: dict[str, tuple[Callable[..., training.Run], int, int]] = {
+        "PPO: 8192 steps, minibatch 1024, 4 epochs": (
+            partial(training.ppo, rollout=8192, minibatch=1024, epochs=4),
+            8192 * 6,
+            8192,
+        ),
+        "DQN: an update per 64 steps, 100k buffer": (
+            partial(training.dqn, updates_per_step=1 / 64),
+            51_200,
+            256,
+        ),
+        "PPO: 2048 steps, minibatch 64, 10 epochs": (
+            partial(training.ppo, rollout=2048, minibatch=64, epochs=10),
+            2048 * 2,
+            2048,
+        ),
+        "DQN: 0.1 updates per step": (partial(training.dqn, updates_per_step=0.1), 6400, 128),
+    }
+    header = ["Training", "Steps", "Stock, EnvPool (s)", "Stock, Dummy (s)", "Ours (s)", "To stock"]
+    header += ["To Dummy", "Returns, stock", "Returns, ours"]
+    table = Table("Tianshou: whole training on 64 CartPoles (median time; test returns by seed)", header)
+    # Compiles Tianshou's numba functions before anything is timed.
+    training.dqn("ours", 0, 128, 1 / 64)
+    training.ppo("ours", 0, 128, 128, 64, 1)
+    for name, (train, steps, quick_steps) in list(setups.items())[: 2 if quick else None]:
+        steps = quick_steps if quick else steps
+        runs: dict[str, list[training.Run]] = {"EnvPool": [], "Dummy": [], "ours": []}
+        for seed in range(1 if quick else 3):
+            for parts, results in runs.items():
+                results.append(train(parts, seed, steps))
+        seconds = {parts: statistics.median(run.seconds for run in runs[parts]) for parts in runs}
+        ratios = [_times(seconds, parts, "ours") for parts in ("EnvPool", "Dummy")]
+        returns = [
+            ", ".join(f"{run.test_return:.0f}" for run in runs[parts]) for parts in ("EnvPool", "ours")
+        ]
+        table.rows.append(
+            [name, str(steps), *(f"{value:.1f}" for value in seconds.values()), *ratios, *returns]
+        )
+    return table
+
+
+def _filling(task: str, count: int, size: int) -> tuple[BatchedCollector, Callable[[int], float]]:
+    """A collector, and a function that collects so many steps as a trainer does and gives the steps per second."""
+    collector = BatchedCollector(make_policy(task), raw_pool(task, count), VectorReplayBuffer(size, count))
+    collector.reset()
+
+    def fill(steps: int) -> float:
+        started, first = time.perf_counter(), collector.collect_step
+        while collector.collect_step < first + steps:
+            collector.collect(n_step=count * 8)
+            if collector.buffer.hasnull():
+                raise RuntimeError("NaN in the buffer")
+        return (collector.collect_step - first) / (time.perf_counter() - started)
+
+    return collector, fill
+
+
+def memory(quick: bool) -> Table:
+    header = ["Task", "Steps", "Buffer (MB)", "Peak (MB)", "Peak to buffer"]
+    table = Table(
+        "Tianshou: memory allocated while a buffer fills, with hasnull() after each collect", header
+    )
+    for task, count, size in (
+        [(CARTPOLE, 4, 512)] if quick else [(CARTPOLE, 64, 1_000_000), ("Pong-v5", 8, 4000)]
+    ):
+        _filling(task, count, count * 8)[1](count * 8)
+        tracemalloc.start()
+        collector, fill = _filling(task, count, size)
+        fill(size)
+        held, peak = tracemalloc.get_traced_memory()
+        collector.buffer = None
+        buffer = held - tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        table.rows.append(
+            [task, str(size), f"{buffer / 1e6:.1f}", f"{peak / 1e6:.1f}", f"{peak / buffer:.2f}x"]
+        )
+    return table
+
+
+def filling(quick: bool) -> Table:
+    size = 5120 if quick else 1_000_000
+    header = ["Buffer", *(f"{fifth * 20} to {fifth * 20 + 20}% full" for fifth in range(5))]
+    table = Table(
+        "Tianshou: steps/s on 64 CartPoles as a buffer fills, with hasnull() after each collect", header
+    )
+    _, fill = _filling(CARTPOLE, 64, size)
+    fifths = [statistics.median(fill(size // 25) for _ in range(5)) for _ in range(5)]
+    table.rows.append([str(size), *map(thousands, fifths)])
+    return table
+
+
+CASES: dict[str, Callable[[bool], Table]] = {
+    "cartpole": cartpole,
+    "single_steps": single_steps,
+    "simulators": simulators,
+    "training": whole_training,
+    "memory": memory,
+    "filling": filling,
+}

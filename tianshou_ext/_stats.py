@@ -1,0 +1,96 @@
+"""A collect's statistics, gathered in lists and turned into arrays once."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from tianshou.data import CollectStats, SequenceSummaryStats, to_numpy
+from tianshou.data.collector import get_stddev_from_dist
+from torch.distributions import Categorical, Distribution
+
+# How many probabilities may wait before they are reduced to standard deviations.
+_PENDING_PROBABILITIES = 1 << 15
+
+
+@dataclass(kw_only=True)
+class GameCollectStats(CollectStats):
+    """With `episodic_life` and `reward_clip`, `returns` counts clipped rewards per life. These count games."""
+
+    game_returns: np.ndarray = field(default_factory=lambda: np.array([], dtype=float))
+    """The unclipped scores of the games that ended during this collect."""
+    game_returns_stat: SequenceSummaryStats | None = None
+    game_lens: np.ndarray = field(default_factory=lambda: np.array([], dtype=int))
+    game_lens_stat: SequenceSummaryStats | None = None
+
+
+class Tally:
+    """What `CollectStats.update_at_step_batch` and `update_at_episode_done` would record."""
+
+    def __init__(self) -> None:
+        self.episodes: list[tuple[np.ndarray, np.ndarray]] = []
+        self._deviations: list[np.ndarray] = []
+        self._probabilities: list[torch.Tensor] = []
+        self._pending = 0
+        self._categorical: Categorical | None = None
+
+    def note_distribution(self, dist: Distribution) -> None:
+        if type(dist) is Categorical and (probabilities := dist.probs).ndim == 2:
+            # Its deviation takes ten tensor operations, which cost the same for one step as for many.
+            self._categorical = dist
+            self._probabilities.append(probabilities.detach())
+            self._pending += probabilities.numel()
+            if self._pending > _PENDING_PROBABILITIES:
+                self._reduce_probabilities()
+        else:
+            self._reduce_probabilities()
+            self._note_deviation(dist)
+
+    def fill(self, stats: CollectStats, step_count: int) -> None:
+        stats.n_collected_steps = step_count
+        self._reduce_probabilities()
+        if self._deviations:
+            stats.pred_dist_std_array = np.concatenate(self._deviations)
+        if self.episodes:
+            returns, lengths = zip(*self.episodes, strict=True)
+            stats.returns, stats.lens = (
+                np.concatenate(returns, dtype=float),
+                np.concatenate(lengths, dtype=int),
+            )
+            stats.n_collected_episodes = len(stats.lens)
+
+    def _reduce_probabilities(self) -> None:
+        if self._categorical is None:
+            return
+        # The constructor would normalise the probabilities again, and change their last bits.
+        joined: Any = copy.copy(self._categorical)
+        joined.probs = torch.cat(self._probabilities)
+        self._note_deviation(joined)
+        self._categorical, self._probabilities, self._pending = None, [], 0
+
+    def _note_deviation(self, dist: Distribution) -> None:
+        self._deviations.append(np.array(to_numpy(get_stddev_from_dist(dist)), ndmin=2))
+
+
+class GameScores:
+    """Follows Atari games across lives and collects, by the pool's unclipped reward and true game over."""
+
+    def __init__(self, env_count: int) -> None:
+        self._score = np.zeros(env_count)
+        self._length = np.zeros(env_count, int)
+        self._finished: list[tuple[float, int]] = []
+
+    def note_step(self, ids: np.ndarray, info: dict[str, np.ndarray], truncated: np.ndarray) -> None:
+        self._score[ids] += info["reward"]
+        self._length[ids] += 1
+        for env in ids[(info["terminated"] != 0) | truncated]:
+            self._finished.append((self._score[env], self._length[env]))
+            self._score[env] = self._length[env] = 0
+
+    def move_finished_to(self, stats: Any) -> None:
+        finished, self._finished = self._finished, []
+        stats.game_returns = np.array([score for score, _ in finished], dtype=float)
+        stats.game_lens = np.array([length for _, length in finished], dtype=int)
+        stats.game_returns_stat = SequenceSummaryStats.from_sequence(stats.game_returns) if finished else None
+        stats.game_lens_stat = SequenceSummaryStats.from_sequence(stats.game_lens) if finished else None

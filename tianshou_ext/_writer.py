@@ -1,0 +1,112 @@
+"""Writes one step of many envs into a buffer, column by column where the buffer allows it."""
+
+from typing import Any
+
+import numpy as np
+from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBufferManager
+
+from tianshou_ext import _upstream
+from tianshou_ext._columns import Columns, from_batch, shape_error, take, to_batch
+from tianshou_ext.buffers import WatchedBuffer
+
+Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class Writer:
+    """Between a `write` and `flush`, the buffer's lengths and positions lag behind its columns."""
+
+    def __init__(self, buffer: Any) -> None:
+        self._buffer = buffer
+        self._by_columns = _upstream.adds_as_stock(buffer, harmless=(WatchedBuffer,))
+        self._is_prioritized = isinstance(buffer, PrioritizedReplayBuffer)
+        self._is_watched = isinstance(buffer, WatchedBuffer)
+        self._cursors: _upstream.Cursors | None = None
+
+    def write(
+        self, step: dict[str, Columns], ids: np.ndarray, envs: slice | np.ndarray, ended: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Store `step`; give the returns and lengths of the episodes that its rows `ended` finish, if any.
+
+        `envs` is `ids` as the cheapest index.
+        """
+        buffer, reward = self._buffer, step["rew"]
+        pairs: list[tuple[Any, Any]] = []
+        if not (
+            self._by_columns
+            and reward.ndim == 1
+            and _pair_up(
+                _upstream.stored_columns(buffer), _upstream.as_stored(buffer, step, _last_frame), pairs
+            )
+        ):
+            # The buffer's own add also allocates the columns, at the first step and when a new key turns up.
+            _, returns, lengths, _ = self.add(to_batch(step), ids)
+            return (returns[ended], lengths[ended]) if len(ended) else None
+
+        cursors = self._cursors
+        if cursors is None:
+            cursors = self._cursors = _upstream.Cursors(buffer, reward)
+        rows = cursors.next_rows(envs)
+        if self._is_watched:
+            buffer._watch.note_rows(rows, buffer.maxsize)
+        for column, value in pairs:
+            column[rows] = value
+        if self._is_prioritized:
+            buffer.init_weight(rows)
+        cursors.advance(envs, reward)
+        return cursors.end_episodes(ids[ended]) if len(ended) else None
+
+    def add(self, batch: Any, ids: np.ndarray) -> Added:
+        """The buffer's own `add`, after a check for observations that it would broadcast."""
+        self.flush()
+        if _upstream.buffers_are_known():
+            observations = {key: from_batch(batch[key]) for key in ("obs", "obs_next")}
+            stored = _upstream.stored_columns(self._buffer)
+            for key, value in _upstream.as_stored(self._buffer, observations, _last_frame).items():
+                _check_shapes(key, stored.get(key), value)
+        return self._buffer.add(batch, buffer_ids=ids)
+
+    def flush(self) -> None:
+        if self._cursors is not None:
+            self._cursors.save()
+            self._cursors = None
+
+
+def episode_rows(buffer: ReplayBuffer, first: int, last: int, length: int) -> np.ndarray:
+    """The rows that remain of an episode, which may wrap around its sub-buffer or be longer than it."""
+    if last < 0:
+        # A cached buffer without a main buffer keeps no episode.
+        return np.empty(0, int)
+    edges = buffer.subbuffer_edges
+    index = int(np.searchsorted(edges, last, side="right")) - 1
+    start, capacity = edges[index], edges[index + 1] - edges[index]
+    filled = len(buffer.buffers[index] if isinstance(buffer, ReplayBufferManager) else buffer)
+    count = capacity if length >= capacity == filled else (last - first) % capacity + 1
+    return start + (last - start + np.arange(1 - count, 1)) % capacity
+
+
+def _last_frame(frames: Columns) -> Columns:
+    return take(frames, (slice(None), -1))
+
+
+def _pair_up(columns: dict[str, Any], values: dict[str, Columns], pairs: list[tuple[Any, Any]]) -> bool:
+    """Match each value with its column. False if keys or shapes differ."""
+    if columns.keys() != values.keys():
+        return False
+    for key, value in values.items():
+        column = columns[key]
+        if type(value) is dict:
+            if type(column) is not Batch or not _pair_up(_upstream.batch_fields(column), value, pairs):
+                return False
+        elif type(column) is type(value) and column.shape[1:] == value.shape[1:]:
+            pairs.append((column, value))
+        else:
+            return False
+    return True
+
+
+def _check_shapes(path: str, column: Any, value: Columns) -> None:
+    if type(value) is dict and type(column) is Batch:
+        for key, part in value.items():
+            _check_shapes(f"{path}[{key!r}]", column.get(key), part)
+    elif type(column) is type(value) is np.ndarray and column.shape[1:] != value.shape[1:]:
+        raise shape_error(path, column, value)

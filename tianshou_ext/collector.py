@@ -1,0 +1,109 @@
+"""A Collector that keeps data in columns from the envs to the buffer."""
+
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+from tianshou.data import Collector, CollectStats, ReplayBuffer
+from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
+
+from rl_bridges.pool.recipe import is_raw_pool
+from tianshou_ext import _upstream
+from tianshou_ext._columns import take, to_rows
+from tianshou_ext._rollout import Lane, Progress, Rollout
+from tianshou_ext._sources import PoolSource, source_for
+from tianshou_ext._stats import GameCollectStats, GameScores
+from tianshou_ext.buffers import VectorReplayBuffer
+from tianshou_ext.venv import EnvPoolVectorEnv
+
+
+class BatchedCollector(Collector[TCollectStats]):
+    """Tianshou's Collector, with the same arguments, buffer contents and statistics, and no per-env Python.
+
+    `env` is an EnvPoolVectorEnv, a raw pool, a VectorEnvNormObs around either, or any other Tianshou vector env,
+    sync or async. After Ctrl-C or an exception the buffer is consistent, and `collect` can be called again.
+    """
+
+    def __init__(
+        self, policy: Any, env: Any, buffer: ReplayBuffer | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        _upstream.check_collector_class(type(self))
+        if is_raw_pool(env):
+            env = EnvPoolVectorEnv(env)
+        is_vector_env = all(hasattr(env, name) for name in ("__len__", "is_async", "reset", "step"))
+        if not is_vector_env and (not isinstance(env, gymnasium.Env) or hasattr(env, "__len__")):
+            raise TypeError(
+                f"env: expected a Tianshou vector env or an EnvPool pool, found {type(env).__name__}"
+            )
+        if buffer is None:
+            env_count = len(env) if is_vector_env else 1
+            buffer = VectorReplayBuffer(DEFAULT_BUFFER_MAXSIZE * env_count, env_count)
+        super().__init__(policy, env, buffer, *args, **kwargs)
+        self._source = source_for(self.env)
+        self._progress: Progress | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._progress is not None and isinstance(self._source, PoolSource):
+            # A copy of a pool starts again from its seeds.
+            self._progress = Progress([], None, needs_reset=True)
+
+    def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Reset the envs. Their unfinished episodes end in the buffer as truncated."""
+        obs, info = self._restart_envs(gym_reset_kwargs or {})
+        return to_rows(obs), to_rows(info)
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._source, PoolSource):
+            self._source.adapter.close()
+        self._progress = None
+
+    def _collect(
+        self,
+        n_step: int | None = None,
+        n_episode: int | None = None,
+        random: bool = False,
+        render: float | None = None,
+        gym_reset_kwargs: dict[str, Any] | None = None,
+    ) -> TCollectStats:
+        if (n_step and n_episode) or (n_step or n_episode or 0) <= 0:
+            raise ValueError(
+                f"Expected one of n_step and n_episode, above zero; found {n_step=}, {n_episode=}."
+            )
+        self._source.check_idle()
+        if self._progress is None or self._source.env is not self.env:
+            raise ValueError("Call reset() or reset_env() first, or pass reset_before_collect=True.")
+        # A seed would start every episode alike.
+        reset_options = {key: value for key, value in (gym_reset_kwargs or {}).items() if key != "seed"}
+        if self._progress.needs_reset:
+            self._restart_envs(reset_options)
+
+        games = self._progress.games
+        use_game_stats = games is not None and self.collect_stats_class is CollectStats
+        stats: Any = GameCollectStats() if use_game_stats else self.collect_stats_class()
+        rollout = Rollout(self, self._source, self._progress, stats, random, render, reset_options)
+        started = time.monotonic()
+        try:
+            rollout.run(n_step, n_episode)
+        finally:
+            self.collect_step += rollout.step_count
+            self.collect_episode += rollout.episode_count
+            self.collect_time += time.monotonic() - started
+        if games is not None:
+            games.move_finished_to(stats)
+        if n_episode:
+            self.reset_env(reset_options)
+        return stats
+
+    def _restart_envs(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        if self._source.env is not self.env:
+            self._source = source_for(self.env)
+        if self._progress is not None:
+            self._progress.needs_reset = True
+        obs, info = self._source.reset(None, options)
+        _upstream.cut_running_episodes(self.buffer, self.env_num)
+        lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in self._source.lanes]
+        self._progress = Progress(lanes, GameScores(self.env_num) if self._source.is_atari else None)
+        return obs, info
