@@ -78,7 +78,7 @@ class _Examination:
 
     def run(self, wanted: set[str], pickled_target: bytes | None, is_named: bool) -> Report:
         results = self._results
-        first = self._run("one env alone", probes.explore, _FIRST, pickled_target)
+        first = self._run("one env alone", probes.explore, _FIRST, pickled_target, True)
         if not first.messages["loaded"]:
             assert first.failure is not None
             if is_named and not first.failure.hung:
@@ -86,8 +86,10 @@ class _Examination:
             results.add(Fault("factory", "", f"in a worker, {first.failure}", fixes.FACTORY))
             return results.report("the factory cannot be loaded in a child process")
         results.close("factory")
-        self._trace: Trace = first.messages["event"]
-        self._script = _script_of(_FIRST, first)
+        self._whole_trace: Trace = first.messages["event"]
+        self._whole_script = _script_of(_FIRST, first)
+        self._trace = self._whole_trace[: probes.COMPARED_CALLS]
+        self._script = replace(_FIRST, moves=self._whole_script.moves[: probes.COMPARED_CALLS - 1])
         self._stopped_early = bool(first.failure or first.messages["stopped"])
         if not first.messages["facts"]:
             results.add(*first.messages["fault"], *_failure_faults(first.failure, _FIRST))
@@ -116,17 +118,17 @@ class _Examination:
 
     @property
     def _no_episode_end(self) -> str | None:
-        if any(event.done.any() for event in self._trace[:-1]):
+        if any(event.done.any() for event in self._whole_trace[:-1]):
             return None
         return (
             self._no_steps
-            or f"no episode ended in {len(self._trace)} calls; try a shorter time limit on the env"
+            or f"no episode ended in {len(self._whole_trace)} calls; try a shorter time limit on the env"
         )
 
     def _judge_first_run(self, first: Outcome, has_target: bool) -> None:
         results, facts, failure = self._results, self._facts, first.failure
         results.add(*first.messages["fault"])
-        stepped_past_end = facts.num_envs and self._trace and self._trace[-1].done.any()
+        stepped_past_end = facts.num_envs and self._whole_trace and self._whole_trace[-1].done.any()
         if failure and not failure.hung and stepped_past_end and failure.activity.startswith("step"):
             message = (
                 f"declares {facts.autoreset}, but did not reset itself: after an episode's end, {failure}"
@@ -150,9 +152,9 @@ class _Examination:
             return "not a vector env"
         if self._no_episode_end:
             return self._no_episode_end
-        if any(event.is_step and event.done.shape != (num_envs,) for event in self._trace):
+        if any(event.is_step and event.done.shape != (num_envs,) for event in self._whole_trace):
             return "terminated and truncated do not have one flag for each env"
-        trace, script = self._trace, self._script
+        trace, script = self._whole_trace, self._whole_script
         if declared == DISABLED:
             end = next(traces.episode_ends(trace))[0]
             script = replace(script, moves=(*script.moves[:end], script.moves[end - 1]))
@@ -231,7 +233,7 @@ class _Examination:
             return "the factory does not build separate envs"
         if not self._is_repeatable():
             return "a run alone does not repeat itself, so there is nothing to compare with"
-        second = self._run("a second env alone", probes.explore, _SECOND, None)
+        second = self._run("a second env alone", probes.explore, _SECOND, None, False)
         if not self._stopped_early:
             self._results.add(*_failure_faults(second.failure, _SECOND))
         if not second.messages["event"]:

@@ -29,11 +29,12 @@ from rl_bridges.spaces.nodes.base import map_arrays
 
 Factory = Callable[[], Any]
 
-# A first run makes at least ENOUGH_CALLS, and goes on to see an episode end. Slow or large envs stop sooner.
-FEWEST_CALLS, ENOUGH_CALLS, MOST_CALLS = 5, 100, 1100
+# A first run makes at least _ENOUGH_CALLS, and goes on to see an episode end. Slow or large envs stop sooner.
+_FEWEST_CALLS, _ENOUGH_CALLS, _MOST_CALLS = 5, 100, 1300
+COMPARED_CALLS = 250
 _MOST_SECONDS = 1.5
 _MOST_BYTES = 24_000_000
-_STEPS_AFTER_LAST_RESET = 2
+_STEPS_AFTER_RESET = 2
 _REPLAYED_CALLS = 50
 _MOST_COLLECTIONS = 12
 
@@ -48,7 +49,9 @@ class Facts(NamedTuple):
     has_ordered_parts: bool
 
 
-def explore(channel: Channel, factory: Factory, script: Script, pickled_target: bytes | None) -> None:
+def explore(
+    channel: Channel, factory: Factory, script: Script, pickled_target: bytes | None, seeks_end: bool
+) -> None:
     """Run one env alone on sampled actions, inspect every result, and send the moves that were made."""
     gc.disable()
     try:
@@ -64,7 +67,7 @@ def explore(channel: Channel, factory: Factory, script: Script, pickled_target: 
             for fault in target_faults(player, pickle.loads(pickled_target)):
                 channel.send("fault", fault)
             channel.send("target compared", True)
-        _play_sampled_moves(channel, player, inspector)
+        _play_sampled_moves(channel, player, inspector, seeks_end)
         player.close()
     except BrokenProtocol as broken:
         path, message = broken.args
@@ -86,7 +89,7 @@ def _facts(channel: Channel, player: Player) -> Facts:
     return Facts(player.num_envs, player.autoreset, packages_of(player.built), pickled, has_ordered_parts)
 
 
-def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector) -> None:
+def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector, seeks_end: bool) -> None:
     actions = copy.deepcopy(player.env.action_space)
     actions.seed(player.script.seed)
 
@@ -101,18 +104,25 @@ def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector) 
         return event
 
     size = len(pickle.dumps(play(is_reset=True)))
-    deadline, first_end = time.monotonic() + _MOST_SECONDS, MOST_CALLS
-    while player.calls < min(MOST_CALLS, max(ENOUGH_CALLS, first_end + FEWEST_CALLS)):
-        if play().done.any():
-            first_end = min(first_end, player.calls)
-        elif player.calls >= FEWEST_CALLS and (
-            time.monotonic() > deadline or player.calls * size > _MOST_BYTES
-        ):
-            break
+    deadline = time.monotonic() + _MOST_SECONDS
+
+    def play_to_an_episode_end(most_calls: int) -> bool:
+        first_end = most_calls
+        while player.calls < min(most_calls, max(_ENOUGH_CALLS, first_end + _FEWEST_CALLS)):
+            is_costly = time.monotonic() > deadline or player.calls * size > _MOST_BYTES
+            if is_costly and player.calls >= _FEWEST_CALLS and not player.last.done.any():
+                break
+            if play().done.any():
+                first_end = min(first_end, player.calls)
+        return first_end < most_calls
+
+    has_ended = play_to_an_episode_end(COMPARED_CALLS - 1 - _STEPS_AFTER_RESET)
     # A second reset even if no episode ended: it is where simulators rebuild and free things.
     play(is_reset=True)
-    for _ in range(_STEPS_AFTER_LAST_RESET):
+    for _ in range(_STEPS_AFTER_RESET):
         play()
+    if seeks_end and not has_ended:
+        play_to_an_episode_end(_MOST_CALLS)
 
 
 def build_twice(channel: Channel, factory: Factory) -> None:

@@ -55,8 +55,12 @@ class PrivateRandomness:
                 generator.seed(self._entropy)
                 self._states[name] = generator.get_state()
         # Where NumPy gets its entropy when it is given no seed.
-        vars(np.random.bit_generator)["randbits"] = self._fresh.getrandbits
-        yield
+        names = vars(np.random.bit_generator)
+        system, names["randbits"] = names.get("randbits"), self._fresh.getrandbits
+        try:
+            yield
+        finally:
+            names["randbits"] = system
         self.used = []
         for name, generator in generators.items():
             state = generator.get_state()

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import pickle
+import select
 import signal
 import sys
 import traceback
@@ -50,9 +51,16 @@ def serve() -> None:
             pid = os.fork()
         if pid == 0:
             _run(folder)
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        (folder / "exiting").write_text(str(code))
+        (folder / "exiting").write_text(str(_wait_for(pid)))
         (folder / "exiting").rename(folder / "exit")
+
+
+def _wait_for(pid: int) -> int:
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        # The parent sends nothing during a job, so input means that it was killed. A hung env must go too.
+        if select.select([sys.stdin], [], [], 0.01)[0]:
+            os.killpg(os.getpid(), signal.SIGKILL)
+    return os.waitstatus_to_exitcode(ended[1])
 
 
 def _run(folder: Path) -> None:
