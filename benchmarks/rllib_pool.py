@@ -14,8 +14,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from benchmarks.harness import Table, rates, thousands
 from benchmarks.rllib_pool_bare import BareLoop
-from rllib_ext.envpool import use_envpool
-from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext import BatchedEnvRunner, use_envpool
 
 # RLlib gives images a CNN. This one is small, so that it does not hide the runner's own cost.
 MODEL = {"fcnet_hiddens": [64, 64], "conv_filters": [[8, [8, 8], 4], [16, [4, 4], 2]]}

@@ -10,7 +10,7 @@ import time
 import ray
 from ray.rllib.algorithms.ppo import PPOConfig
 
-from rllib_ext.envpool import use_envpool
+from rllib_ext import use_envpool
 
 
 def main(argv: list[str] | None = None) -> float:

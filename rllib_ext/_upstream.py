@@ -74,7 +74,10 @@ class RunnerInternals:
         for name in _RUNNER_FIELDS:
             if not hasattr(self._runner, name):
                 return f"SingleAgentEnvRunner.{name}"
-        ours = EpisodeMaker(None, None).episode("id", ([], [], [], []), 0, {}, 0, 0, (None, None))
+        try:
+            ours = EpisodeMaker(None, None).episode("id", ([], [], [], []), 0, {}, 0, 0, (None, None))
+        except AttributeError as error:
+            return f"the fields of episodes ({error})"
         stock = SingleAgentEpisode()
         if _fields(ours) != _fields(stock):
             return "the fields of SingleAgentEpisode"
@@ -176,6 +179,13 @@ def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[
     finally:
         if was_training:
             module.train()
+
+
+def seed_replay_buffer(*, algorithm: Any, **_: Any) -> None:
+    """An `on_algorithm_init` callback. RLlib leaves the replay buffer's generator unseeded."""
+    buffer: Any = getattr(algorithm, "local_replay_buffer", None)
+    if algorithm.config.seed is not None and isinstance(getattr(buffer, "rng", None), np.random.Generator):
+        buffer.rng = np.random.default_rng(algorithm.config.seed)
 
 
 class EpisodeMaker:

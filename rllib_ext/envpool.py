@@ -7,6 +7,7 @@ import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils import force_list
 
+from rllib_ext._upstream import seed_replay_buffer
 from rllib_ext.envpool_env import RunnerPool, attach_pool, check_same_spaces, task_spaces
 from rllib_ext.runner import BatchedEnvRunner
 
@@ -45,8 +46,9 @@ def use_envpool(
     config.env_runners(num_envs_per_env_runner=int(num_envs), gym_env_vectorize_mode="vector_entry_point")
     if not (isinstance(config.env_runner_cls, type) and issubclass(config.env_runner_cls, BatchedEnvRunner)):
         config.env_runners(env_runner_cls=BatchedEnvRunner)
-    callbacks = force_list(config.callbacks_on_environment_created)
-    if attach_pool not in callbacks:
-        # First, so that other callbacks can use the pool.
-        config.callbacks(on_environment_created=[attach_pool, *callbacks])
+    for event, ours in (("on_environment_created", attach_pool), ("on_algorithm_init", seed_replay_buffer)):
+        callbacks = force_list(getattr(config, f"callbacks_{event}"))
+        if ours not in callbacks:
+            # First, so that the other callbacks find everything ready.
+            config.callbacks(**{event: [ours, *callbacks]})
     return config

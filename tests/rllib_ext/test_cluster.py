@@ -8,7 +8,7 @@ import ray
 from ray.cluster_utils import Cluster
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from rllib_ext.envpool import use_envpool
+from rllib_ext import use_envpool
 from tests.rllib_ext.runner.support import small_config
 
 

@@ -11,9 +11,8 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rllib_ext.envpool import use_envpool
+from rllib_ext import BatchedEnvRunner, use_envpool
 from rllib_ext.envpool_seeds import pool_seeds
-from rllib_ext.runner import BatchedEnvRunner
 from tests.rllib_ext.runner.support import assert_same_as_stock, small_config
 
 TINY_CNN = {"conv_filters": [[2, [8, 8], 8]], "head_fcnet_hiddens": []}
@@ -142,6 +141,12 @@ class TestAtari:
         np.testing.assert_array_equal(np.stack(seen), chunk.get_observations()[:-1])
         assert convolution.in_channels == 4
         assert chunk.observation_space.contains(chunk.get_observations(0))
+
+    def test_an_image_with_its_channels_last_is_only_scaled(self):
+        runner = BatchedEnvRunner(config=pool_config("CarRacing-v2", 1).rl_module(model_config=TINY_CNN))
+        (chunk,) = runner.sample(num_timesteps=1)
+        raw = envpool.make_gymnasium("CarRacing-v2", num_envs=1, seed=pool_of(runner).seeds[0])
+        np.testing.assert_array_equal(np.rint(chunk.get_observations(0) * 255), raw.reset()[0][0])
 
     @pytest.mark.parametrize("limit", [27000, 250])
     def test_scores_are_whole_unclipped_games(self, limit):

@@ -18,8 +18,7 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from examples import rllib_envpool
-from rllib_ext.envpool import use_envpool
-from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext import BatchedEnvRunner, use_envpool
 from tests.rllib_ext.runner.support import small_config
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -50,11 +49,9 @@ OFF_POLICY = {"num_steps_sampled_before_learning_starts": 32}
     [
         lambda: quick(APPOConfig).env_runners(rollout_fragment_length=16).learners(num_learners=0),
         lambda: quick(IMPALAConfig).env_runners(rollout_fragment_length=16).learners(num_learners=0),
-        lambda: quick(DQNConfig).training(**OFF_POLICY),
-        lambda: quick(SACConfig, "Pendulum-v1").training(**OFF_POLICY),
         lambda: quick(task="Pong-v5", img_height=42, img_width=42).rl_module(model_config={}),
     ],
-    ids=["APPO", "IMPALA", "DQN", "SAC", "PPO on Atari"],
+    ids=["APPO", "IMPALA", "PPO on Atari"],
 )
 def test_algorithms_train(make_config):
     algorithm = make_config().build_algo()
@@ -91,12 +88,29 @@ def test_a_seeded_run_repeats_exactly():
     np.testing.assert_array_equal(run(), run())
 
 
+@pytest.mark.parametrize(("config_class", "task"), [(DQNConfig, "CartPole-v1"), (SACConfig, "Pendulum-v1")])
+def test_algorithms_with_a_replay_buffer_train_and_repeat_exactly(config_class, task):
+    def run():
+        algorithm = quick(config_class, task).training(**OFF_POLICY).build_algo()
+        before = weights(algorithm)
+        algorithm.train()
+        after = weights(algorithm)
+        assert stock_loop_reasons(algorithm.env_runner_group) == [None]
+        algorithm.stop()
+        assert np.isfinite(after).all()
+        assert not np.array_equal(before, after)
+        return after
+
+    np.testing.assert_array_equal(run(), run())
+
+
 def test_evaluation_and_restore(tmp_path):
     config = quick(eval_kwargs={"max_episode_steps": 5}).evaluation(
         evaluation_interval=1, evaluation_duration=6
     )
-    algorithm = config.build_algo()
+    algorithm = config.evaluation(evaluation_config={"num_envs_per_env_runner": 1}).build_algo()
     result = algorithm.train()
+    assert len(algorithm.eval_env_runner.env.unwrapped.seeds) == 1
     assert result["evaluation"]["env_runners"]["episode_len_max"] == 5
     assert result["evaluation"]["env_runners"]["num_episodes"] == 6
     algorithm.save_to_path(tmp_path)
@@ -145,7 +159,7 @@ def test_rllib_ext_imports_without_envpool():
     program = """
 import sys
 sys.modules["envpool"] = None
-import rllib_ext.envpool
+import rllib_ext
 assert "tianshou_ext" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=200)

@@ -9,7 +9,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics.stats import StatsBase
 
-from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext import BatchedEnvRunner
 
 SMALL_MODEL = {"fcnet_hiddens": [16]}
 MIXED_SAMPLES = [

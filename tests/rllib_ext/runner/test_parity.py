@@ -15,7 +15,7 @@ from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilte
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext import BatchedEnvRunner
 from tests.rllib_ext.runner.support import (
     Wander,
     assert_same_as_stock,

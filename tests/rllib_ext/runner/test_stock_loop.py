@@ -19,7 +19,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 
-from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext import BatchedEnvRunner
 from tests.rllib_ext.runner.support import SMALL_MODEL, assert_same_as_stock, small_config
 
 SAMPLES = [{"num_timesteps": 60}] * 2
@@ -168,6 +168,10 @@ class TestANewerRay:
 
         monkeypatch.setattr(InfiniteLookbackBuffer, "__init__", init)
         assert_same_as_stock(small_config(), SAMPLES, reason="InfiniteLookbackBuffer")
+
+    def test_a_removed_field(self, monkeypatch):
+        monkeypatch.delattr(InfiniteLookbackBuffer, "space_struct")
+        assert_same_as_stock(small_config(), SAMPLES, reason="space_struct")
 
     def test_new_behaviour_under_the_old_names(self, monkeypatch, caplog):
         stock = SingleAgentEpisode.cut
