@@ -76,7 +76,7 @@ def use_spaces(
     return config
 
 
-class KeepsSpaces:
+class KeepsSpaces(AlgorithmConfig):
     """Goes before a config's class, so that a later `.environment(...)` or the like undoes nothing."""
 
     def __setattr__(self, key: str, value: Any) -> None:
@@ -110,9 +110,7 @@ def _install(config: Any, requested: Settings) -> None:
         raise ValueError("This config is frozen. Call use_spaces(config.copy(copy_frozen=False)).")
     factory = getattr(config, CONNECTOR_FACTORY)
     user_factory = factory.user_factory if isinstance(factory, ConnectorFactory) else factory
-    spec = with_our_catalog(
-        getattr(config, MODULE_SPEC), config.get_default_rl_module_spec(), config.policies
-    )
+    spec = with_our_catalog(getattr(config, MODULE_SPEC), _default_spec(config), config.policies)
     module_specs = _module_specs(spec)
     model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
     settings = dataclasses.replace(
@@ -137,6 +135,13 @@ def _install(config: Any, requested: Settings) -> None:
         }
     changes |= _encoded_spaces(config, settings)
     vars(config).update(changes)
+
+
+def _default_spec(config: AlgorithmConfig) -> Any:
+    try:
+        return config.get_default_rl_module_spec()
+    except NotImplementedError:  # a bare AlgorithmConfig, good only for sampling
+        return None
 
 
 def _module_specs(spec: Any) -> dict[Any, Any]:

@@ -6,14 +6,14 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Dict
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.utils import force_list
 
 from rl_bridges.nn.encoder import needs_more_than_an_mlp
 from rllib_ext._private import stock_flatten_options
-from rllib_ext.connectors import FlattenObservations, PadObservations, ValidateObservations
+from rllib_ext.connectors import BatchedConnector, FlattenObservations, PadObservations, ValidateObservations
 from rllib_ext.spaces.encoding import encoding_of
 from rllib_ext.spaces.normalize import NormalizeObservations
 from rllib_ext.spaces.settings import Settings
@@ -39,12 +39,10 @@ class ConnectorFactory:
         pieces = [NormalizeObservations(multi_agent=multi_agent)] if self.settings.normalize else []
         all_flat = all(encoding and encoding.flat for encoding in encodings)
         for piece in _pieces(self.user_factory, env, spaces, device):
-            is_next = len(pieces) == self.settings.normalize
-            if is_next and _is_plain_flatten(piece) and not isinstance(_source(encodings), Box):
-                if not all_flat:  # RLlib's own breaks on padded discrete values
-                    pieces.append(FlattenObservations(multi_agent=multi_agent))
-            else:
+            if not (_is_plain_flatten(piece) and all(isinstance(p, BatchedConnector) for p in pieces)):
                 pieces.append(piece)
+            elif not all_flat:  # RLlib's own would break on padded discrete values, and lose the layout
+                pieces.append(FlattenObservations(multi_agent=multi_agent))
         if self.settings.encoder and any(e and needs_more_than_an_mlp(e.codec) for e in encodings):
             _warn_if_layout_is_lost(pieces, space, action_space, multi_agent)
         return pieces
@@ -83,10 +81,6 @@ def _pieces(factory: UserFactory, env: Any, spaces: Any, device: Any) -> list[Co
     except TypeError:
         return force_list(factory(env))  # the older signature, which RLlib still takes
     return force_list(factory(env, spaces, device))
-
-
-def _source(encodings: list[Any]) -> Any:
-    return encodings[0].codec.space if len(encodings) == 1 and encodings[0] else None
 
 
 def _is_plain_flatten(piece: Any) -> bool:

@@ -1,0 +1,108 @@
+"""How fast the codec is, alone and inside RLlib."""
+
+import tracemalloc
+
+from gymnasium.spaces import flatten
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from benchmarks.harness import Table, rates, thousands
+from benchmarks.tasks import Replay, entity_observations, entity_space
+from rl_bridges import Codec, contains
+from rllib_ext import BatchedEnvRunner, use_spaces
+
+
+def timed(function, arguments, rounds, units=1):
+    def work():
+        for _ in range(rounds):
+            for argument in arguments:
+                function(argument)
+        return rounds * len(arguments) * units
+
+    return work
+
+
+def codec_speed(quick: bool) -> Table:
+    space, values, rounds = entity_space(), entity_observations(64, 32), 1 if quick else 10
+    codec = Codec(space, 32)
+    found = rates(
+        {
+            "their flatten": timed(lambda value: flatten(space, value), values, rounds),
+            "their contains": timed(space.contains, values, rounds),
+            "flatten_batch": timed(codec.flatten_batch, [values], 10 * rounds, 64),
+            "flatten": timed(codec.flatten, values, rounds),
+            "contains": timed(lambda value: contains(space, value), values, rounds),
+        },
+        repeats=9,
+    )
+    table = Table(
+        "Codec, 1 to 32 entities", ["Call", "µs per observation", "Gymnasium", "Speed-up", "Target"]
+    )
+    for name, rival, target in [
+        ("flatten_batch", "flatten", 12),
+        ("flatten", "flatten", 3),
+        ("contains", "contains", 5),
+    ]:
+        ours, theirs = found[name], found[f"their {rival}"]
+        table.rows.append(
+            [f"`{name}`", f"{1e6 / ours:.1f}", f"{1e6 / theirs:.0f}", f"{ours / theirs:.1f}x", f"{target}x"]
+        )
+    return table
+
+
+def scaling(quick: bool) -> Table:
+    cases = {most: (Codec(entity_space(), most), entity_observations(64, most)) for most in (32, 320)}
+    found = rates({str(m): timed(c.flatten_batch, [v], 1 if quick else 20) for m, (c, v) in cases.items()})
+    table = Table("`flatten_batch` of 64 as lists grow", ["max_len", "Entities", "ms", "Peak kB"])
+    for most, (codec, values) in cases.items():
+        tracemalloc.start()
+        codec.flatten_batch(values)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        entities = sum(len(value["others"]) for value in values)
+        table.rows.append([str(most), str(entities), f"{1e3 / found[str(most)]:.2f}", f"{peak / 1e3:.0f}"])
+    return table
+
+
+def sampler(runner_class, num_envs, steps, space, observations, **options):
+    config = PPOConfig().environment(Replay, env_config={"space": space, "observations": observations})
+    config.env_runners(num_envs_per_env_runner=num_envs).rl_module(model_config={"fcnet_hiddens": [64, 64]})
+    runner = runner_class(config=use_spaces(config, max_len=32, **options) if options else config)
+
+    def work():
+        sampled = sum(map(len, runner.sample(num_timesteps=steps)))
+        runner.get_metrics()
+        return sampled
+
+    return work
+
+
+def rllib_sampling(quick: bool) -> Table:
+    space, values = entity_space(), entity_observations(64, 32)
+    codec = Codec(space, 32)
+    header = [
+        "Runner",
+        "Envs",
+        "Ready-made vector",
+        "`use_spaces`, same MLP",
+        "Ratio",
+        "With the set encoder",
+    ]
+    table = Table("RLlib sampling of 1 to 32 entities (steps/s; target ratio 0.8)", header)
+    for runner_class in (SingleAgentEnvRunner, BatchedEnvRunner):
+        for num_envs in (1, 8, 64):
+            case = runner_class, num_envs, num_envs * (2 if quick else 100 if num_envs > 8 else 300)
+            found = rates(
+                {
+                    "ready": sampler(*case, codec.flat_space, list(codec.flatten_batch(values))),
+                    "mlp": sampler(*case, space, values, encoder=None),
+                    "set": sampler(*case, space, values, encoder="set"),
+                }
+            )
+            ready, mlp, with_encoder = map(thousands, found.values())
+            ratio = f"{found['mlp'] / found['ready']:.2f}"
+            table.rows.append([runner_class.__name__, str(num_envs), ready, mlp, ratio, with_encoder])
+    return table
+
+
+CASES = {"codec": codec_speed, "scaling": scaling, "rllib": rllib_sampling}

@@ -1,0 +1,118 @@
+"""The wrappers with SpaceNet train Tianshou's algorithms, and its buffers hold exact observations."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+from tianshou.algorithm import DQN, PPO, SAC
+from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy
+from tianshou.algorithm.modelfree.sac import SACPolicy
+from tianshou.algorithm.optim import AdamOptimizerFactory
+from tianshou.data import Batch, Collector, VectorReplayBuffer
+from tianshou.env import DummyVectorEnv, ShmemVectorEnv, SubprocVectorEnv
+from tianshou.utils.net.continuous import ContinuousActorProbabilistic, ContinuousCritic
+from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
+from tianshou.utils.torch_utils import policy_within_training_step
+
+from rl_bridges import Codec, SpaceError
+from rl_bridges.wrappers import FlattenObservation, PadObservation
+from tests.spaces.catalogue import MAX_LEN, SPACES
+from tests.spaces.envs import SampledEnv
+from tests.spaces.oracle import assert_same, reference_flatten
+from tianshou_ext import BatchedCollector, SpaceNet
+
+EVERYTHING = Dict(SPACES)
+# Tianshou cannot store tuples.
+WITHOUT_TUPLES = Dict({name: space for name, space in SPACES.items() if "Tuple(" not in repr(space)})
+SIZES = {"width": 8, "hidden_sizes": [16], "image_features": 8}
+OPTIMIZER = AdamOptimizerFactory(lr=1e-3)
+
+
+def ppo(codec):
+    net = SpaceNet(codec, **SIZES)
+    actor = DiscreteActor(preprocess_net=net, action_shape=2, softmax_output=False)
+    policy = DiscreteActorPolicy(actor=actor, action_space=Discrete(2))
+    algorithm = PPO(policy=policy, critic=DiscreteCritic(preprocess_net=net), optim=OPTIMIZER)
+    return algorithm, [net], {"batch_size": 16, "repeat": 1}
+
+
+def dqn(codec):
+    net = SpaceNet(codec, "attention", **SIZES)
+    model = DiscreteActor(preprocess_net=net, action_shape=2, softmax_output=False)
+    policy = DiscreteQLearningPolicy(model=model, action_space=Discrete(2), eps_training=0.5)
+    algorithm = DQN(policy=policy, optim=OPTIMIZER, n_step_return_horizon=3, target_update_freq=5)
+    return algorithm, [net], {"sample_size": 32}
+
+
+def sac(codec):
+    nets = [SpaceNet(codec, **SIZES), SpaceNet(codec, action_shape=(2,), **SIZES)]
+    actor = ContinuousActorProbabilistic(preprocess_net=nets[0], action_shape=(2,), unbounded=True)
+    algorithm = SAC(
+        policy=SACPolicy(actor=actor, action_space=Box(-1, 1, (2,))),
+        policy_optim=OPTIMIZER,
+        critic=ContinuousCritic(preprocess_net=nets[1]),
+        critic_optim=OPTIMIZER,
+    )
+    return algorithm, nets, {"sample_size": 32}
+
+
+def as_dict(batch):
+    return {key: as_dict(part) for key, part in vars(batch).items()} if isinstance(batch, Batch) else batch
+
+
+def check_buffer(buffer, codec):
+    raw = SampledEnv(codec.space)
+    for index in buffer.sample_indices(0):
+        step, expected = buffer[index], raw.observed(buffer.info.key[index])
+        if isinstance(step.obs_next, Batch):
+            assert_same(codec.unpad(as_dict(step.obs_next)), expected)
+        else:
+            assert step.obs_next.tolist() == reference_flatten(codec.space, expected)
+        if (following := buffer.next(index)) != index:
+            np.testing.assert_equal(as_dict(buffer.obs[following]), as_dict(step.obs_next))
+
+
+@pytest.mark.parametrize(
+    ("vector_env", "collector_class"),
+    [(DummyVectorEnv, Collector), (SubprocVectorEnv, BatchedCollector), (ShmemVectorEnv, Collector)],
+)
+@pytest.mark.parametrize(
+    ("make", "wrapper"),
+    [(make, FlattenObservation) for make in (ppo, dqn, sac)]
+    + [(make, PadObservation) for make in (ppo, dqn)],
+)
+def test_training(make, wrapper, vector_env, collector_class, tmp_path):
+    torch.manual_seed(0)
+    space = EVERYTHING if wrapper is FlattenObservation else WITHOUT_TUPLES
+    codec = Codec(space, MAX_LEN)
+    algorithm, nets, update_options = make(codec)
+    envs = vector_env([lambda: wrapper(SampledEnv(space, algorithm.policy.action_space), MAX_LEN)] * 2)
+    envs.seed(0)
+    collector = collector_class(algorithm, envs, VectorReplayBuffer(64, 2))
+    before = [[p.detach().clone() for p in net.encoder.parts.parameters()] for net in nets]
+    with policy_within_training_step(algorithm.policy):
+        collector.collect(n_step=16, reset_before_collect=True)
+        algorithm.update(buffer=collector.buffer, **update_options)
+    envs.close()
+    for net, old in zip(nets, before, strict=True):
+        changed = [not torch.equal(a, b) for a, b in zip(net.encoder.parts.parameters(), old, strict=True)]
+        assert np.mean(changed) > 0.9
+        assert all(p.isfinite().all() for p in net.parameters())
+    collector.buffer.save_hdf5(str(tmp_path / "buffer.h5"))
+    for buffer in (
+        pickle.loads(pickle.dumps(collector.buffer)),
+        VectorReplayBuffer.load_hdf5(str(tmp_path / "buffer.h5")),
+    ):
+        assert len(buffer) == 16
+        check_buffer(buffer, codec)
+    if wrapper is PadObservation:
+        assert collector.buffer.obs["image"].dtype == np.uint8
+
+
+def test_a_critic_without_action_shape_says_so():
+    codec = Codec(SPACES["entities"])
+    with pytest.raises(SpaceError, match="action_shape"):
+        ContinuousCritic(preprocess_net=SpaceNet(codec))(np.zeros((1, 51)), np.zeros((1, 2)))
