@@ -13,7 +13,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rl_bridges.pool import make_vec
-from rllib_ext.envpool_atari import GameScores, ModuleInput
+from rllib_ext.envpool_forms import ModuleActions, ModuleInput
+from rllib_ext.envpool_scores import GameScores
 from rllib_ext.envpool_seeds import pool_seeds
 
 _pools_built_by: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
@@ -39,7 +40,9 @@ class RunnerPool(VectorEnv):
         self._options = options
         self._spaces = task_spaces(self._task, options)
         self._module_input = ModuleInput(self._spaces[0])
-        self.single_observation_space, self.single_action_space = self._module_input.space, self._spaces[1]
+        self._module_actions = ModuleActions(self._spaces[1])
+        self.single_observation_space = self._module_input.space
+        self.single_action_space = self._module_actions.space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -62,6 +65,7 @@ class RunnerPool(VectorEnv):
         return self._module_input(observations), infos
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        actions = self._module_actions(actions)
         observations, rewards, terminated, truncated, infos = self._built_pool().step(actions)
         if self._scores is not None:
             self._scores.add(terminated, truncated, infos)

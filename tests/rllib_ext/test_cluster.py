@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 import ray
@@ -61,10 +62,12 @@ def test_training_goes_on_after_a_runner_is_killed(two_nodes):
     assert victim["starts"].isdisjoint(survivor["starts"])
 
     os.kill(victim["pid"], signal.SIGKILL)
-    for _ in range(2000):
+    for _ in range(200):
         result = algorithm.train()
         if len(now := runners()) == 2 and now[0]["starts"]:
             break
+        # Leave the CPU to the runner that is starting.
+        time.sleep(1)
     replacement, same_survivor = now
     assert result["num_env_steps_sampled_lifetime"] > steps
     assert (replacement["pid"] != victim["pid"], same_survivor["pid"]) == (True, survivor["pid"])

@@ -45,7 +45,7 @@ def test_tasks_train_in_either_order(local_ray, task, pool_first):
     algorithm.stop()
 
 
-@pytest.mark.parametrize("task", DICT_TASKS)
+@pytest.mark.parametrize("task", [*DICT_TASKS, "Jumanji/Tetris-v0"])
 def test_episodes_hold_what_a_raw_pool_returns(task):
     runner = BatchedEnvRunner(config=composed(task, pool_first=False, layout="padded", validate=True))
     chunk = runner.sample(num_timesteps=10)[0]
@@ -53,7 +53,10 @@ def test_episodes_hold_what_a_raw_pool_returns(task):
     raw = envpool.make_gymnasium(task, num_envs=1, seed=seed, max_episode_steps=12)
     expected = [raw.reset()[0]]
     for action in chunk.get_actions():
-        if isinstance(space := raw.action_space, spaces.Box):
+        space = raw.action_space
+        if isinstance(chunk.action_space, spaces.MultiDiscrete):
+            action = space.low + action
+        elif isinstance(space, spaces.Box):
             action = np.clip(
                 space.low + (action + 1.0) * (space.high - space.low) / 2.0, space.low, space.high
             )

@@ -1,37 +1,13 @@
-"""What Atari, and other tasks with a lone array of pixels, need in RLlib."""
+"""The scores of whole Atari games, as metrics."""
 
 import math
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 GAME_SCORE_MEAN = "game_score_mean"
 GAME_SCORE_MAX = "game_score_max"
 NUM_GAMES = "num_games"
-
-
-class ModuleInput:
-    """RLlib's default encoders take floats only, and images with their channels last."""
-
-    def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        self._converts = self._is_image = self._channels_first = False
-        if not isinstance(space, spaces.Box) or np.issubdtype(space.dtype, np.floating):
-            return
-        self._converts = True
-        self._is_image = len(space.shape) == 3 and space.dtype == np.uint8 and bool(np.all(space.high == 255))
-        self._channels_first = self._is_image and space.shape[0] < min(space.shape[1:])
-        low, high = self(np.stack([space.low, space.high]))
-        self.space = spaces.Box(low, high, dtype=np.float32)
-
-    def __call__(self, batch: Any) -> Any:
-        if not self._converts:
-            return batch
-        if self._channels_first:
-            # Several times quicker than copying a transposed view, whose inner loop is a few bytes long.
-            batch = np.stack(list(batch.swapaxes(0, 1)), axis=-1)
-        return np.divide(batch, 255, dtype=np.float32) if self._is_image else batch.astype(np.float32)
 
 
 class GameScores:
