@@ -1,5 +1,6 @@
-"""The ways to collect that benchmarks/tianshou_pool.py compares. Each returns a function that does the work."""
+"""The ways to collect that tianshou_pool.py compares. Each returns a function that does the work."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,8 @@ def make_policy(task: str) -> ProbabilisticActorPolicy:
 
 
 def python_envs(task: str, count: int, kind: str) -> Any:
+    # A forked worker would hang if it collected a raw pool that is garbage by now.
+    gc.collect()
     envs = {"Dummy": DummyVectorEnv, "Subproc": SubprocVectorEnv}[kind]([lambda: gym.make(task)] * count)
     envs.seed(0)
     return envs
@@ -57,8 +60,8 @@ def _collecting(collector: Collector, rounds: int, calls: int) -> Work:
     collector.reset()
 
     def work() -> int:
-        if calls == 1:
-            # As on-policy training does; Tianshou's Collector fails on an episode that laps its sub-buffer.
+        if calls == 1 and type(collector) is Collector:
+            # Tianshou's Collector can fail on an episode that laps its sub-buffer.
             collector.reset_buffer(keep_statistics=True)
         return sum(
             collector.collect(n_step=rounds * collector.env_num).n_collected_steps for _ in range(calls)

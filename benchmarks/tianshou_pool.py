@@ -3,6 +3,7 @@
 import statistics
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,6 +21,9 @@ from benchmarks.tianshou_contestants import (
     stock,
 )
 from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, VectorReplayBuffer
+
+# What EnvPool and Tianshou's Collector print in normal use would break up the tables.
+warnings.filterwarnings("ignore", ".*precision lowered|Stacking arrays with different shapes")
 
 CARTPOLE = "CartPole-v1"
 # One process per env: beyond this they only measure the scheduler, and take gigabytes.
@@ -148,7 +152,7 @@ def whole_training(quick: bool) -> Table:
 
 
 def _filling(task: str, count: int, size: int) -> tuple[BatchedCollector, Callable[[int], float]]:
-    """A collector, and a function that collects so many steps as a trainer does and gives the steps per second."""
+    """A collector, and a function that collects so many steps as a trainer does and gives their rate."""
     collector = BatchedCollector(make_policy(task), raw_pool(task, count), VectorReplayBuffer(size, count))
     collector.reset()
 

@@ -1,7 +1,7 @@
 """Columns: an array with one row per env, or a plain dict of columns.
 
-Tianshou's Batch inspects every value that it is given, and its vector envs give one dict per env. Both cost more
-than a cheap env's step, so data travels as columns and takes those forms only where other code sees it.
+Tianshou's Batch inspects every value that it is given, and its vector envs give one dict per env. Both cost
+more than a cheap env's step, so data travels as columns and takes those forms only where other code sees it.
 """
 
 from typing import Any

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class InterruptGate:
-    """Inside `with`, the first SIGINT waits until the gate opens. A second one goes through, to end a hang."""
+    """Inside `with`, a SIGINT waits until the gate opens. A second one goes through, to end a hang."""
 
     def __init__(self) -> None:
         self._is_open = False

@@ -26,8 +26,8 @@ class NullWatch:
             return
         self._suspects.append(rows)
         self._suspect_count += len(rows)
-        if self._suspect_count > capacity:
-            # Nobody is asking, and by now a look at everything costs no more.
+        if self._suspect_count > capacity // 8:
+            # By now a look at everything costs little more, and a list of rows would take real memory.
             self.distrust()
         elif len(self._suspects) % _MERGE_EVERY == 0:
             self._suspects[-_MERGE_EVERY + 1 :] = [np.concatenate(self._suspects[-_MERGE_EVERY + 1 :])]

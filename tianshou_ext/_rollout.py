@@ -1,6 +1,7 @@
 """One call of `BatchedCollector.collect`: the loop from the policy to the envs to the buffer."""
 
 import copy
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from tianshou.data import Batch, Collector, CollectStats
 
-from tianshou_ext._acting import Decision, cleared, decide, decide_randomly, depends_on_grad_mode, detached
+from tianshou_ext._acting import Actor, Decision, cleared
 from tianshou_ext._columns import Columns, from_rows, replaced, take, to_batch
 from tianshou_ext._interrupts import InterruptGate
 from tianshou_ext._sources import Source
@@ -77,15 +78,15 @@ class Rollout:
             or _overrides(stats, CollectStats, "update_at_step_batch")
         )
         self._grad_was_enabled = torch.is_grad_enabled()
-        self._policy_keeps_grad = self._grad_was_enabled and depends_on_grad_mode(collector.policy)
+        self._actor = Actor(collector.policy, collector.exploration_noise)
 
     def run(self, n_step: int | None, n_episode: int | None) -> None:
-        with self._gate, torch.no_grad():
+        with self._gate, self._actor, torch.no_grad():
             try:
                 if n_episode:
-                    self._run_episodes(n_episode)
+                    self._run_episodes(int(n_episode))
                 elif n_step:
-                    self._run_rounds(-(-n_step // self._collector.env_num))
+                    self._run_rounds(math.ceil(n_step / self._collector.env_num))
             finally:
                 self._gate.close()
                 try:
@@ -136,16 +137,12 @@ class Rollout:
 
     def _start(self, lane: Lane) -> None:
         """Nothing has changed until the actions are sent, so the policy may fail or be interrupted."""
-        policy, noise = self._collector.policy, self._collector.exploration_noise
         obs = from_rows(lane.obs)
         self._gate.open()
         if self._random:
-            decision = decide_randomly(policy, self._collector.action_space, lane.ids)
-        elif self._policy_keeps_grad:
-            with torch.enable_grad():
-                decision = decide(policy, obs, from_rows(lane.info), detached(lane.hidden), noise)
+            decision = self._actor.decide_randomly(self._collector.action_space, lane.ids)
         else:
-            decision = decide(policy, obs, from_rows(lane.info), lane.hidden, noise)
+            decision = self._actor.decide(obs, lane.info, lane.hidden)
         self._gate.close()
         try:
             lane.in_flight = self._source.send(decision.env_act, lane.ids), obs, decision
@@ -185,7 +182,7 @@ class Rollout:
         else:
             ended = done.nonzero()[0]
             if episodes := self._writer.write(step, ids, lane.envs, ended):
-                self._tally.episodes.append(episodes)
+                self._tally.note_episodes(*episodes)
             if decision.dist is not None:
                 self._tally.note_distribution(decision.dist)
         self.step_count += len(ids)

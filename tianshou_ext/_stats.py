@@ -12,11 +12,12 @@ from torch.distributions import Categorical, Distribution
 
 # How many probabilities may wait before they are reduced to standard deviations.
 _PENDING_PROBABILITIES = 1 << 15
+_PENDING_EPISODE_ARRAYS = 1024
 
 
 @dataclass(kw_only=True)
 class GameCollectStats(CollectStats):
-    """With `episodic_life` and `reward_clip`, `returns` counts clipped rewards per life. These count games."""
+    """With `episodic_life` and `reward_clip`, `returns` is clipped and per life. These are per game."""
 
     game_returns: np.ndarray = field(default_factory=lambda: np.array([], dtype=float))
     """The unclipped scores of the games that ended during this collect."""
@@ -29,17 +30,24 @@ class Tally:
     """What `CollectStats.update_at_step_batch` and `update_at_episode_done` would record."""
 
     def __init__(self) -> None:
-        self.episodes: list[tuple[np.ndarray, np.ndarray]] = []
+        self._episodes: list[tuple[np.ndarray, np.ndarray]] = []
         self._deviations: list[np.ndarray] = []
         self._probabilities: list[torch.Tensor] = []
         self._pending = 0
         self._categorical: Categorical | None = None
 
+    def note_episodes(self, returns: np.ndarray, lengths: np.ndarray) -> None:
+        self._episodes.append((returns, lengths))
+        if len(self._episodes) > _PENDING_EPISODE_ARRAYS:
+            self._episodes = [self._joined_episodes()]
+
     def note_distribution(self, dist: Distribution) -> None:
         if type(dist) is Categorical and (probabilities := dist.probs).ndim == 2:
             # Its deviation takes ten tensor operations, which cost the same for one step as for many.
             self._categorical = dist
-            self._probabilities.append(probabilities.detach())
+            self._probabilities.append(
+                probabilities.detach() if probabilities.requires_grad else probabilities
+            )
             self._pending += probabilities.numel()
             if self._pending > _PENDING_PROBABILITIES:
                 self._reduce_probabilities()
@@ -52,25 +60,56 @@ class Tally:
         self._reduce_probabilities()
         if self._deviations:
             stats.pred_dist_std_array = np.concatenate(self._deviations)
-        if self.episodes:
-            returns, lengths = zip(*self.episodes, strict=True)
-            stats.returns, stats.lens = (
-                np.concatenate(returns, dtype=float),
-                np.concatenate(lengths, dtype=int),
-            )
+            self._deviations.clear()
+        if self._episodes:
+            stats.returns, stats.lens = self._joined_episodes()
             stats.n_collected_episodes = len(stats.lens)
+
+    def _joined_episodes(self) -> tuple[np.ndarray, np.ndarray]:
+        returns, lengths = zip(*self._episodes, strict=True)
+        return np.concatenate(returns, dtype=float), np.concatenate(lengths, dtype=int)
 
     def _reduce_probabilities(self) -> None:
         if self._categorical is None:
             return
-        # The constructor would normalise the probabilities again, and change their last bits.
-        joined: Any = copy.copy(self._categorical)
-        joined.probs = torch.cat(self._probabilities)
+        joined: Any = self._categorical
+        if len(self._probabilities) > 1:
+            # The constructor would normalise the probabilities again, and change their last bits.
+            joined = copy.copy(joined)
+            joined.probs = torch.cat(self._probabilities)
         self._note_deviation(joined)
         self._categorical, self._probabilities, self._pending = None, [], 0
 
     def _note_deviation(self, dist: Distribution) -> None:
         self._deviations.append(np.array(to_numpy(get_stddev_from_dist(dist)), ndmin=2))
+
+
+def summarize(stats: CollectStats) -> None:
+    """`refresh_all_sequence_stats` without NumPy's wrappers, which cost more than a short collect's sums."""
+    deviations = stats.pred_dist_std_array
+    if type(stats) not in (CollectStats, GameCollectStats) or stats.returns.ndim != 1:
+        stats.refresh_all_sequence_stats()
+        return
+    if len(stats.lens):
+        stats.returns_stat, stats.lens_stat = _summary(stats.returns), _summary(stats.lens.astype(float))
+    if deviations is not None and deviations.ndim == 2 and deviations.dtype == np.float32:
+        stats.pred_dist_std_array_stat = dict(enumerate(map(_summary, deviations.T)))
+    else:
+        stats.refresh_std_array_stats()
+
+
+def _summary(values: np.ndarray) -> SequenceSummaryStats:
+    """The operations of np.mean and np.std, in their order and precision."""
+    as_dtype, count = values.dtype.type, len(values)
+    mean = as_dtype(float(np.add.reduce(values)) / count)
+    centred = values - mean
+    variance = as_dtype(float(np.add.reduce(np.square(centred, out=centred))) / count)
+    return SequenceSummaryStats(
+        mean=float(mean),
+        std=float(np.sqrt(variance)),
+        max=float(np.maximum.reduce(values)),
+        min=float(np.minimum.reduce(values)),
+    )
 
 
 class GameScores:

@@ -1,8 +1,7 @@
-"""Every use of Tianshou's private API, and the checks that it still behaves as it did in 2.0.1 and 2.1."""
+"""Every use of Tianshou's and torch's private API, and the checks that it behaves as in Tianshou 2.1."""
 
 import copy
 import functools
-import inspect
 import logging
 from collections.abc import Callable
 from operator import itemgetter
@@ -10,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import tianshou
+import torch
+from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
 from tianshou.data import (
     Batch,
     CachedReplayBuffer,
@@ -23,7 +24,6 @@ from tianshou.data import collector as stock_collector
 
 log = logging.getLogger(__name__)
 
-_COLLECT_ARGUMENTS = ["self", "n_step", "n_episode", "random", "render", "gym_reset_kwargs"]
 _CURSOR_FIELDS = ("_insertion_idx", "_size", "_ep_len", "_ep_start_idx", "_ep_return")
 
 
@@ -35,20 +35,54 @@ def unsupported(what: str) -> RuntimeError:
 
 
 def check_collector_class(cls: type) -> None:
-    """BatchedCollector replaces `Collector._collect`, and with it the private steps that it calls."""
-    collect = getattr(Collector, "_collect", None)
-    if collect is None or list(inspect.signature(collect).parameters) != _COLLECT_ARGUMENTS:
-        raise unsupported("Collector._collect, which BatchedCollector replaces")
-    for name in ("_compute_action_policy_hidden", "_reset_hidden_state_based_on_type"):
+    for name in ("_collect", "_compute_action_policy_hidden", "_reset_hidden_state_based_on_type"):
         if getattr(cls, name, None) is not getattr(Collector, name, None):
             raise TypeError(
                 f"{cls.__name__} overrides {name}, which BatchedCollector never calls. "
-                "Move that logic into the policy, or derive from Tianshou's Collector."
+                "Move that logic into the policy or a hook, or derive from Tianshou's Collector."
             )
 
 
+def all_modules(root: torch.nn.Module) -> list[Any]:
+    """`root.modules()` at a tenth of the cost, which one-step collects feel."""
+    found, seen = [root], {id(root), id(None)}
+    for module in found:
+        for child in module._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)
+    return found
+
+
+def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, Any, Any, dict]] | None:
+    """ProbabilisticActorPolicy's forward, less its result Batch, which costs a tenth of a small policy's step.
+
+    None for any other policy, for one with hooks or compiled, and for a Tianshou whose forward is not known.
+    """
+    hooks = torch.nn.modules.module
+    if (
+        type(policy).forward is not ProbabilisticActorPolicy.forward
+        or type(policy).__call__ is not torch.nn.Module.__call__
+        or "forward" in vars(policy)
+        or getattr(policy, "_compiled_call_impl", None) is not None
+        or any((policy._forward_hooks, policy._forward_pre_hooks))
+        or any((hooks._global_forward_hooks, hooks._global_forward_pre_hooks))
+        or ProbabilisticActorPolicy.forward.__module__ != ProbabilisticActorPolicy.__module__
+        or not tianshou.__version__.startswith(("2.0.", "2.1."))
+    ):
+        return None
+
+    def forward(obs: Any, info: Any, hidden: Any) -> tuple[Any, Any, Any, dict]:
+        parameters, hidden = policy.actor(obs, state=hidden, info=info)
+        dist = policy.dist_fn(parameters)
+        act = dist.mode if policy.deterministic_eval and not policy.is_within_training_step else dist.sample()
+        return act, None if hidden is None else Batch(hidden=hidden).hidden, dist, {}
+
+    return forward
+
+
 def unchecked_batch(values: dict[str, Any]) -> Any:
-    """A Batch of arrays, tensors and Batches, which the constructor would only inspect and leave as they are."""
+    """A Batch of arrays, tensors and Batches, which the constructor would inspect and leave as they are."""
     batch = Batch.__new__(Batch)
     batch.__dict__.update(values)
     return batch

@@ -1,4 +1,4 @@
-"""Tianshou's vector buffers with a `hasnull()` that does not copy them. Trainers call it after every collect."""
+"""Tianshou's vector buffers with a cheap `hasnull()`, which trainers call after every collect."""
 
 import sys
 from typing import Any
@@ -30,7 +30,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
 
     def __getattr__(self, key: str) -> Any:
         column = super().__getattr__(key)
-        # `buffer.rew[3] = x` writes without telling us. Tianshou fetches columns in every update, only to read.
+        # `buffer.rew[3] = x` writes without telling us. Tianshou's own fetches only read.
         if not sys._getframe(1).f_globals.get("__name__", "").startswith(("tianshou.", "tianshou_ext.")):
             self._watch.note_column(key)
         return column

@@ -1,11 +1,13 @@
 """A Collector that keeps data in columns from the envs to the buffer."""
 
 import time
+import warnings
 from typing import Any
 
 import gymnasium
 import numpy as np
 from tianshou.data import Collector, CollectStats, ReplayBuffer
+from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 
 from rl_bridges.pool.recipe import is_raw_pool
@@ -13,16 +15,16 @@ from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
 from tianshou_ext._rollout import Lane, Progress, Rollout
 from tianshou_ext._sources import PoolSource, source_for
-from tianshou_ext._stats import GameCollectStats, GameScores
+from tianshou_ext._stats import GameCollectStats, GameScores, summarize
 from tianshou_ext.buffers import VectorReplayBuffer
 from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class BatchedCollector(Collector[TCollectStats]):
-    """Tianshou's Collector, with the same arguments, buffer contents and statistics, and no per-env Python.
+    """Tianshou's Collector, with the same arguments, data and statistics, and no per-env Python.
 
-    `env` is an EnvPoolVectorEnv, a raw pool, a VectorEnvNormObs around either, or any other Tianshou vector env,
-    sync or async. After Ctrl-C or an exception the buffer is consistent, and `collect` can be called again.
+    `env` is an EnvPoolVectorEnv, a raw pool, a VectorEnvNormObs around either, or any other Tianshou vector
+    env, sync or async. After Ctrl-C or an exception the buffer is consistent, and `collect` works again.
     """
 
     def __init__(
@@ -49,6 +51,17 @@ class BatchedCollector(Collector[TCollectStats]):
             # A copy of a pool starts again from its seeds.
             self._progress = Progress([], None, needs_reset=True)
 
+    def reset(
+        self,
+        reset_buffer: bool = True,
+        reset_stats: bool = True,
+        gym_reset_kwargs: dict[str, Any] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if reset_buffer:
+            # First, so that there is no episode to cut.
+            self.reset_buffer()
+        return super().reset(False, reset_stats, gym_reset_kwargs)
+
     def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Reset the envs. Their unfinished episodes end in the buffer as truncated."""
         obs, info = self._restart_envs(gym_reset_kwargs or {})
@@ -60,18 +73,19 @@ class BatchedCollector(Collector[TCollectStats]):
             self._source.adapter.close()
         self._progress = None
 
-    def _collect(
+    def collect(
         self,
         n_step: int | None = None,
         n_episode: int | None = None,
         random: bool = False,
         render: float | None = None,
+        reset_before_collect: bool = False,
         gym_reset_kwargs: dict[str, Any] | None = None,
     ) -> TCollectStats:
-        if (n_step and n_episode) or (n_step or n_episode or 0) <= 0:
-            raise ValueError(
-                f"Expected one of n_step and n_episode, above zero; found {n_step=}, {n_episode=}."
-            )
+        """Collect `n_step` steps, rounded up to as many from each env, or exactly `n_episode` episodes."""
+        _check_amount(n_step, n_episode, self.env_num)
+        if reset_before_collect:
+            self.reset(reset_buffer=False, gym_reset_kwargs=gym_reset_kwargs)
         self._source.check_idle()
         if self._progress is None or self._source.env is not self.env:
             raise ValueError("Call reset() or reset_env() first, or pass reset_before_collect=True.")
@@ -84,17 +98,23 @@ class BatchedCollector(Collector[TCollectStats]):
         use_game_stats = games is not None and self.collect_stats_class is CollectStats
         stats: Any = GameCollectStats() if use_game_stats else self.collect_stats_class()
         rollout = Rollout(self, self._source, self._progress, stats, random, render, reset_options)
-        started = time.monotonic()
+        started = time.perf_counter()
         try:
             rollout.run(n_step, n_episode)
         finally:
             self.collect_step += rollout.step_count
             self.collect_episode += rollout.episode_count
-            self.collect_time += time.monotonic() - started
-        if games is not None:
-            games.move_finished_to(stats)
         if n_episode:
             self.reset_env(reset_options)
+        seconds = time.perf_counter() - started
+        self.collect_time += seconds
+        stats.set_collect_time(seconds)
+        if games is not None:
+            games.move_finished_to(stats)
+        summarize(stats)
+        if self.raise_on_nan_in_buffer and self.buffer.hasnull():
+            counts = self.buffer.isnull().apply_values_transform(np.sum)
+            raise MalformedBufferError(f"The buffer holds NaN or None. Their number in each field: {counts}")
         return stats
 
     def _restart_envs(self, options: dict[str, Any]) -> tuple[Any, Any]:
@@ -107,3 +127,15 @@ class BatchedCollector(Collector[TCollectStats]):
         lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in self._source.lanes]
         self._progress = Progress(lanes, GameScores(self.env_num) if self._source.is_atari else None)
         return obs, info
+
+
+def _check_amount(n_step: int | None, n_episode: int | None, env_count: int) -> None:
+    if (n_step and n_episode) or (n_step or n_episode or 0) <= 0:
+        raise ValueError(f"Expected one of n_step and n_episode, above zero; found {n_step=}, {n_episode=}.")
+    if n_episode and n_episode != int(n_episode):
+        raise ValueError(f"n_episode: expected a whole number, found {n_episode}")
+    if n_step and n_step % env_count:
+        message = f"{n_step=} is not a multiple of the {env_count} envs, so more steps are collected."
+        warnings.warn(message, stacklevel=3)
+    if n_episode and n_episode < env_count:
+        warnings.warn(f"{n_episode=} is less than the {env_count} envs, so some stay idle.", stacklevel=3)

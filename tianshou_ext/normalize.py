@@ -12,7 +12,7 @@ from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class ObservationStatistics(RunningMeanStd):
-    """A RunningMeanStd that keeps, for a Dict, one of its kind per float field: `statistics["position"].mean`.
+    """A RunningMeanStd that, for a Dict, keeps one per float field: `statistics["position"].mean`.
 
     Other fields are masks, ids or images, and stay exact. The data decides which case applies, because
     Tianshou reports the space of the unwrapped env.
@@ -52,7 +52,7 @@ def _is_normalized(field: Columns) -> bool:
 
 
 class VectorEnvNormObs(stock.VectorEnvNormObs):
-    """Tianshou's wrapper of this name, for array and Dict observations, sync and async envs, and raw pools."""
+    """Tianshou's wrapper of this name, which also takes Dict observations, async envs and raw pools."""
 
     def __init__(self, venv: Any, update_obs_rms: bool = True, clip_max: float | None = 10.0) -> None:
         super().__init__(EnvPoolVectorEnv(venv) if is_raw_pool(venv) else venv, update_obs_rms)

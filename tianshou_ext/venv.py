@@ -60,7 +60,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         return sorted(set(range(self.env_num)) - set(self.waiting_id))
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        """An int `seed` gives env i the seed `seed + i`. A step in flight for one of these envs is dropped."""
+        """An int `seed` gives env i the seed `seed + i`. Steps in flight for these envs are dropped."""
         obs, info = self.reset_columns(env_id, **kwargs)
         return to_rows(obs), to_rows(info)
 
@@ -82,7 +82,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         return result
 
     def step(self, action: Any, id: Any = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        """Step the envs `id`. On an async pool, `action=None` sends nothing and returns all that is in flight."""
+        """Step the envs `id`. On an async pool, `action=None` only returns all that is in flight."""
         if self.is_async:
             step = self._step_async(action, id)
         elif action is None:

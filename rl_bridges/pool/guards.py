@@ -40,7 +40,7 @@ def _not_ids(ids: np.ndarray) -> Exception:
 
 
 class ActionGuard:
-    """Continuous actions may leave their bounds, which the tasks clip to. Discrete ones are used as indices."""
+    """Continuous actions may leave their bounds. Discrete ones may not: the C++ uses them as indices."""
 
     def __init__(self, space: spaces.Space, dtype: np.dtype, raw_shape: tuple[int, ...]) -> None:
         self._dtype = dtype

@@ -73,7 +73,7 @@ def _path(key: str) -> tuple[str, ...]:
 
 
 def _leaf_reader(index: int, array: Any, space: spaces.Space) -> Reader:
-    """Discrete and MultiBinary values arrive in another dtype, and at times another shape, than their space's."""
+    """Discrete and MultiBinary values arrive in another dtype, or shape, than their space's."""
     shape, dtype = tuple(space.shape or ()), space.dtype
     if array.dtype == dtype and tuple(size for size in array.shape if size != -1) == shape:
         return itemgetter(index)

@@ -15,6 +15,7 @@ from rl_bridges.pool.rendering import can_open_window, require_opengl
 from rl_bridges.pool.seeds import Seed, seeds_by_env
 from rl_bridges.pool.shard import Order, Shard
 
+_IMPORTING_PROCESS = os.getpid()
 _CLOSED = "This pool is closed. Make a new one."
 _FORKED = (
     "This pool was made before a fork, and its threads stayed in the parent process. "
@@ -87,7 +88,8 @@ class Pool:
     @classmethod
     def adopt(cls, raw: Any) -> "Pool":
         """Take over a pool that EnvPool made. An async one is rebuilt."""
-        return cls(Recipe.of_raw_pool(raw), raw)
+        # After a fork there is no telling whether the raw pool's threads are in this process.
+        return cls(Recipe.of_raw_pool(raw), raw if os.getpid() == _IMPORTING_PROCESS else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.recipe,)

@@ -113,7 +113,7 @@ def is_raw_pool(candidate: object) -> bool:
 
 
 def _registry() -> Any:
-    if "envpool" not in sys.modules:
+    if sys.modules.get("envpool") is None:
         require_extra("envpool", "envpool")
     return importlib.import_module("envpool.registration").registry
 

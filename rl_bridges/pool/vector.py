@@ -15,8 +15,8 @@ from rl_bridges.pool.seeds import Seed, seeds_by_env
 def make_vec(task: str, num_envs: int, seed: Seed = None, **envpool_kwargs: Any) -> VectorEnv:
     """An EnvPool task as a Gymnasium vector env with next-step autoreset.
 
-    Env i gets the seed `seed + i`. A list, as `seed` or `env_seed`, gives one each, and None draws fresh entropy.
-    Other keywords go to EnvPool.
+    Env i gets the seed `seed + i`. A list, as `seed` or `env_seed`, gives one each, and None draws fresh
+    entropy. Other keywords go to EnvPool.
 
     >>> envs = make_vec("CartPole-v1", 4, seed=0)
     >>> envs.reset()[0].shape
@@ -88,7 +88,8 @@ class PoolVectorEnv(VectorEnv):
         mask = np.asarray(options["reset_mask"])
         if mask.dtype != bool or mask.shape != (self.num_envs,):
             raise ValueError(
-                f"reset_mask: expected bools of shape ({self.num_envs},), found {mask.dtype} of shape {mask.shape}"
+                f"reset_mask: expected bools of shape ({self.num_envs},), "
+                f"found {mask.dtype} of shape {mask.shape}"
             )
         if not mask.any():
             raise ValueError("reset_mask: expected at least one True, found none")

@@ -31,7 +31,8 @@ def hashed_action(obs, space):
     if isinstance(space, gym.spaces.Discrete):
         return space.start + (digest >> 8) % space.n
     fractions = np.random.default_rng(digest).random(space.shape)
-    return (space.low + fractions * (space.high - space.low)).astype(space.dtype)
+    low, high = np.clip([space.low, space.high], -10, 10)
+    return (low + fractions * (high - low)).astype(space.dtype)
 
 
 class HashPolicy(Policy):
