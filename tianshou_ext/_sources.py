@@ -102,7 +102,8 @@ Source = PoolSource | VectorEnvSource
 
 def source_for(env: Any) -> Source:
     """Subclasses and other wrappers may change what a step returns, so they are stepped as any other env."""
-    inner, normalizers = env, []
+    inner = env
+    normalizers: list[stock.VectorEnvNormObs] = []
     while type(inner) in (VectorEnvNormObs, stock.VectorEnvNormObs) and not _is_patched(inner):
         normalizers.insert(0, inner)
         inner = inner.venv

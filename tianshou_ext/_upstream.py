@@ -45,7 +45,8 @@ def check_collector_class(cls: type) -> None:
 
 def all_modules(root: torch.nn.Module) -> list[Any]:
     """`root.modules()` at a tenth of the cost, which one-step collects feel."""
-    found, seen = [root], {id(root), id(None)}
+    found: list[Any] = [root]
+    seen = {id(root), id(None)}
     for module in found:
         for child in module._modules.values():
             if id(child) not in seen:
@@ -55,7 +56,7 @@ def all_modules(root: torch.nn.Module) -> list[Any]:
 
 
 def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, Any, Any, dict]] | None:
-    """ProbabilisticActorPolicy's forward, less its result Batch, which costs a tenth of a small policy's step.
+    """ProbabilisticActorPolicy's forward, less its result Batch, a tenth of a small policy's time.
 
     None for any other policy, for one with hooks or compiled, and for a Tianshou whose forward is not known.
     """

@@ -48,7 +48,7 @@ class ActionGuard:
         self._low: Any
         self._high: Any
         if isinstance(space, spaces.Discrete):
-            self._low, self._high = int(space.start), int(space.start + space.n - 1)
+            self._low, self._high = int(space.start), int(space.start) + int(space.n) - 1
         elif isinstance(space, spaces.Box):
             self._low, self._high = space.low, space.high
         else:

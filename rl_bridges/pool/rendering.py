@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
 from importlib.util import find_spec
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,8 @@ def require_opengl(task: str) -> None:
     if failure is not None:
         raise RuntimeError(
             f"{task} renders with OpenGL, which does not work here ({failure}). "
-            "Install EGL and a driver; on Debian: apt install libegl1 libgl1-mesa-dri"
+            "Install EGL and a driver (Debian: apt install libegl1 libgl1-mesa-dri), and start Python with "
+            "LD_PRELOAD=libEGL.so.1, because MuJoCo does not find the copy in EnvPool's Linux wheel."
         )
 
 
@@ -44,9 +46,16 @@ def can_open_window() -> bool:
 def _opengl_failure() -> str | None:
     """Render one MuJoCo frame in a process that can be lost."""
     try:
-        probe = subprocess.run(
-            [sys.executable, "-c", _PROBE], capture_output=True, text=True, timeout=_PROBE_SECONDS
-        )
+        # MuJoCo leaves a log file in the working directory when it fails.
+        with tempfile.TemporaryDirectory() as folder:
+            probe = subprocess.run(
+                [sys.executable, "-c", _PROBE],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=_PROBE_SECONDS,
+            )
     except subprocess.TimeoutExpired:
         return f"no frame after {_PROBE_SECONDS} s"
     if "rendered" in probe.stdout:

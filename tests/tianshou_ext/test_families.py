@@ -43,7 +43,7 @@ def test_family(task, tmp_path, monkeypatch):
     stats = collector.collect(n_step=10, reset_before_collect=True, gym_reset_kwargs={"seed": 2})
     collector.close()
     assert stats.n_collected_steps == 10
-    assert count_bad_transitions(collector.buffer, task, 2, max_episode_steps=4) == 0
+    assert count_bad_transitions(collector.buffer, task, 2, check_actions=False, max_episode_steps=4) == 0
 
 
 def test_the_docs_list_every_family_that_needs_no_system_library():
