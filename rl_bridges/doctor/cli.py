@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"rl-bridges: {error}", file=sys.stderr)
         return COULD_NOT_RUN
     except KeyboardInterrupt:
+        return COULD_NOT_RUN
+    except Exception:  # Python's own exit code would read as "findings"
+        traceback.print_exc()
         return COULD_NOT_RUN
 
 

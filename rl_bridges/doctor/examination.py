@@ -87,9 +87,12 @@ class _Examination:
             return results.report("the factory cannot be loaded in a child process")
         results.close("factory")
         self._whole_trace: Trace = first.messages["event"]
-        self._whole_script = _script_of(_FIRST, first)
+        closes = not (first.failure and first.failure.activity == "close()")
+        self._whole_script = replace(_script_of(_FIRST, first), closes=closes)
         self._trace = self._whole_trace[: probes.COMPARED_CALLS]
-        self._script = replace(_FIRST, moves=self._whole_script.moves[: probes.COMPARED_CALLS - 1])
+        self._script = replace(
+            self._whole_script, moves=self._whole_script.moves[: probes.COMPARED_CALLS - 1]
+        )
         self._stopped_early = bool(first.failure or first.messages["stopped"])
         if not first.messages["facts"]:
             results.add(*first.messages["fault"], *_failure_faults(first.failure, _FIRST))
@@ -181,7 +184,7 @@ class _Examination:
         return None
 
     def _check_shared_env(self) -> str | None:
-        outcome = self._run("two calls of the factory", probes.build_twice)
+        outcome = self._run("two calls of the factory", probes.build_twice, self._script.closes)
         self._results.add(*outcome.messages["fault"])
         return None if outcome.messages["compared"] else str(outcome.failure)
 
@@ -233,12 +236,13 @@ class _Examination:
             return "the factory does not build separate envs"
         if not self._is_repeatable():
             return "a run alone does not repeat itself, so there is nothing to compare with"
-        second = self._run("a second env alone", probes.explore, _SECOND, None, False)
+        start = replace(_SECOND, closes=self._script.closes)
+        second = self._run("a second env alone", probes.explore, start, None, False)
         if not self._stopped_early:
             self._results.add(*_failure_faults(second.failure, _SECOND))
         if not second.messages["event"]:
             return "a second env did not start"
-        scripts, solo = [self._script, _script_of(_SECOND, second)], [self._trace, second.messages["event"]]
+        scripts, solo = [self._script, _script_of(start, second)], [self._trace, second.messages["event"]]
         for title, probe, arguments in self._isolation_runs(scripts):
             outcome = self._run(title, probe, *arguments)
             pairs = [(alone, outcome.messages[f"env {index}"]) for index, alone in enumerate(solo)]

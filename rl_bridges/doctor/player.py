@@ -25,6 +25,8 @@ class Script:
     seed: int
     entropy: int
     moves: tuple[bytes | None, ...] = ()
+    closes: bool = True
+    """False once close() is known to fail, so that it does not spoil every run."""
 
 
 class Event(NamedTuple):
@@ -99,7 +101,7 @@ class Player:
 
     def close(self) -> None:
         self._announce("close()")
-        if hasattr(self.env, "close"):
+        if self.script.closes and hasattr(self.env, "close"):
             with self.randomness.in_force():
                 self.env.close()
 

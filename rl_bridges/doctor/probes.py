@@ -125,7 +125,7 @@ def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector, 
         play_to_an_episode_end(_MOST_CALLS)
 
 
-def build_twice(channel: Channel, factory: Factory) -> None:
+def build_twice(channel: Channel, factory: Factory, closes: bool) -> None:
     channel.begin("building the env")
     first = factory()
     channel.begin("building a second env")
@@ -142,7 +142,7 @@ def build_twice(channel: Channel, factory: Factory) -> None:
     channel.send("compared", True)
     channel.begin("close()")
     for env in (first, second):
-        if hasattr(env, "close"):
+        if closes and hasattr(env, "close"):
             env.close()
 
 

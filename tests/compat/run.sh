@@ -5,6 +5,8 @@ set -euo pipefail
 
 PYTHON=${PYTHON:-$(command -v python3.11 || command -v python3)}
 LAVAPIPE=mesa-lavapipe=26.2.3
+# pip is told not to compile everything, so the many child processes need what the first one compiles.
+unset PYTHONDONTWRITEBYTECODE
 names=("$@")
 [ $# -gt 0 ] || names=(robosuite imitation maniskill)
 

@@ -82,8 +82,9 @@ def test_the_doctor_names_the_fault_and_sees_it_gone():
     assert "key order" in finding.message
     assert "SortKeys" in finding.fix
     report = examine(sorted_env)
-    print(report)
     assert "hash-seed" in report.passed
+    # A separate trait of ManiSkill: a reset without a seed draws from torch's global generator.
+    assert [finding.check for finding in report.findings] == ["global-generator"]
 
 
 def test_the_documented_example(tmp_path):

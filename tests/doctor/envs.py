@@ -61,6 +61,11 @@ class Raises(Walk):
         raise KeyError("no such level")
 
 
+class FailsToClose(Walk):
+    def close(self):
+        os._exit(3)
+
+
 class Hangs(Walk):
     def step(self, action):
         if self.steps == 3:

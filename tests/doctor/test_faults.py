@@ -132,6 +132,13 @@ def test_an_env_that_never_repeats_cannot_pass_the_comparisons(examine):
     assert "no repeatable episode" in report.not_run["hash-seed"]
 
 
+def test_a_failing_close_does_not_spoil_the_other_checks(examine):
+    report = examine(envs.FailsToClose, checks=["seeding", "isolation"])
+    (finding,) = report.findings
+    assert finding.message == "close() ended the process with exit code 3"
+    assert {"seeding", "isolation"} <= set(report.passed)
+
+
 def test_an_env_that_never_steps_passes_no_check_that_needs_steps(examine):
     report = examine(envs.Raises)
     assert report.passed == ["factory", "shared-env"]

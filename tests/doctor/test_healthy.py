@@ -22,6 +22,7 @@ def test_a_healthy_env_has_no_finding(name):
     assert report.findings == []
     assert report.ok
     assert set(report.not_run) <= {"target-space", "autoreset", "final-observation"}
+    assert {"values", "seeding", "hash-seed", "isolation"} <= set(report.passed)
 
 
 def test_a_batched_env_whose_rows_share_a_generator_is_healthy():
