@@ -21,8 +21,13 @@ class NullWatch:
         # Columns whose other rows are known to be clean. One that is new or replaced is not in here.
         self._trusted: dict[tuple[str, ...], Any] = {}
 
+    @property
+    def is_listening(self) -> bool:
+        """False while the next look reads everything anyway."""
+        return bool(self._trusted)
+
     def note_rows(self, rows: np.ndarray, capacity: int) -> None:
-        if not self._trusted:
+        if not self.is_listening:
             return
         self._suspects.append(rows)
         self._suspect_count += len(rows)

@@ -59,7 +59,7 @@ class Rollout:
     ) -> None:
         self._collector, self._source, self._progress, self._stats = collector, source, progress, stats
         self._random, self._render, self._reset_options = random, render, reset_options
-        self._writer = Writer(collector.buffer)
+        self._writer = Writer(collector.buffer, source.layout_is_fixed)
         self._gate = InterruptGate()
         self._tally = Tally()
         self._lanes = list(progress.lanes)

@@ -15,6 +15,8 @@ from tianshou_ext.venv import EnvPoolVectorEnv
 class PoolSource:
     """Reads the pool below the adapter and its normalising wrappers, and applies those itself."""
 
+    layout_is_fixed = True
+
     def __init__(
         self, env: Any, adapter: EnvPoolVectorEnv, normalizers: list[stock.VectorEnvNormObs]
     ) -> None:
@@ -60,6 +62,7 @@ class VectorEnvSource:
     """Steps an env through its public methods. An async one is stepped in lockstep."""
 
     is_atari = False
+    layout_is_fixed = False
 
     def __init__(self, env: Any) -> None:
         self.env = env

@@ -155,9 +155,21 @@ class Cursors:
         self._began = self._loaded - length
         # Tianshou adds each reward to a Python 0.0, so float32 rewards are summed in float32.
         self._return = np.array(returns, dtype=type(0.0 + reward[0]))
+        # Then any range of envs that steps together writes evenly spaced rows.
+        is_level = (self._loaded == self._loaded[0]).all() and (self._capacity == self._capacity[0]).all()
+        self._stride = int(self._capacity[0]) if is_level else None
 
     def next_rows(self, envs: Any) -> np.ndarray:
         return self._offset[envs] + self._position[envs] % self._capacity[envs]
+
+    def next_index(self, envs: slice | np.ndarray) -> slice | np.ndarray:
+        """`next_rows` as a slice if possible, which is twice as fast to write through."""
+        stride = self._stride
+        if stride is None or type(envs) is not slice:
+            return self.next_rows(envs)
+        return slice(
+            envs.start * stride + self._position.item(envs.start) % stride, envs.stop * stride, stride
+        )
 
     def advance(self, envs: Any, reward: np.ndarray) -> None:
         self._position[envs] += 1
@@ -184,16 +196,11 @@ class Cursors:
             last,
         )
         rows = zip(self._states, written.tolist(), *(field.tolist() for field in fields), strict=True)
-        for state, count, *values in rows:
+        for state, count, insertion, filled, length, start, episode_return, newest in rows:
             if count:
-                (
-                    state["_insertion_idx"],
-                    state["_size"],
-                    state["_ep_len"],
-                    state["_ep_start_idx"],
-                    state["_ep_return"],
-                    state["last_index"][0],
-                ) = values
+                state["_insertion_idx"], state["_size"], state["_ep_len"] = insertion, filled, length
+                state["_ep_start_idx"], state["_ep_return"] = start, episode_return
+                state["last_index"][0] = newest
         np.copyto(self._buffer.last_index, self._offset + last, where=written > 0)
         np.copyto(self._buffer._lengths, size, where=written > 0)
 

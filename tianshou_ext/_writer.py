@@ -15,8 +15,9 @@ Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 class Writer:
     """Between a `write` and `flush`, the buffer's lengths and positions lag behind its columns."""
 
-    def __init__(self, buffer: Any) -> None:
+    def __init__(self, buffer: Any, env_layout_is_fixed: bool) -> None:
         self._buffer = buffer
+        self._env_layout_is_fixed = env_layout_is_fixed
         self._by_columns = _upstream.adds_as_stock(buffer, harmless=(WatchedBuffer,))
         self._is_prioritized = isinstance(buffer, PrioritizedReplayBuffer)
         self._is_watched = isinstance(buffer, WatchedBuffer)
@@ -30,14 +31,8 @@ class Writer:
         `envs` is `ids` as the cheapest index.
         """
         buffer, reward = self._buffer, step["rew"]
-        pairs: list[tuple[Any, Any]] = []
-        if not (
-            self._by_columns
-            and reward.ndim == 1
-            and _pair_up(
-                _upstream.stored_columns(buffer), _upstream.as_stored(buffer, step, _last_frame), pairs
-            )
-        ):
+        stored = _upstream.as_stored(buffer, step, _last_frame) if self._by_columns else None
+        if stored is None or not self._fits(stored):
             # The buffer's own add also allocates the columns, at the first step and when a new key turns up.
             _, returns, lengths, _ = self.add(to_batch(step), ids)
             return (returns[ended], lengths[ended]) if len(ended) else None
@@ -45,13 +40,12 @@ class Writer:
         cursors = self._cursors
         if cursors is None:
             cursors = self._cursors = _upstream.Cursors(buffer, reward)
-        rows = cursors.next_rows(envs)
-        if self._is_watched:
-            buffer._watch.note_rows(rows, buffer.maxsize)
-        for column, value in pairs:
-            column[rows] = value
+        index = cursors.next_index(envs)
+        if self._is_watched and buffer._watch.is_listening:
+            buffer._watch.note_rows(cursors.next_rows(envs), buffer.maxsize)
+        _store(_upstream.stored_columns(buffer), stored, index)
         if self._is_prioritized:
-            buffer.init_weight(rows)
+            buffer.init_weight(cursors.next_rows(envs))
         cursors.advance(envs, reward)
         return cursors.end_episodes(ids[ended]) if len(ended) else None
 
@@ -69,6 +63,13 @@ class Writer:
         if self._cursors is not None:
             self._cursors.save()
             self._cursors = None
+
+    def _fits(self, step: dict[str, Columns]) -> bool:
+        columns = _upstream.stored_columns(self._buffer)
+        if self._env_layout_is_fixed and self._cursors is not None:
+            # The last step fitted, and only the policy can have changed its layout since.
+            return _matches(columns["act"], step["act"]) and _matches(columns["policy"], step["policy"])
+        return step["rew"].ndim == 1 and _matches(_upstream.unchecked_batch(columns), step)
 
 
 def episode_rows(buffer: ReplayBuffer, first: int, last: int, length: int) -> np.ndarray:
@@ -88,20 +89,21 @@ def _last_frame(frames: Columns) -> Columns:
     return take(frames, (slice(None), -1))
 
 
-def _pair_up(columns: dict[str, Any], values: dict[str, Columns], pairs: list[tuple[Any, Any]]) -> bool:
-    """Match each value with its column. False if keys or shapes differ."""
-    if columns.keys() != values.keys():
+def _matches(column: Any, value: Columns) -> bool:
+    """Whether keys, types and shapes agree."""
+    if type(value) is not dict:
+        return type(column) is type(value) and column.shape[1:] == value.shape[1:]
+    if type(column) is not Batch or (columns := _upstream.batch_fields(column)).keys() != value.keys():
         return False
+    return all(map(_matches, map(columns.get, value), value.values()))
+
+
+def _store(columns: dict[str, Any], values: dict[str, Columns], index: Any) -> None:
     for key, value in values.items():
-        column = columns[key]
-        if type(value) is dict:
-            if type(column) is not Batch or not _pair_up(_upstream.batch_fields(column), value, pairs):
-                return False
-        elif type(column) is type(value) and column.shape[1:] == value.shape[1:]:
-            pairs.append((column, value))
-        else:
-            return False
-    return True
+        if type(value) is not dict:
+            columns[key][index] = value
+        elif value:
+            _store(_upstream.batch_fields(columns[key]), value, index)
 
 
 def _check_shapes(path: str, column: Any, value: Columns) -> None:

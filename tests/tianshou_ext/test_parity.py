@@ -149,6 +149,39 @@ def test_policy_that_reads_info():
     assert_parity(make_policy=lambda envs: InfoPolicy(envs.action_space[0]))
 
 
+def test_policy_whose_entries_come_and_go():
+    class Moody(InfoPolicy):
+        calls = 0
+
+        def forward(self, batch, state=None):
+            self.calls += 1
+            result = super().forward(batch, state)
+            if self.calls % 7 == 5:
+                result.policy.extra = batch.obs
+            return result
+
+    assert_parity(make_policy=lambda envs: Moody(envs.action_space[0]))
+
+
+def test_vector_rewards_and_text_fields_as_multi_agent_envs_give():
+    class Turns(Countdown):
+        def _obs(self, action):
+            return {**super()._obs(action), "agent_id": f"player_{self.time % 2}"}
+
+        def step(self, action):
+            obs, reward, *rest = super().step(action)
+            return obs, [reward, -reward], *rest
+
+    class FirstPlayerMoves(InfoPolicy):
+        def forward(self, batch, state=None):
+            return Batch(act=(batch.obs.agent_id == "player_0").astype(int))
+
+    assert_parity(
+        lambda: stock_env.DummyVectorEnv([lambda length=length: Turns(length) for length in (2, 3, 5, 7)]),
+        lambda envs: FirstPlayerMoves(envs.action_space[0]),
+    )
+
+
 def test_many_steps_of_distribution_statistics():
     assert_parity(
         pool(count=300), make_buffer=lambda: stock.VectorReplayBuffer(30_000, 300), calls=[{"n_step": 17_400}]
