@@ -17,6 +17,7 @@ from tianshou.utils.torch_utils import policy_within_training_step
 
 from benchmarks.harness import Table
 from benchmarks.tasks import ROUNDS, MarkedItem, MarkedNeighbour
+from rl_bridges import Codec
 from rl_bridges.wrappers import FlattenObservation
 from rllib_ext import BatchedEnvRunner, use_spaces
 from tianshou_ext import BatchedCollector, SpaceNet, VectorReplayBuffer
@@ -41,7 +42,7 @@ def tianshou_curve(task, encoder: bool, seed: int, iterations: int) -> list[floa
     np.random.seed(seed)
     envs = DummyVectorEnv([lambda: FlattenObservation(task(), task.max_len)] * ENVS)
     envs.seed(1000 * seed)
-    codec = envs.get_env_attr("codec")[0]
+    codec = Codec(task.observation_space, task.max_len)
     net = SpaceNet(codec) if encoder else Net(state_shape=codec.flat_space.shape, hidden_sizes=MLP)
     actor = DiscreteActor(preprocess_net=net, action_shape=4, softmax_output=False)
     algorithm = PPO(
@@ -49,6 +50,8 @@ def tianshou_curve(task, encoder: bool, seed: int, iterations: int) -> list[floa
         critic=DiscreteCritic(preprocess_net=net),
         optim=AdamOptimizerFactory(lr=LEARNING_RATE),
         gamma=0.0,
+        max_grad_norm=0.5,
+        advantage_normalization=False,  # once every answer is right, it would blow up mere noise
     )
     collector = BatchedCollector(algorithm, envs, VectorReplayBuffer(BATCH, ENVS))
     collector.reset()

@@ -14,8 +14,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from benchmarks.harness import Table, rates, thousands
 from benchmarks.rllib_pool_bare import BareLoop
-from benchmarks.rllib_pool_crowd import MAX_OTHERS, Crowd
-from rllib_ext import BatchedEnvRunner, use_envpool, use_spaces
+from rllib_ext import BatchedEnvRunner, use_envpool
 
 # RLlib gives images a CNN. This one is small, so that it does not hide the runner's own cost.
 MODEL = {"fcnet_hiddens": [64, 64], "conv_filters": [[8, [8, 8], 4], [16, [4, 4], 2]]}
@@ -102,26 +101,6 @@ def simulators(quick: bool) -> Table:
     return table
 
 
-def variable_length(quick: bool) -> Table:
-    num_envs, rows = (2, 4) if quick else (64, 32)
-    table = Table(
-        f"RLlib sampling with use_spaces, 1 to {MAX_OTHERS} entities, {num_envs} Gymnasium envs (steps/s)",
-        ["normalize", "Stock runner", "BatchedEnvRunner", "Ratio"],
-    )
-    for normalize in (False, True):
-        config = use_spaces(
-            stock_config(num_envs).environment(Crowd), max_len=MAX_OTHERS, normalize=normalize
-        )
-        stock, ours = SingleAgentEnvRunner(config=config), BatchedEnvRunner(config=config)
-        contestants = {"stock": sampler(stock, rows * num_envs), "ours": sampler(ours, rows * num_envs)}
-        rate = rates(contestants, repeats=1 if quick else 5)
-        assert ours.stock_loop_reason is None
-        table.rows.append(
-            [str(normalize), *map(thousands, rate.values()), f"{rate['ours'] / rate['stock']:.1f}x"]
-        )
-    return table
-
-
 @contextlib.contextmanager
 def local_ray() -> Iterator[None]:
     ray.shutdown()
@@ -188,7 +167,6 @@ def memory(quick: bool) -> Table:
 CASES: dict[str, Callable[[bool], Table]] = {
     "cartpole": cartpole,
     "simulators": simulators,
-    "variable_length": variable_length,
     "ppo": ppo,
     "memory": memory,
 }

@@ -7,6 +7,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from benchmarks.harness import Table, rates, thousands
+from benchmarks.rllib_pool import sampler
 from benchmarks.tasks import Replay, entity_observations, entity_space
 from rl_bridges import Codec, contains
 from rllib_ext import BatchedEnvRunner, use_spaces
@@ -64,17 +65,11 @@ def scaling(quick: bool) -> Table:
     return table
 
 
-def sampler(runner_class, num_envs, steps, space, observations, **options):
+def entity_sampler(runner_class, num_envs, steps, space, observations, **options):
     config = PPOConfig().environment(Replay, env_config={"space": space, "observations": observations})
     config.env_runners(num_envs_per_env_runner=num_envs).rl_module(model_config={"fcnet_hiddens": [64, 64]})
     runner = runner_class(config=use_spaces(config, max_len=32, **options) if options else config)
-
-    def work():
-        sampled = sum(map(len, runner.sample(num_timesteps=steps)))
-        runner.get_metrics()
-        return sampled
-
-    return work
+    return sampler(runner, steps)
 
 
 def rllib_sampling(quick: bool) -> Table:
@@ -94,9 +89,9 @@ def rllib_sampling(quick: bool) -> Table:
             case = runner_class, num_envs, num_envs * (2 if quick else 100 if num_envs > 8 else 300)
             found = rates(
                 {
-                    "ready": sampler(*case, codec.flat_space, list(codec.flatten_batch(values))),
-                    "mlp": sampler(*case, space, values, encoder=None),
-                    "set": sampler(*case, space, values, encoder="set"),
+                    "ready": entity_sampler(*case, codec.flat_space, list(codec.flatten_batch(values))),
+                    "mlp": entity_sampler(*case, space, values, encoder=None),
+                    "set": entity_sampler(*case, space, values, encoder="set"),
                 }
             )
             ready, mlp, with_encoder = map(thousands, found.values())

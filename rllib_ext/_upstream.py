@@ -1,8 +1,10 @@
-"""What the batched runner and use_envpool need of RLlib's private API. Read this file for a new Ray."""
+"""Every use of RLlib's private API and of its checkpoint layout. Read this file for a new Ray."""
 
 import contextlib
 import inspect
+import pickle
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -16,9 +18,14 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.numpy import SMALL_NUMBER, flatten_inputs_to_1d_tensor
+from ray.tune.registry import ENV_CREATOR, _global_registry
 
-# On a later release, the batched loop runs only after it has matched the stock loop in a rehearsal.
-NEWEST_TESTED_RAY = (2, 61)
+from rllib_ext._versions import ray_advice
+
+# Attributes of AlgorithmConfig that can be set through its methods, but not read.
+CONNECTOR_FACTORY = "_env_to_module_connector"
+MODEL_CONFIG = "_model_config"
+MODULE_SPEC = "_rl_module_spec"
 
 ENV_TO_MODULE_DEFAULTS = [
     env_to_module.AddObservationsFromEpisodesToBatch,
@@ -308,3 +315,76 @@ def _running_means(mean: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np
 
 def _running_sums(start: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return np.cumsum(np.concatenate([start[None], terms]), axis=0)[1:]
+
+
+def require_known_config(config: Any) -> None:
+    for name in (CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC):
+        if name not in vars(config):
+            raise RuntimeError(f"This Ray has changed AlgorithmConfig.{name}. {ray_advice()}")
+
+
+def registered_env_creator(name: str) -> Callable[[Any], Any] | None:
+    return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
+
+
+def stock_flatten_options(connector: Any) -> tuple[Any, ...] | None:
+    """For RLlib's own FlattenObservations, the options that make it do more than flatten everything."""
+    if type(connector) is not FlattenObservations:
+        return None
+    return connector._agent_ids, getattr(connector, "_keys_to_remove", None)
+
+
+def inside_single_agent_runner() -> bool:
+    """Whether a single-agent runner is building its connectors, rather than a user who serves a policy.
+
+    A connector is told nothing about its caller until data flows, and by then a remote runner's error
+    would only get it restarted.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "__init__" and isinstance(
+            frame.f_locals.get("self"), SingleAgentEnvRunner
+        ):
+            return True
+    return False
+
+
+class SavedAlgorithm:
+    """Reads parts of an Algorithm's checkpoint without starting it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._modules = folder / "learner_group" / "learner" / "rl_module"
+        if not self._modules.is_dir():
+            raise FileNotFoundError(
+                f"{folder} is no checkpoint of an Algorithm: it has no learner_group folder."
+            )
+        places = [folder / "env_runner" / "env_to_module_connector", folder / "env_to_module_connector"]
+        self._pipeline = next((place for place in places if place.is_dir()), None)
+
+    def config(self) -> dict[str, Any]:
+        return _constructor_arguments(self._folder)[0][0]
+
+    def module_ids(self) -> list[str]:
+        return [folder.name for folder in self._modules.iterdir() if folder.is_dir()]
+
+    def module_folder(self, module_id: str) -> Path:
+        return self._modules / module_id
+
+    def observation_space(self, module_id: str) -> Any:
+        return _constructor_arguments(self.module_folder(module_id))[1]["observation_space"]
+
+    def env_observation_space(self) -> Any:
+        return self._pipeline and _constructor_arguments(self._pipeline)[0][0]
+
+    def custom_connectors(self) -> list[Any]:
+        """The env-to-module pieces that RLlib did not add itself, with their states."""
+        if self._pipeline is None:
+            return []
+        pipeline = env_to_module.EnvToModulePipeline.from_checkpoint(str(self._pipeline))
+        defaults = (*ENV_TO_MODULE_DEFAULTS, env_to_module.AgentToModuleMapping)
+        return [piece for piece in pipeline.connectors if type(piece) not in defaults]
+
+
+def _constructor_arguments(folder: Path) -> tuple[Any, Any]:
+    return pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())["ctor_args_and_kwargs"]

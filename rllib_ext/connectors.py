@@ -14,7 +14,7 @@ from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import codecs_for, root_of
 from rl_bridges.spaces.tree import compile_space, is_ragged
-from rllib_ext._private import inside_single_agent_runner
+from rllib_ext._upstream import inside_single_agent_runner
 from rllib_ext.spaces.encoding import Encoding, encoding_of
 
 

@@ -1,15 +1,21 @@
 """A preprocessing network for any space."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+from tianshou.data import Batch
 from tianshou.utils.net.common import ModuleWithVectorOutput
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.layers import mlp
+from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.sequence import ListNode
 
 
 class SpaceNet(ModuleWithVectorOutput):
@@ -26,10 +32,16 @@ class SpaceNet(ModuleWithVectorOutput):
         width = encoder.output_dim
         super().__init__(width)
         self.encoder = encoder
+        self._is_lone_list = isinstance(innermost(root_of(codec)), ListNode)
         self.action_size = int(np.prod(action_shape))
         self.join = mlp([width + self.action_size, width, width]) if self.action_size else None
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[torch.Tensor, Any]:
+        if self._is_lone_list and isinstance(obs, Batch) and _called_by_q_policy():
+            raise SpaceError(
+                "Tianshou's Q-learning policies read `obs.mask` as a mask of legal actions, but this is "
+                "a padded list's. Use FlattenObservation, or put the list inside a Dict."
+            )
         if self.join is not None:
             features = self.encoder(obs[..., : -self.action_size])
             action = torch.as_tensor(obs[..., -self.action_size :]).to(features)
@@ -42,3 +54,9 @@ class SpaceNet(ModuleWithVectorOutput):
                     "In a critic that also takes the action, use SpaceNet(codec, action_shape=...)."
                 )
             raise
+
+
+def _called_by_q_policy() -> bool:
+    # Nothing else tells a net who uses it, and the fault is silent if max_len equals the number of actions.
+    forwards = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "forward")
+    return any(isinstance(frame.f_locals.get("self"), DiscreteQLearningPolicy) for frame in forwards)

@@ -33,4 +33,5 @@ class GraphEncoder(Part):
             heard = [nothing.index_add(0, target, along), nothing.index_add(0, source, against)]
             # The logarithm keeps nodes with hundreds of edges in range.
             state = state + update(torch.cat([state, *map(torch.log1p, heard)], 1))
-        return pool(state, node_used)
+            state = nn.functional.layer_norm(state, state.shape[1:])
+        return pool(state.relu(), node_used)

@@ -66,7 +66,7 @@ def _flatten_padded(node: Node, padded: Any, like: Tensor) -> Tensor:
             raise SpaceError(f"expected a mask of {node.max_len} slots, found {mask.shape[-1]}")
         return torch.cat([mask, *slots], -1)
     if isinstance(node, OneOfNode):
-        parts = [(node.index, padded["index"])]
+        parts: list[tuple[Node, Any]] = [(node.index, padded["index"])]
         parts += [(option, padded["options"][str(i)]) for i, option in enumerate(node.options)]
     else:
         assert isinstance(node, RecordNode)

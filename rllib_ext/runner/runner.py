@@ -8,7 +8,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_ext._upstream import RunnerInternals
-from rllib_ext.envpool_env import attach_pool
+from rllib_ext.pool.env import attach_pool
 from rllib_ext.runner.infos import QuickInfoToList
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle

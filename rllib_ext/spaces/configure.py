@@ -12,7 +12,7 @@ from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
 from rl_bridges.spaces.bounds import MaxLen
-from rllib_ext._private import CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC
+from rllib_ext._upstream import CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC, require_known_config
 from rllib_ext.spaces.catalog import with_our_catalog
 from rllib_ext.spaces.encoding import decoder_of, encoding_of, noted
 from rllib_ext.spaces.envs import encoded_env_class
@@ -66,13 +66,14 @@ def use_spaces(
         )
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError("use_spaces needs RLlib's new API stack: remove the config.api_stack(...) call.")
+    require_known_config(config)
     max_len, action_max_len, encoder_kwargs = copy.deepcopy((max_len, action_max_len, encoder_kwargs or {}))
     _install(
         config,
         Settings(max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs),
     )
     if not isinstance(config, KeepsSpaces):
-        config.__class__ = _keeping_spaces(type(config))
+        config.__class__ = _keeping_spaces(config.__class__)  # type: ignore[arg-type]
     return config
 
 
@@ -87,7 +88,7 @@ class KeepsSpaces(AlgorithmConfig):
             try:
                 _install(self, hooks[0].requested)
             except Exception:
-                vars(self)[key] = before
+                self.__dict__[key] = before
                 raise
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rl_bridges.spaces.registry import carrying
-from rllib_ext._private import registered_env_creator
+from rllib_ext._upstream import registered_env_creator
 from rllib_ext.spaces.encoding import noted
 from rllib_ext.spaces.settings import Settings
 

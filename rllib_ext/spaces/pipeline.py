@@ -12,7 +12,7 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.utils import force_list
 
 from rl_bridges.nn.encoder import needs_more_than_an_mlp
-from rllib_ext._private import stock_flatten_options
+from rllib_ext._upstream import stock_flatten_options
 from rllib_ext.connectors import BatchedConnector, FlattenObservations, PadObservations, ValidateObservations
 from rllib_ext.spaces.encoding import encoding_of
 from rllib_ext.spaces.normalize import NormalizeObservations

@@ -15,7 +15,7 @@ from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from
 
 from rl_bridges import Codec
 from rl_bridges.spaces.nodes.base import map_arrays
-from rllib_ext._private import SavedAlgorithm
+from rllib_ext._upstream import SavedAlgorithm
 from rllib_ext.connectors import BatchedConnector
 from rllib_ext.spaces.encoding import decoder_of, encoding_of
 from rllib_ext.spaces.normalize import NormalizeObservations

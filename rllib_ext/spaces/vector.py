@@ -46,6 +46,9 @@ class EncodedVectorEnv(VectorWrapper):
     def __init__(self, env: VectorEnv, encoding: Encoding, decoder: ActionDecoder | None) -> None:
         super().__init__(env)
         self._encoding, self._decoder = encoding, decoder
+        # Copying a lone Box would only cost time, and much of it for frames.
+        is_box = isinstance(env.single_observation_space, gym.spaces.Box)
+        self._is_ready = is_box and not (encoding.flat or encoding.validate)
         self.single_observation_space = encoding.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         if decoder:
@@ -65,6 +68,8 @@ class EncodedVectorEnv(VectorWrapper):
         return self._encoded(observations), *rest
 
     def _encoded(self, observations: Any) -> Any:
+        if self._is_ready and observations.dtype == self.single_observation_space.dtype:
+            return observations
         if not isinstance(self.env.single_observation_space, _Untouched):
             observations = root_of(self._encoding.codec).unstack(observations)
         return self._encoding.batch(observations)

@@ -12,7 +12,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_ext import BatchedEnvRunner, use_envpool
-from rllib_ext.envpool_seeds import pool_seeds
+from rllib_ext.pool.seeds import pool_seeds
 from tests.rllib_ext.runner.support import assert_same_as_stock, small_config
 
 TINY_CNN = {"conv_filters": [[2, [8, 8], 8]], "head_fcnet_hiddens": []}

@@ -116,3 +116,11 @@ def test_a_critic_without_action_shape_says_so():
     codec = Codec(SPACES["entities"])
     with pytest.raises(SpaceError, match="action_shape"):
         ContinuousCritic(preprocess_net=SpaceNet(codec))(np.zeros((1, 51)), np.zeros((1, 2)))
+
+
+def test_the_mask_of_a_lone_list_is_never_taken_for_an_action_mask():
+    codec = Codec(SPACES["sequence"], 2)
+    batch = Batch(obs=codec.pad_batch([[3]]), info=Batch())
+    assert ppo(codec)[0].policy(batch).act.shape == (1,)
+    with pytest.raises(SpaceError, match="mask of legal actions"):
+        dqn(codec)[0].policy(batch)

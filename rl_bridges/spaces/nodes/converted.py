@@ -108,7 +108,8 @@ class UnknownNode(ConvertedNode):
     def encode(self, value: Any) -> Any:
         raise self._unknown("")
 
-    decode = encode
+    def decode(self, encoded: Any) -> Any:
+        raise self._unknown("")
 
     def _unknown(self, place: str) -> SpaceError:
         name = type(self.space).__name__

@@ -1,6 +1,8 @@
 """Every way to build and run an env delivers exact observations."""
 
 import pickle
+import subprocess
+import sys
 
 import cloudpickle
 import gymnasium as gym
@@ -205,3 +207,13 @@ def test_a_vector_entry_point_is_encoded_as_a_whole(spy):
     runner, _ = sample_and_check(use_spaces(config, max_len=MAX_LEN, action_max_len=2), WITH_IMAGE)
     keys_of(spy.acting, encoding_of(runner.module.observation_space).codec)
     assert {len(action) for action in runner.env.unwrapped.envs[0].received} == {0, 1, 2}
+
+
+def test_a_ray_whose_private_api_has_moved_gets_a_clear_error():
+    config = small()
+    del config._model_config
+    with pytest.raises(RuntimeError, match=r"changed AlgorithmConfig._model_config.*tested on Ray"):
+        use_spaces(config)
+    script = "import ray.rllib.algorithms, ray.tune.registry as r; del r._global_registry; import rllib_ext"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "tested on Ray" in run.stderr.splitlines()[-1]

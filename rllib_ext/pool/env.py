@@ -13,9 +13,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rl_bridges.pool import make_vec
-from rllib_ext.envpool_forms import ModuleActions, ModuleInput
-from rllib_ext.envpool_scores import GameScores
-from rllib_ext.envpool_seeds import pool_seeds
+from rllib_ext.pool.forms import ModuleActions, ModuleInput
+from rllib_ext.pool.scores import GameScores
+from rllib_ext.pool.seeds import pool_seeds
 
 _pools_built_by: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 

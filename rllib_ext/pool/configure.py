@@ -8,7 +8,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.utils import force_list
 
 from rllib_ext._upstream import seed_replay_buffer
-from rllib_ext.envpool_env import RunnerPool, attach_pool, check_same_spaces, task_spaces
+from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, task_spaces
 from rllib_ext.runner import BatchedEnvRunner
 
 Config = TypeVar("Config", bound=AlgorithmConfig)

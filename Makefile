@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+export RAY_USAGE_STATS_ENABLED := 0
+
+.PHONY: demo test lint bench test-compat test-wheel test-matrix
+
+demo: $(READY)
+	$(BIN)/python -m examples.rllib_ppo
+	$(BIN)/python -m examples.tianshou_ppo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+test-compat:
+	tests/compat/run.sh
+
+test-wheel:
+	PYTHON=$(PYTHON) tests/install/run.sh core
+
+test-matrix:
+	PYTHON=$(PYTHON) tests/install/run.sh $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

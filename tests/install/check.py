@@ -1,0 +1,32 @@
+"""Checks an installation in which exactly the named optional packages exist: `python check.py [NAME ...]`."""
+
+import importlib
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import rl_bridges
+
+
+def make_pool():
+    importlib.import_module("rl_bridges.pool").make_vec("CartPole-v1", 1).close()
+
+
+USES = {
+    "ray": ("rllib", lambda: importlib.import_module("rllib_ext")),
+    "tianshou": ("tianshou", lambda: importlib.import_module("tianshou_ext")),
+    "torch": ("torch", lambda: importlib.import_module("rl_bridges.nn")),
+    "envpool": ("envpool", make_pool),
+}
+
+assert {name for name in USES if find_spec(name)} == set(sys.argv[1:])
+installed = Path(rl_bridges.__file__).parents[1]
+assert installed.name == "site-packages"
+assert all((installed / name / "py.typed").exists() for name in ("rl_bridges", "rllib_ext", "tianshou_ext"))
+for name, (extra, use) in USES.items():
+    try:
+        use()
+    except ImportError as error:
+        assert name not in sys.argv and f'pip install "rl-bridges[{extra}]"' in str(error), error
+    else:
+        assert name in sys.argv

@@ -1,0 +1,89 @@
+#!/usr/bin/env bash
+# Installs the package as users do, each case in a fresh environment outside the checkout, and tests it there.
+# From the repository root: tests/install/run.sh [CASE ...]
+set -euo pipefail
+
+CASES=(core git python313 envpool tianshou rllib oldest-tianshou oldest-ray)
+PYTHON=${PYTHON:-python3}
+ROOT=$PWD
+TORCH=$(grep '^torch==' constraints.txt)
+PYTEST=(pytest pytest-timeout pytest-xdist)
+WORK=$(mktemp -d)
+trap 'rm -rf "$WORK"' EXIT
+export RAY_USAGE_STATS_ENABLED=0
+
+# A copy without the source, so that only the installed package can be imported.
+mkdir "$WORK/tree"
+cp -r README.md pyproject.toml docs examples benchmarks tests "$WORK/tree"
+"$PYTHON" -m pip wheel -q --no-deps -w "$WORK" .
+WHEEL=$(echo "$WORK"/rl_bridges-*.whl)
+cd "$WORK/tree"
+export PYTHONPATH=$PWD
+
+fresh() {
+    "${CASE_PYTHON:-$PYTHON}" -m venv --clear "$WORK/venv"
+    pip install -q "$@"
+    pip list --format freeze | grep -iE '^(gymnasium|numpy|ray|tianshou|envpool|torch)==' | xargs echo "$(python -V):"
+}
+
+only() {
+    python tests/install/check.py "$@"
+    python tests/snippets.py README.md
+    rl-bridges show Blackjack-v1 | grep -F 'Discrete(32)'
+}
+
+test_core() {
+    only
+    rl-bridges check CartPole-v1 >/dev/null
+    pip install -q "${PYTEST[@]}"
+    pytest -q tests/spaces tests/wrappers "$@"
+}
+
+PYTHON=$(command -v "$PYTHON")
+export PATH=$WORK/venv/bin:$PATH
+[ $# -gt 0 ] || set -- "${CASES[@]}"
+for name in "$@"; do
+    echo "== $name"
+    case $name in
+        core)
+            fresh "$WHEEL"
+            test_core
+            ;;
+        git)
+            fresh "rl-bridges @ git+file://$ROOT"
+            only
+            ;;
+        python313)
+            CASE_PYTHON=${PYTHON313:-python3.13} fresh "$WHEEL"
+            test_core tests/doctor/test_faults.py
+            ;;
+        envpool)
+            fresh "$WHEEL[envpool]"
+            only envpool
+            python tests/snippets.py docs/api.md
+            ;;
+        tianshou)
+            fresh "$WHEEL[tianshou]" "$TORCH"
+            only tianshou torch
+            pip install -q "$WHEEL[tianshou,envpool]"
+            python tests/snippets.py README.md tianshou
+            ;;
+        rllib)
+            fresh "$WHEEL[rllib]" "$TORCH"
+            only ray torch
+            python tests/snippets.py README.md rllib
+            ;;
+        oldest-tianshou)
+            fresh "$WHEEL[tianshou,envpool]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}" matplotlib psutil
+            pytest -q -n 2 --dist loadfile tests/tianshou_ext tests/pool tests/nn
+            ;;
+        oldest-ray)
+            fresh "$WHEEL[rllib,envpool]" "$TORCH" ray==2.54.0 "${PYTEST[@]}" matplotlib minigrid pettingzoo psutil
+            pytest -q -n 2 --dist loadfile tests/rllib_ext
+            ;;
+        *)
+            echo "expected one of: ${CASES[*]}" >&2
+            exit 2
+            ;;
+    esac
+done

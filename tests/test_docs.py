@@ -1,0 +1,48 @@
+"""The manual's snippets run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import snippets
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUNS = [(page, "") for page in PAGES if snippets.code_of(page)] + [
+    (PAGES[0], "rllib"),
+    (PAGES[0], "tianshou"),
+]
+
+
+@pytest.mark.parametrize(("page", "environment"), RUNS, ids=lambda value: getattr(value, "name", value))
+def test_snippets_run_without_a_warning_of_ours(page, environment, tmp_path):
+    code = snippets.code_of(page, environment)
+    # RLlib would otherwise start a Ray with its dashboard, or join one that is running.
+    prelude = (
+        "import ray; ray.init(address='local', include_dashboard=False)\n" if "ray.rllib" in code else ""
+    )
+    prelude += "import logging; logging.basicConfig(format='LOGGED %(name)s %(message)s')\n"
+    (tmp_path / "page.py").write_text(prelude + code)
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    run = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=280
+    )
+    assert run.returncode == 0, run.stderr[-3000:]
+    ours = "(rl_bridges|rllib_ext|tianshou_ext)"
+    assert not re.findall(rf"LOGGED {ours}.*|/{ours}/\S+: \w*Warning.*", run.stderr)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
