@@ -44,7 +44,8 @@ ONLY_CAUGHT_BY = {
 
 
 @pytest.fixture
-def examine(tmp_path):
+def examine(tmp_path, monkeypatch):
+    monkeypatch.setattr("rl_bridges.doctor.examination._MOST_HASH_SEEDS", 2)  # each starts an interpreter
     return lambda factory, **options: diagnose(factory, image_dir=tmp_path, **options)
 
 
