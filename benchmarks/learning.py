@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from ray.rllib.algorithms.ppo import PPOConfig
 from tianshou.algorithm import PPO
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy
-from tianshou.algorithm.optim import AdamOptimizerFactory
+from tianshou.algorithm.optim import AdamOptimizerFactory, LRSchedulerFactoryLinear
 from tianshou.env import DummyVectorEnv
 from tianshou.utils.net.common import Net
 from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
@@ -30,7 +30,8 @@ def rllib_curve(task, encoder: bool, seed: int, iterations: int) -> list[float]:
     config = PPOConfig().environment(task).debugging(seed=seed)
     config.env_runners(num_env_runners=0, num_envs_per_env_runner=ENVS, env_runner_cls=BatchedEnvRunner)
     config.training(train_batch_size_per_learner=BATCH, minibatch_size=MINIBATCH, num_epochs=EPOCHS)
-    config.training(lr=LEARNING_RATE, gamma=0.0).rl_module(model_config={"fcnet_hiddens": MLP})
+    config.training(lr=[[0, LEARNING_RATE], [(ITERATIONS + 1) * BATCH, 0.0]], gamma=0.0)
+    config.rl_module(model_config={"fcnet_hiddens": MLP})
     algorithm = use_spaces(config, max_len=task.max_len, encoder="set" if encoder else None).build_algo()
     curve = [algorithm.train()["env_runners"]["episode_return_mean"] / ROUNDS for _ in range(iterations)]
     algorithm.stop()
@@ -48,7 +49,9 @@ def tianshou_curve(task, encoder: bool, seed: int, iterations: int) -> list[floa
     algorithm = PPO(
         policy=DiscreteActorPolicy(actor=actor, action_space=task.action_space),
         critic=DiscreteCritic(preprocess_net=net),
-        optim=AdamOptimizerFactory(lr=LEARNING_RATE),
+        optim=AdamOptimizerFactory(lr=LEARNING_RATE).with_lr_scheduler_factory(
+            LRSchedulerFactoryLinear(1, ITERATIONS * BATCH, BATCH)
+        ),
         gamma=0.0,
         max_grad_norm=0.5,
         advantage_normalization=False,  # once every answer is right, it would blow up mere noise

@@ -1,5 +1,7 @@
 """The manual's snippets run, and its links lead somewhere."""
 
+import doctest
+import importlib
 import os
 import re
 import subprocess
@@ -12,6 +14,10 @@ from tests import snippets
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = [
+    path for package in ("rl_bridges", "rllib_ext", "tianshou_ext") for path in (ROOT / package).rglob("*.py")
+]
+WITH_EXAMPLES = sorted(path.relative_to(ROOT) for path in SOURCES if ">>> " in path.read_text())
 RUNS = [(page, "") for page in PAGES if snippets.code_of(page)] + [
     (PAGES[0], "rllib"),
     (PAGES[0], "tianshou"),
@@ -34,6 +40,12 @@ def test_snippets_run_without_a_warning_of_ours(page, environment, tmp_path):
     assert run.returncode == 0, run.stderr[-3000:]
     ours = "(rl_bridges|rllib_ext|tianshou_ext)"
     assert not re.findall(rf"LOGGED {ours}.*|/{ours}/\S+: \w*Warning.*", run.stderr)
+
+
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=str)
+def test_docstring_examples_hold(path):
+    results = doctest.testmod(importlib.import_module(".".join(path.with_suffix("").parts)))
+    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

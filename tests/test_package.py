@@ -59,9 +59,13 @@ def test_imports_point_one_way():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 modules = [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
-                packages = {module.partition(".")[0] for module in modules}
-                seen |= packages
-                wrong += [(file, p) for p in packages if not file.startswith(IMPORTERS.get(p, ("",)))]
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+                modules = [name.value for name in node.args if isinstance(name, ast.Constant)]
+            else:
+                continue
+            packages = {module.partition(".")[0] for module in modules}
+            seen |= packages
+            wrong += [(file, p) for p in packages if not file.startswith(IMPORTERS.get(p, ("",)))]
     assert {"ray", "tianshou", "envpool"} <= seen
     assert wrong == []
 

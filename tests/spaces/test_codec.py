@@ -4,7 +4,18 @@ from collections import OrderedDict, defaultdict
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, MultiBinary, Sequence, Text, Tuple
+from gymnasium.spaces import (
+    Box,
+    Dict,
+    Discrete,
+    Graph,
+    GraphInstance,
+    MultiBinary,
+    MultiDiscrete,
+    Sequence,
+    Text,
+    Tuple,
+)
 
 from rl_bridges import BoundedSequence, Codec, SpaceError
 from tests.spaces.catalogue import ENTITY, RAGGED
@@ -73,6 +84,7 @@ def test_large_integers_stay_exact_even_beside_floats():
         (Discrete(3), 2**70),
         (Discrete(3, start=2**62), -(2**63)),
         (MultiBinary(1), [257]),
+        (MultiDiscrete([3]), [0.5]),
         (Sequence(Discrete(3)), {0, 1}),
         (Sequence(Discrete(3)), np.array(1)),
         (Sequence(Text(2)), "ab"),

@@ -105,7 +105,8 @@ def corruptions(space, value, path=""):
             yield value + 10, path
             yield value - 10, path
         if space.dtype.kind != "f":
-            yield np.full(space.shape, 0.5), path
+            # Gymnasium 0.29 lets fractions into a MultiDiscrete, as long as they are in range.
+            yield np.full(space.shape, space.start - 0.5 if isinstance(space, MultiDiscrete) else 0.5), path
             yield np.full(space.shape, np.nan), path
         if space.dtype == np.float32:
             yield np.full(space.shape, 1e300), path

@@ -17,6 +17,7 @@ from tianshou.utils.net.continuous import ContinuousActorProbabilistic, Continuo
 from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
 from tianshou.utils.torch_utils import policy_within_training_step
 
+import tianshou_ext
 from rl_bridges import Codec, SpaceError
 from rl_bridges.wrappers import FlattenObservation, PadObservation
 from tests.spaces.catalogue import MAX_LEN, SPACES
@@ -124,3 +125,16 @@ def test_the_mask_of_a_lone_list_is_never_taken_for_an_action_mask():
     assert ppo(codec)[0].policy(batch).act.shape == (1,)
     with pytest.raises(SpaceError, match="mask of legal actions"):
         dqn(codec)[0].policy(batch)
+
+
+def test_only_our_buffer_can_look_for_nulls_in_padded_lists():
+    padded = Codec(SPACES["entities"]).pad_batch([{"me": [0, 0, np.nan], "others": []}])
+    step = Batch(obs=padded, obs_next=padded, act=[0], rew=[0], terminated=[False], truncated=[False])
+    ours, stock = tianshou_ext.VectorReplayBuffer(4, 1), VectorReplayBuffer(4, 1)
+    ours.add(step)
+    assert ours.hasnull()
+    step.obs.me[:] = step.obs_next.me[:] = 0
+    stock.add(step)
+    # The key "values" hides a method of Batch. The manual says so; drop that line once this stops failing.
+    with pytest.raises(TypeError, match="not callable"):
+        stock.hasnull()
