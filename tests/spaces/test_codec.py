@@ -201,3 +201,21 @@ def test_describe_gives_the_offsets_that_flatten_uses():
     flat = codec.flatten({"me": [1, 2, 3], "others": [{"pos": [4, 5], "hp": 6, "kind": 1}]})
     found = {part.path: flat[part.offset : part.offset + part.size].tolist() for part in codec.describe()}
     assert (found["['me']"], found["['others'][*]['pos']"]) == ([1, 2, 3], [4, 5])
+
+
+@pytest.mark.parametrize("odd", [np.zeros(1), np.zeros(3), np.zeros((2, 1)), np.zeros(()), "ab", {0: 0, 1: 1}])
+def test_long_columns_are_checked_as_strictly_as_short_ones(odd):
+    codec, values = Codec(Box(0, 9, (2,))), [np.float32([i, 1]) for i in range(100)]
+    assert codec.flatten_batch([*values, [7, 8], np.arange(4)[::2]]).tolist() == [*map(list, values), [7, 8], [0, 2]]
+    # Together, the last two have the right number of numbers.
+    for bad in ([*values, odd], [*values, odd, np.zeros(3)], [np.zeros((2, 1))] * 100):
+        with refusal("expected "):
+            codec.flatten_batch(bad)
+
+
+@pytest.mark.parametrize("odd", [np.array([1]), b"1", "1", 1.5, 300, -1, None])
+def test_columns_of_small_integers_take_nothing_else(odd):
+    codec = Codec(Discrete(300))
+    assert codec.pad_batch([1, np.int8(2), True, np.array(4), 299]).tolist() == [1, 2, 1, 4, 299]
+    with refusal("in value 1 of a batch of 2"):
+        codec.flatten_batch([1, odd])

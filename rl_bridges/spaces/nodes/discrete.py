@@ -81,6 +81,15 @@ class DiscreteNode(CategoricalNode):
         options: dict[str, Any] = {} if self.dtype == np.int64 else {"dtype": self.dtype}
         return Discrete(self.counts, start=self.start, **options)
 
+    def _stacked(self, values: Column) -> np.ndarray:
+        if type(values) is list and self.dtype == np.int64:
+            try:
+                # Several times faster than np.array, and takes nothing but integers from 0 to 255.
+                return np.frombuffer(bytes(values), np.uint8).astype(np.int64)
+            except (TypeError, ValueError):
+                pass
+        return np.array(values)
+
     def flatten(self, values: Column, out: np.ndarray) -> None:
         choices = self.column(values).astype(np.int64, copy=False)
         if self.start:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,9 @@ class RecordNode(Node):
 
     def _require_records(self, values: Column, mode: str) -> None:
         """With the right number of fields, a key too many shows as a missing one when it is looked up."""
-        if not {len(self.fields)}.issuperset(map(len, values)):
+        if countOf(map(len, values), len(self.fields)) != len(values):
             raise Refused
-        if not {self._usual_type}.issuperset(map(type, values)):
+        if list(map(type, values)).count(self._usual_type) != len(values):
             for value in values:
                 # A defaultdict would invent a missing key.
                 if not self.is_container(value, mode) or self._own_fault(value, ""):
