@@ -44,7 +44,7 @@ def sampler(runner: Any, steps: int) -> Callable[[], float]:
 
 
 def sampling_rates(
-    task: str, num_envs: int, rows: int, others: dict[str, Any], quick: bool
+    task: str, num_envs: int, rows: int, others: dict[str, Any], repeats: int
 ) -> dict[str, float]:
     """Steps per second of `others`, of the stock runner and of ours on a pool, and of the bare loop."""
     ours = BatchedEnvRunner(config=pool_config(task, num_envs))
@@ -54,7 +54,7 @@ def sampling_rates(
     module.set_state(ours.module.get_state())
     bare = BareLoop(module, task, num_envs, ours.env.unwrapped.num_threads, rows)
     contestants = {name: sampler(runner, rows * num_envs) for name, runner in runners.items()}
-    result = rates({**contestants, "bare": bare}, repeats=1 if quick else 7)
+    result = rates({**contestants, "bare": bare}, repeats)
     for runner in runners.values():
         assert getattr(runner, "stock_loop_reason", None) is None
         runner.stop()
@@ -83,7 +83,7 @@ def cartpole(quick: bool) -> Table:
             "batched": BatchedEnvRunner(config=stock_config(num_envs)),
             "normalised": BatchedEnvRunner(config=normalised),
         }
-        rate = sampling_rates("CartPole-v1", num_envs, rows, others, quick)
+        rate = sampling_rates("CartPole-v1", num_envs, rows, others, 1 if quick else 5)
         speeds = [thousands(rate[name]) for name in columns]
         table.rows.append([str(num_envs), *speeds, f"{rate['ours'] / rate['sync']:.1f}x"])
     return table
@@ -95,7 +95,7 @@ def simulators(quick: bool) -> Table:
     for task, num_envs, rows in (("HalfCheetah-v4", 64, 128), ("Pong-v5", 16, 64)):
         if quick:
             num_envs, rows = 2, 4
-        rate = sampling_rates(task, num_envs, rows, {}, quick)
+        rate = sampling_rates(task, num_envs, rows, {}, 1 if quick else 15)
         speeds = [thousands(rate[name]) for name in ("pool", "ours", "bare")]
         table.rows.append([task, str(num_envs), *speeds, f"{rate['ours'] / rate['bare']:.2f}"])
     return table

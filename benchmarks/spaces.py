@@ -86,13 +86,14 @@ def rllib_sampling(quick: bool) -> Table:
     table = Table("RLlib sampling of 1 to 32 entities (steps/s; target ratio 0.8)", header)
     for runner_class in (SingleAgentEnvRunner, BatchedEnvRunner):
         for num_envs in (1, 8, 64):
-            case = runner_class, num_envs, num_envs * (2 if quick else 100 if num_envs > 8 else 300)
+            case = runner_class, num_envs, num_envs * (2 if quick else 32 if num_envs > 8 else 100)
             found = rates(
                 {
                     "ready": entity_sampler(*case, codec.flat_space, list(codec.flatten_batch(values))),
                     "mlp": entity_sampler(*case, space, values, encoder=None),
                     "set": entity_sampler(*case, space, values, encoder="set"),
-                }
+                },
+                repeats=1 if quick else 15,
             )
             ready, mlp, with_encoder = map(thousands, found.values())
             ratio = f"{found['mlp'] / found['ready']:.2f}"

@@ -91,7 +91,7 @@ def simulators(quick: bool) -> Table:
     names = [STOCK[0], "SB3", "Bare loop", "BatchedCollector", "BatchedCollector, async"]
     header = ["Task", "Envs", *names, "Sync to bare", "Async to bare"]
     table = Table("Tianshou: collecting on MuJoCo and Atari (steps/s)", header)
-    for task, count, rounds in [("HalfCheetah-v4", 64, 64), ("Ant-v4", 64, 32), ("Pong-v5", 16, 48)]:
+    for task, count, rounds in [("HalfCheetah-v4", 64, 48), ("Ant-v4", 64, 16), ("Pong-v5", 16, 24)]:
         if quick:
             count, rounds = 2, 2
         policy = make_policy(task)
@@ -103,7 +103,7 @@ def simulators(quick: bool) -> Table:
             batched(policy, raw_pool(task, count), rounds),
             batched(policy, halves, rounds),
         ]
-        rate = rates(dict(zip(names, contestants, strict=True)))
+        rate = rates(dict(zip(names, contestants, strict=True)), repeats=1 if quick else 15)
         ratios = [_times(rate, name, "Bare loop") for name in names[-2:]]
         table.rows.append([task, str(count), *_cells(rate, names), *ratios])
     return table

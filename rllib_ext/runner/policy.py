@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
-import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.metrics import RLMODULE_INFERENCE_TIMER
 from ray.rllib.utils.numpy import convert_to_numpy
-from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from_space, unsquash_action
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from rllib_ext._upstream import ENV_TO_MODULE_DEFAULTS, RunnerInternals, batched_form
+from rllib_ext.action_mapping import action_mapping
 from rllib_ext.connectors import BatchedConnector
 
 
@@ -39,10 +37,8 @@ class BatchedPolicy:
         )
 
         self._get_actions, *_, bounds, _ = internals.module_to_env
-        self._action_spaces = get_base_struct_from_space(bounds.input_action_space)
-        self._has_box = any(isinstance(leaf, gym.spaces.Box) for leaf in tree.flatten(self._action_spaces))
-        self._fit_to_bounds = (
-            unsquash_action if bounds.normalize_actions else clip_action if bounds.clip_actions else None
+        self._fit_to_bounds = action_mapping(
+            bounds.input_action_space, bounds.normalize_actions, bounds.clip_actions
         )
 
     def observe(self, observations: Any) -> Any:
@@ -62,7 +58,7 @@ class BatchedPolicy:
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)
         if self._fit_to_bounds is not None:
-            for_env = self._fit_to_bounds(actions, self._action_spaces) if self._has_box else actions
+            for_env = self._fit_to_bounds(actions)
         return actions, for_env, outputs
 
     def _to_tensors(self, observations: Any) -> Any:

@@ -11,11 +11,11 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
-from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from_space, unsquash_action
 
 from rl_bridges import Codec
 from rl_bridges.spaces.nodes.base import map_arrays
 from rllib_ext._upstream import SavedAlgorithm
+from rllib_ext.action_mapping import action_mapping
 from rllib_ext.connectors import BatchedConnector
 from rllib_ext.spaces.encoding import decoder_of, encoding_of
 from rllib_ext.spaces.normalize import NormalizeObservations
@@ -68,15 +68,10 @@ class ServedPolicy:
                     )
                 self._normalizer = piece.normalizers[agent]
         config = saved.config()
-        self._scale = (
-            unsquash_action
-            if config["normalize_actions"]
-            else clip_action
-            if config["clip_actions"]
-            else None
+        self._scale = action_mapping(
+            self.module.action_space, config["normalize_actions"], config["clip_actions"]
         )
         self._decoder = decoder_of(self.module.action_space)
-        self._action_spaces = get_base_struct_from_space(self.module.action_space)
         self.reset()
 
     def reset(self) -> None:
@@ -102,7 +97,7 @@ class ServedPolicy:
             self._state = output[Columns.STATE_OUT]
         action = map_arrays(lambda t: t.numpy()[(0, 0) if stateful else 0], self._actions(output))
         if self._scale:
-            action = self._scale(action, self._action_spaces)
+            action = self._scale(action)
         return self._decoder(action) if self._decoder else action
 
     def _actions(self, output: dict[str, Any]) -> Any:

@@ -203,10 +203,16 @@ def test_describe_gives_the_offsets_that_flatten_uses():
     assert (found["['me']"], found["['others'][*]['pos']"]) == ([1, 2, 3], [4, 5])
 
 
-@pytest.mark.parametrize("odd", [np.zeros(1), np.zeros(3), np.zeros((2, 1)), np.zeros(()), "ab", {0: 0, 1: 1}])
+@pytest.mark.parametrize(
+    "odd", [np.zeros(1), np.zeros(3), np.zeros((2, 1)), np.zeros(()), "ab", {0: 0, 1: 1}]
+)
 def test_long_columns_are_checked_as_strictly_as_short_ones(odd):
     codec, values = Codec(Box(0, 9, (2,))), [np.float32([i, 1]) for i in range(100)]
-    assert codec.flatten_batch([*values, [7, 8], np.arange(4)[::2]]).tolist() == [*map(list, values), [7, 8], [0, 2]]
+    assert codec.flatten_batch([*values, [7, 8], np.arange(4)[::2]]).tolist() == [
+        *map(list, values),
+        [7, 8],
+        [0, 2],
+    ]
     # Together, the last two have the right number of numbers.
     for bad in ([*values, odd], [*values, odd, np.zeros(3)], [np.zeros((2, 1))] * 100):
         with refusal("expected "):
