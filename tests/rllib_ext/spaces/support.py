@@ -107,7 +107,12 @@ class Spy:
     @classmethod
     def start(cls, **_):
         cls.acting, cls.learning = [], []
-        return torch.nn.modules.module.register_module_forward_pre_hook(cls.record)
+        cls.hook = cls.hook or torch.nn.modules.module.register_module_forward_pre_hook(cls.record)
+
+    @classmethod
+    def stop(cls):
+        cls.hook.remove()
+        cls.hook = None
 
     @classmethod
     def record(cls, module, inputs):
