@@ -1,8 +1,9 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
+
+from tests.snippets import code_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,8 +19,7 @@ def run_python(*arguments, cwd=ROOT, **variables):
 
 def run_examples(environment, folder):
     """Run the blocks of docs/doctor.md that are marked for this environment, as one script."""
-    page = (ROOT / "docs" / "doctor.md").read_text()
-    blocks = re.findall(rf"<!-- runs in: {environment} -->\s*```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    (folder / "example.py").write_text("\n".join(blocks))
+    code = code_of(ROOT / "docs" / "doctor.md", environment)
+    assert code
+    (folder / "example.py").write_text(code)
     return run_python("example.py", cwd=folder).stdout

@@ -5,6 +5,6 @@ from tests.rllib_ext.spaces.support import Spy
 
 @pytest.fixture
 def spy():
-    hook = Spy.start()
+    Spy.start()
     yield Spy
-    hook.remove()
+    Spy.stop()

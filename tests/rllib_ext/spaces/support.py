@@ -102,6 +102,7 @@ def built(config):
 class Spy:
     """Keeps every observation that an encoder in this process is given, by whether it is for learning."""
 
+    hook = None
     acting, learning = [], []
 
     @classmethod
