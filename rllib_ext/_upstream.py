@@ -12,6 +12,7 @@ import numpy as np
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.connectors.common.flatten_observations import FlattenObservations
+from ray.rllib.core.models import configs
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -26,6 +27,9 @@ from rllib_ext._versions import ray_advice
 CONNECTOR_FACTORY = "_env_to_module_connector"
 MODEL_CONFIG = "_model_config"
 MODULE_SPEC = "_rl_module_spec"
+
+# In older releases, SAC's critic appends the action to the observation, which must then be a vector.
+SAC_NEEDS_A_VECTOR = not hasattr(configs, "MultiStreamEncoderConfig")
 
 ENV_TO_MODULE_DEFAULTS = [
     env_to_module.AddObservationsFromEpisodesToBatch,

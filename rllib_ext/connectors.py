@@ -24,7 +24,15 @@ class BatchedConnector(ConnectorV2):
     BatchedEnvRunner runs it on all sub-envs at once. The one agent of a single-agent env is named None.
     """
 
-    multi_agent = False
+    def __init__(
+        self,
+        input_observation_space: Space | None = None,
+        input_action_space: Space | None = None,
+        *,
+        multi_agent: bool = False,
+    ) -> None:
+        self.multi_agent = multi_agent
+        super().__init__(input_observation_space, input_action_space)
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
         """Get ready for these input spaces, and return the output spaces."""
@@ -80,16 +88,6 @@ class BatchedConnector(ConnectorV2):
 class ValidateObservations(BatchedConnector):
     """Raises a SpaceError for an observation outside its space."""
 
-    def __init__(
-        self,
-        input_observation_space: Space | None = None,
-        input_action_space: Space | None = None,
-        *,
-        multi_agent: bool = False,
-    ) -> None:
-        self.multi_agent = multi_agent
-        super().__init__(input_observation_space, input_action_space)
-
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
         self._roots = {agent: compile_space(space) for agent, space in spaces_by_agent.items()}
         self._encodings = {agent: encoding_of(space) for agent, space in spaces_by_agent.items()}
@@ -120,8 +118,8 @@ class _EncodeObservations(BatchedConnector):
         multi_agent: bool = False,
     ) -> None:
         Bounds(max_len, overflow)
-        self.max_len, self.overflow, self.multi_agent = max_len, overflow, multi_agent
-        super().__init__(input_observation_space, input_action_space)
+        self.max_len, self.overflow = max_len, overflow
+        super().__init__(input_observation_space, input_action_space, multi_agent=multi_agent)
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, Any], dict[str, Any]]:
         spaces, options = super().get_ctor_args_and_kwargs()

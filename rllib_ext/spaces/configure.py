@@ -7,12 +7,19 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
 from rl_bridges.spaces.bounds import MaxLen
-from rllib_ext._upstream import CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC, require_known_config
+from rllib_ext._upstream import (
+    CONNECTOR_FACTORY,
+    MODEL_CONFIG,
+    MODULE_SPEC,
+    SAC_NEEDS_A_VECTOR,
+    require_known_config,
+)
 from rllib_ext.spaces.catalog import with_our_catalog
 from rllib_ext.spaces.encoding import decoder_of, encoding_of, noted
 from rllib_ext.spaces.envs import encoded_env_class
@@ -117,6 +124,8 @@ def _install(config: Any, requested: Settings) -> None:
     settings = dataclasses.replace(
         settings_with_hand_placed(requested, user_factory), use_lstm=any(map(_uses_lstm, model_configs))
     )
+    if SAC_NEEDS_A_VECTOR and isinstance(config, SACConfig) and settings.layout == "auto":
+        settings.layout = "flat"
     hooks = [hook for hook in force_list(getattr(config, _HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
         _HOOKS: [*hooks, EncodeVectorEnv(settings, requested)],

@@ -13,16 +13,9 @@ from rllib_ext.spaces.encoding import encoding_of, noted
 class NormalizeObservations(BatchedConnector):
     """Keeps running statistics per agent. RLlib merges those of all runners between iterations."""
 
-    def __init__(
-        self,
-        input_observation_space: Space | None = None,
-        input_action_space: Space | None = None,
-        *,
-        multi_agent: bool = False,
-    ) -> None:
-        self.multi_agent = multi_agent
+    def __init__(self, *spaces: Space | None, **options: Any) -> None:
         self.normalizers: dict[Any, Normalizer] = {}
-        super().__init__(input_observation_space, input_action_space)
+        super().__init__(*spaces, **options)
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
         outputs = {}

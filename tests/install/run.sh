@@ -50,7 +50,7 @@ for name in "$@"; do
             test_core
             ;;
         git)
-            fresh "rl-bridges @ git+file://$ROOT"
+            fresh "git+file://$ROOT"
             only
             ;;
         python313)
