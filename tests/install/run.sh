@@ -7,7 +7,7 @@ CASES=(core git python313 envpool tianshou rllib oldest-tianshou oldest-ray)
 PYTHON=${PYTHON:-python3}
 ROOT=$PWD
 TORCH=$(grep '^torch==' constraints.txt)
-PYTEST=(pytest pytest-timeout pytest-xdist)
+PYTEST=(pytest pytest-timeout pytest-xdist psutil matplotlib)
 WORK=$(mktemp -d)
 trap 'rm -rf "$WORK"' EXIT
 export RAY_USAGE_STATS_ENABLED=0
@@ -74,11 +74,11 @@ for name in "$@"; do
             python tests/snippets.py README.md rllib
             ;;
         oldest-tianshou)
-            fresh "$WHEEL[tianshou,envpool]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}" matplotlib psutil
+            fresh "$WHEEL[tianshou,envpool]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}"
             pytest -q -n 2 --dist loadfile tests/tianshou_ext tests/pool tests/nn
             ;;
         oldest-ray)
-            fresh "$WHEEL[rllib,envpool]" "$TORCH" ray==2.54.0 "${PYTEST[@]}" matplotlib minigrid pettingzoo psutil
+            fresh "$WHEEL[rllib,envpool]" "$TORCH" ray==2.54.0 "${PYTEST[@]}" minigrid pettingzoo
             pytest -q -n 2 --dist loadfile tests/rllib_ext
             ;;
         *)
