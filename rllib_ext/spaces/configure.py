@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.env.env_context import EnvContext
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
+from rl_bridges import SpaceError
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext._upstream import (
     CONNECTOR_FACTORY,
@@ -97,6 +99,21 @@ class KeepsSpaces(AlgorithmConfig):
             except Exception:
                 self.__dict__[key] = before
                 raise
+
+    def build_algo(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().build_algo(*args, **kwargs)
+        except IndexError:
+            # All that RLlib raises when no remote runner starts. If the spaces are the cause, say so.
+            try:
+                self.env(
+                    EnvContext(self.env_config, worker_index=1, num_workers=self.num_env_runners)
+                ).close()
+            except SpaceError as cause:
+                raise cause from None
+            except Exception:  # this process may be unable to build the env at all
+                pass
+            raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot find a class that was made at run time.

@@ -217,3 +217,8 @@ def test_a_ray_whose_private_api_has_moved_gets_a_clear_error():
     script = "import ray.rllib.algorithms, ray.tune.registry as r; del r._global_registry; import rllib_ext"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "tested on Ray" in run.stderr.splitlines()[-1]
+
+
+def test_a_mistake_that_only_remote_runners_meet_is_raised_by_the_build(local_ray):
+    with pytest.raises(SpaceError, match="no length bound"):
+        use_spaces(small().env_runners(num_env_runners=1)).build_algo()
