@@ -76,9 +76,10 @@ def check_buffer(buffer, codec):
             np.testing.assert_equal(as_dict(buffer.obs[following]), as_dict(step.obs_next))
 
 
+# In Tianshou 2.0.1, Collector stores ShmemVectorEnv's Dict observations after they have been overwritten.
 @pytest.mark.parametrize(
     ("vector_env", "collector_class"),
-    [(DummyVectorEnv, Collector), (SubprocVectorEnv, BatchedCollector), (ShmemVectorEnv, Collector)],
+    [(DummyVectorEnv, Collector), (SubprocVectorEnv, Collector), (ShmemVectorEnv, BatchedCollector)],
 )
 @pytest.mark.parametrize(
     ("make", "wrapper"),
