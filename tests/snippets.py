@@ -1,4 +1,4 @@
-"""Runs the Python blocks of a Markdown page, top to bottom: `python snippets.py PAGE [ENVIRONMENT]`.
+"""Runs the Python blocks of a Markdown page, top to bottom: `python -m tests.snippets PAGE [NAME]`.
 
 A block below the line `<!-- runs in: NAME -->` runs only for that environment, and the others only for none.
 """

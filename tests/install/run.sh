@@ -28,7 +28,7 @@ fresh() {
 
 only() {
     python tests/install/check.py "$@"
-    python tests/snippets.py README.md
+    python -m tests.snippets README.md
     rl-bridges show Blackjack-v1 | grep -F 'Discrete(32)'
 }
 
@@ -55,23 +55,24 @@ for name in "$@"; do
             ;;
         python313)
             CASE_PYTHON=${PYTHON313:-python3.13} fresh "$WHEEL"
-            test_core tests/doctor/test_faults.py
+            # One fault needs torch, and Gymnasium 1.4 has mended the other.
+            test_core tests/doctor/test_faults.py -k "not generator_of_torch and not CharsetFromSet"
             ;;
         envpool)
             fresh "$WHEEL[envpool]"
             only envpool
-            python tests/snippets.py docs/api.md
+            python -m tests.snippets docs/api.md
             ;;
         tianshou)
             fresh "$WHEEL[tianshou]" "$TORCH"
             only tianshou torch
             pip install -q "$WHEEL[tianshou,envpool]"
-            python tests/snippets.py README.md tianshou
+            python -m tests.snippets README.md tianshou
             ;;
         rllib)
             fresh "$WHEEL[rllib]" "$TORCH"
             only ray torch
-            python tests/snippets.py README.md rllib
+            python -m tests.snippets README.md rllib
             ;;
         oldest-tianshou)
             fresh "$WHEEL[tianshou,envpool]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}"
