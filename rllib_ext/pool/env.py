@@ -27,6 +27,8 @@ class RunnerPool(VectorEnv):
     when built. So the pool itself is built at the first reset, after `attach_pool`.
     """
 
+    pool: Any = None  # Gymnasium also closes an env whose constructor failed
+
     def __init__(self, env_config: Mapping[str, Any]) -> None:
         options = dict(env_config)
         if "num_envs" not in options:
@@ -48,7 +50,6 @@ class RunnerPool(VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
         self.runner: Any = None
-        self.pool: Any = None
         self.seeds: list[int] = []
         self.num_threads = 0
         self._scores: GameScores | None = None
