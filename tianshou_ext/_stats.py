@@ -1,6 +1,6 @@
 """A collect's statistics, gathered in lists and turned into arrays once."""
 
-import copy
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +34,6 @@ class Tally:
         self._deviations: list[np.ndarray] = []
         self._probabilities: list[torch.Tensor] = []
         self._pending = 0
-        self._categorical: Categorical | None = None
 
     def note_episodes(self, returns: np.ndarray, lengths: np.ndarray) -> None:
         self._episodes.append((returns, lengths))
@@ -44,7 +43,6 @@ class Tally:
     def note_distribution(self, dist: Distribution) -> None:
         if type(dist) is Categorical and (probabilities := dist.probs).ndim == 2:
             # Its deviation takes ten tensor operations, which cost the same for one step as for many.
-            self._categorical = dist
             self._probabilities.append(
                 probabilities.detach() if probabilities.requires_grad else probabilities
             )
@@ -53,7 +51,7 @@ class Tally:
                 self._reduce_probabilities()
         else:
             self._reduce_probabilities()
-            self._note_deviation(dist)
+            self._deviations.append(np.array(to_numpy(get_stddev_from_dist(dist)), ndmin=2))
 
     def fill(self, stats: CollectStats, step_count: int) -> None:
         stats.n_collected_steps = step_count
@@ -70,18 +68,22 @@ class Tally:
         return np.concatenate(returns, dtype=float), np.concatenate(lengths, dtype=int)
 
     def _reduce_probabilities(self) -> None:
-        if self._categorical is None:
+        """`get_stddev_from_dist` for many Categoricals: the same arithmetic in half the operations."""
+        if not self._probabilities:
             return
-        joined: Any = self._categorical
-        if len(self._probabilities) > 1:
-            # The constructor would normalise the probabilities again, and change their last bits.
-            joined = copy.copy(joined)
-            joined.probs = torch.cat(self._probabilities)
-        self._note_deviation(joined)
-        self._categorical, self._probabilities, self._pending = None, [], 0
+        pending = self._probabilities
+        probabilities = torch.cat(pending) if len(pending) > 1 else pending[0]
+        actions = _action_numbers(probabilities.shape[1], probabilities.device)
+        centred = actions - (probabilities * actions).sum(1, keepdim=True)
+        self._deviations.append(
+            (probabilities * centred.square_()).sum(1, keepdim=True).sqrt_().numpy(force=True)
+        )
+        self._probabilities, self._pending = [], 0
 
-    def _note_deviation(self, dist: Distribution) -> None:
-        self._deviations.append(np.array(to_numpy(get_stddev_from_dist(dist)), ndmin=2))
+
+@functools.lru_cache(maxsize=16)
+def _action_numbers(count: int, device: torch.device) -> torch.Tensor:
+    return torch.arange(count, device=device).float()
 
 
 def summarize(stats: CollectStats) -> None:

@@ -156,7 +156,7 @@ class Cursors:
         # Tianshou adds each reward to a Python 0.0, so float32 rewards are summed in float32.
         self._return = np.array(returns, dtype=type(0.0 + reward[0]))
         # Then any range of envs that steps together writes evenly spaced rows.
-        is_level = (self._loaded == self._loaded[0]).all() and (self._capacity == self._capacity[0]).all()
+        is_level = len(set(counts[0])) == len(set(self._capacity.tolist())) == 1
         self._stride = int(self._capacity[0]) if is_level else None
 
     def next_rows(self, envs: Any) -> np.ndarray:
