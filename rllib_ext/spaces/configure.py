@@ -82,7 +82,7 @@ def use_spaces(
         Settings(max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs),
     )
     if not isinstance(config, KeepsSpaces):
-        config.__class__ = _keeping_spaces(config.__class__)  # type: ignore[arg-type]
+        config.__class__ = _keeping_spaces(config.__class__)
     return config
 
 
