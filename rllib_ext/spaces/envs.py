@@ -107,7 +107,11 @@ class EnvFactory:
         return EncodedEnv(env, cls.settings)
 
 
-def encoded_env_class(env: Any, settings: Settings) -> type:
+def encoded_env_class(env: Any, settings: Settings) -> Any:
+    if isinstance(env, dict) and env.keys() == {"grid_search"}:
+        return {"grid_search": [encoded_env_class(one, settings) for one in env["grid_search"]]}
+    if not (isinstance(env, str) or callable(env)):
+        raise TypeError(f"use_spaces takes an env class, a name or a tune.grid_search of them, found {env!r}")
     source = env.source if isinstance(env, type) and issubclass(env, EnvFactory) else env
     # Tune and RLlib put the class's name into the names of trials and folders.
     name = source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)

@@ -222,3 +222,11 @@ def test_a_ray_whose_private_api_has_moved_gets_a_clear_error():
 def test_a_mistake_that_only_remote_runners_meet_is_raised_by_the_build(local_ray):
     with pytest.raises(SpaceError, match="no length bound"):
         use_spaces(small().env_runners(num_env_runners=1)).build_algo()
+
+
+def test_each_env_of_a_grid_search_is_encoded_and_an_instance_is_refused():
+    config = use_spaces(small(env=tune.grid_search([KeyedEnv, "Keyed-v0"])), max_len=MAX_LEN)
+    with pytest.raises(TypeError, match="takes an env class"):
+        config.environment(KeyedEnv())
+    for env in config.env["grid_search"]:
+        sample_and_check(PPOConfig.from_dict(config.to_dict() | {"env": env}))
