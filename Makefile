@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-export RAY_USAGE_STATS_ENABLED := 0
-
 .PHONY: demo test lint bench test-compat test-wheel test-matrix
 
 demo: $(READY)

@@ -2,7 +2,8 @@
 
 import argparse
 import importlib
-import os
+
+from examples.local_ray import keep_ray_local
 
 # Each module maps case names to functions in CASES. A function takes `quick` and returns a Table.
 MODULES = ["spaces", "learning", "tianshou_pool", "rllib_pool"]
@@ -14,7 +15,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="tiny sizes that only show that the cases run")
     args = parser.parse_args()
 
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    keep_ray_local()
     import torch
 
     torch.set_num_threads(1)

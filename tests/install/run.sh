@@ -10,7 +10,6 @@ TORCH=$(grep '^torch==' constraints.txt)
 PYTEST=(pytest pytest-timeout pytest-xdist psutil matplotlib)
 WORK=$(mktemp -d)
 trap 'rm -rf "$WORK"' EXIT
-export RAY_USAGE_STATS_ENABLED=0
 
 # A copy without the source, so that only the installed package can be imported.
 mkdir "$WORK/tree"

@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Graph, OneOf, Sequence, Text
 
 from rl_bridges import BoundedSequence
+from rl_bridges.wrappers import FlattenObservation, PadObservation
 from tests.spaces.catalogue import sample
 
 MAX_LEN = 4
@@ -48,3 +49,37 @@ class World(gym.Env):
 
     def step(self, action):
         return self.reset()[0], float(len(action)), self.np_random.random() < 0.2, False, {}
+
+
+class Yard(gym.Env):
+    """Numbers far from zero, so that statistics matter. With `lists`, some are in a Sequence."""
+
+    action_space = Discrete(3)
+
+    def __init__(self, config=None):
+        crates = {"crates": Sequence(Dict(kind=Discrete(2), mass=Box(40, 60, (2,))))}
+        lists = (config or {}).get("lists", True)
+        self.observation_space = Dict(
+            gate=Discrete(2), fuel=Box(900, 1100, (1,)), **(crates if lists else {})
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return sample(self.observation_space, self.np_random), {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), self.np_random.random() < 0.2, False, {}
+
+
+def flat_yard():
+    return FlattenObservation(Yard(), MAX_LEN)
+
+
+def padded_yard():
+    return PadObservation(Yard(), MAX_LEN)
+
+
+def check_and_flatten(env=None, spaces=None, device=None):
+    from rllib_ext import FlattenObservations, ValidateObservations
+
+    return [ValidateObservations(), FlattenObservations(max_len=MAX_LEN)]
