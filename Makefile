@@ -5,7 +5,7 @@ READY := .venv/.installed
 .PHONY: demo test lint bench test-compat test-wheel test-matrix
 
 demo: $(READY)
-	$(BIN)/python -m examples.rllib_ppo
+	$(BIN)/python -m examples.local_ray examples.rllib_ppo
 	$(BIN)/python -m examples.tianshou_ppo
 
 test: $(READY)

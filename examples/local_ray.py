@@ -1,7 +1,8 @@
-"""Keeps a Ray that this process starts on this machine. The demo, the tests and the benchmarks use it."""
+"""Runs a module with a Ray that contacts no other machine: `python -m examples.local_ray MODULE [ARG ...]`."""
 
 import atexit
 import os
+import runpy
 import shutil
 import site
 import sys
@@ -12,14 +13,12 @@ _MARK = "RL_BRIDGES_RAY_HOME"
 
 
 def keep_ray_local() -> None:
-    """Call it before `ray.init`. Child processes inherit its effect."""
+    """Call it before importing Ray. Child processes inherit its effect."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # A cluster that `ray.init` did not start posts one report even with statistics off.
     os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9"
     # On any system, this binds Ray to loopback. Otherwise it looks up its route to a public DNS server.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    if constants := sys.modules.get("ray._private.ray_constants"):
-        constants.ENABLE_RAY_CLUSTER = False  # Ray read that variable when it was imported
     if _MARK in os.environ:
         return
     # Ray asks cloud metadata addresses where it runs unless the home folder has this file. RLlib's
@@ -34,3 +33,11 @@ def keep_ray_local() -> None:
 def _remove(home: str, owner: int) -> None:
     if os.getpid() == owner:  # a forked child inherits exit handlers
         shutil.rmtree(home, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    keep_ray_local()
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

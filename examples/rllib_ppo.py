@@ -1,6 +1,7 @@
 """RLlib's PPO on a game with a varying number of entities: `python -m examples.rllib_ppo`."""
 
 import argparse
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from matplotlib.figure import Figure
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from examples.forage import MOST_THINGS, STEPS, Forage
-from examples.local_ray import keep_ray_local
 from rllib_ext import BatchedEnvRunner, use_spaces
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +18,7 @@ parser.add_argument("--iterations", type=int, default=20)
 parser.add_argument("--out", type=Path, default=Path("runs/rllib_ppo.png"))
 args = parser.parse_args()
 
-keep_ray_local()
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 ray.init(address="local", include_dashboard=False)
 torch.set_num_threads(1)
 
