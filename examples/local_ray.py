@@ -1,4 +1,4 @@
-"""Runs a module with a Ray that contacts no other machine: `python -m examples.local_ray MODULE [ARG ...]`."""
+"""Runs a module whose Ray contacts no other machine: `python -m examples.local_ray MODULE [ARG ...]`."""
 
 import atexit
 import os

@@ -10,12 +10,12 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_bridges import SpaceError
+from rl_bridges.bridge.encoding import Encoding, encoding_of
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import codecs_for, root_of
 from rl_bridges.spaces.tree import compile_space, is_ragged
 from rllib_ext._upstream import inside_single_agent_runner
-from rllib_ext.spaces.encoding import Encoding, encoding_of
 
 
 class BatchedConnector(ConnectorV2):
@@ -145,7 +145,7 @@ class _EncodeObservations(BatchedConnector):
             return self._outputs[None].batch(
                 [self._inputs[None].decode(one) for one in unbatch(observations)]
             )
-        return self._outputs[None].batch(root_of(self._outputs[None].codec).unstack(observations))
+        return self._outputs[None].batch(root_of(self._outputs[None].codec).column_of(observations))
 
     def transform_each(self, observations: list[Any], agent: Any) -> list[Any] | None:
         if agent not in self._outputs:

@@ -22,21 +22,22 @@ def test_the_rllib_example_beats_a_random_policy_and_saves_its_curve(tmp_path):
 
 
 HOME_AND_ADDRESS = """
-import ray
+import os, ray
 from ray._common.usage import usage_lib
 from ray.rllib.algorithms.ppo import PPOConfig
 
 ray.init(address="local", num_cpus=1, include_dashboard=False)
 PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).build_algo()
 usage_lib.get_cloud_from_metadata_requests = lambda: "asked"
-cloud = usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml")).cloud_provider
+config_file = os.path.expanduser("~/ray_bootstrap_config.yaml")
+cloud = usage_lib.get_cluster_config_to_report(config_file).cloud_provider
 print("found", ray.util.get_node_ip_address(), cloud, usage_lib._usage_stats_report_url())
 """
 
 
 def test_a_local_ray_has_no_reason_to_call_out_and_leaves_the_home_folder_alone(tmp_path):
     (home := tmp_path / "home").mkdir()
-    (tmp_path / "script.py").write_text("import os" + HOME_AND_ADDRESS)
+    (tmp_path / "script.py").write_text(HOME_AND_ADDRESS)
     env = {name: value for name, value in os.environ.items() if "RAY_" not in name}
     env |= {"HOME": str(home), "PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, "-m", "examples.local_ray", "script"]

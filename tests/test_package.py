@@ -21,7 +21,7 @@ PUBLIC = {
     "rllib_ext": "BatchedEnvRunner FlattenObservations PadObservations ValidateObservations get_codec "
     "load_policy use_envpool use_spaces",
     "tianshou_ext": "BatchedCollector EnvPoolFactory EnvPoolVectorEnv PrioritizedVectorReplayBuffer SpaceNet "
-    "VectorEnvNormObs VectorReplayBuffer",
+    "VectorEnvNormObs VectorReplayBuffer use_spaces",
 }
 # Who alone may import each package.
 IMPORTERS = {

@@ -9,6 +9,7 @@ from tianshou_ext.collector import BatchedCollector  # noqa: E402
 from tianshou_ext.highlevel import EnvPoolFactory  # noqa: E402
 from tianshou_ext.net import SpaceNet  # noqa: E402
 from tianshou_ext.normalize import VectorEnvNormObs  # noqa: E402
+from tianshou_ext.spaces.configure import use_spaces  # noqa: E402
 from tianshou_ext.venv import EnvPoolVectorEnv  # noqa: E402
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "SpaceNet",
     "VectorEnvNormObs",
     "VectorReplayBuffer",
+    "use_spaces",
 ]

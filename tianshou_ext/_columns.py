@@ -28,9 +28,21 @@ def replaced(columns: Columns, rows: np.ndarray, values: Columns) -> Columns:
         return replaced(from_batch(columns), rows, from_batch(values))
     if columns.shape[1:] != values.shape[1:] and columns.dtype != object:
         raise shape_error("obs", columns, values)
-    columns = columns.copy()
+    columns = columns.copy() if can_hold(columns, values) else widened(columns, values)
     columns[rows] = values
     return columns
+
+
+def can_hold(column: Any, values: Any) -> bool:
+    """False if writing `values` into `column` would cut off fractions or wrap around. Floats may round."""
+    if column.dtype == values.dtype or type(column) is not np.ndarray or column.dtype.kind not in "biu":
+        return True
+    with np.errstate(invalid="ignore"):
+        return values.dtype.kind not in "biuf" or bool((values.astype(column.dtype) == values).all())
+
+
+def widened(column: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return column.astype(np.promote_types(column.dtype, values.dtype))
 
 
 def concatenate(parts: list[Columns]) -> Columns:
@@ -42,7 +54,7 @@ def concatenate(parts: list[Columns]) -> Columns:
 def shape_error(path: str, expected: Any, found: Any) -> ValueError:
     return ValueError(
         f"{path}: expected shape {tuple(expected.shape[1:])}, found {tuple(found.shape[1:])}. A buffer holds "
-        "one shape: wrap the env in rl_bridges.wrappers.PadObservation or FlattenObservation."
+        "one shape: wrap the envs in tianshou_ext.use_spaces, or each in PadObservation."
     )
 
 

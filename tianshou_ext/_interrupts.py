@@ -2,16 +2,25 @@
 
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any
 
+_CLOSED, _AJAR, _OPEN = range(3)
+# A launcher that passes Ctrl-C on to its child makes two signals of one. No finger is this quick.
+_ECHO_SECONDS = 0.05
+
 
 class InterruptGate:
-    """Inside `with`, a SIGINT waits until the gate opens. A second one goes through, to end a hang."""
+    """Inside `with`, a SIGINT waits until the gate opens. While it is ajar, a second one ends a hang.
+
+    The gate closes as it lets one through, so that nothing disturbs the cleaning up.
+    """
 
     def __init__(self) -> None:
-        self._is_open = False
+        self._state = _CLOSED
         self._held: tuple[int, FrameType | None] | None = None
+        self._held_since = 0.0
         self._handler: Any = None
 
     def __enter__(self) -> "InterruptGate":
@@ -22,26 +31,35 @@ class InterruptGate:
                 signal.signal(signal.SIGINT, self._on_signal)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type | None, *exception: object) -> None:
         if self._handler is not None:
             replaced = signal.signal(signal.SIGINT, self._handler)
             if replaced != self._on_signal:
                 # A policy, hook or env installed its own handler meanwhile.
                 signal.signal(signal.SIGINT, replaced)
-        self.open()
+        if kind is not KeyboardInterrupt:
+            self.open()
 
     def open(self) -> None:
-        self._is_open = True
+        self._state = _OPEN
         if self._held is not None:
-            held, self._held = self._held, None
-            self._handler(*held)
+            self._let_through(*self._held)
+
+    def leave_ajar(self) -> None:
+        self._state = _AJAR
 
     def close(self) -> None:
-        self._is_open = False
+        self._state = _CLOSED
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._is_open or self._held is not None:
-            self._held = None
-            self._handler(number, frame)
-        else:
-            self._held = number, frame
+        if self._state == _OPEN:
+            self._let_through(number, frame)
+        elif self._held is None:
+            self._held_since, self._held = time.monotonic(), (number, frame)
+        elif self._state == _AJAR and time.monotonic() - self._held_since > _ECHO_SECONDS:
+            self._let_through(number, frame)
+
+    def _let_through(self, number: int, frame: FrameType | None) -> None:
+        state, self._state, self._held = self._state, _CLOSED, None
+        self._handler(number, frame)
+        self._state = state

@@ -3,7 +3,9 @@
 import copy
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +55,7 @@ class Rollout:
         source: Source,
         progress: Progress,
         stats: CollectStats,
+        gate: InterruptGate,
         random: bool,
         render: float | None,
         reset_options: dict[str, Any],
@@ -60,7 +63,13 @@ class Rollout:
         self._collector, self._source, self._progress, self._stats = collector, source, progress, stats
         self._random, self._render, self._reset_options = random, render, reset_options
         self._writer = Writer(collector.buffer, source.layout_is_fixed)
-        self._gate = InterruptGate()
+        self._gate = gate
+        self._receive: Callable[..., Any] = source.receive
+        self._reset: Callable[..., Any] = source.reset
+        if source.can_hang:
+            self._receive, self._reset = (
+                partial(self._waiting_for, f) for f in (source.receive, source.reset)
+            )
         self._tally = Tally()
         self._lanes = list(progress.lanes)
         self._whole_episodes = False
@@ -81,17 +90,20 @@ class Rollout:
         self._actor = Actor(collector.policy, collector.exploration_noise)
 
     def run(self, n_step: int | None, n_episode: int | None) -> None:
-        with self._gate, self._actor, torch.no_grad():
+        with self._actor, torch.no_grad():
             try:
-                if n_episode:
-                    self._run_episodes(int(n_episode))
-                elif n_step:
-                    self._run_rounds(math.ceil(n_step / self._collector.env_num))
+                try:
+                    if n_episode:
+                        self._run_episodes(int(n_episode))
+                    elif n_step:
+                        self._run_rounds(math.ceil(n_step / self._collector.env_num))
+                finally:
+                    self._gate.close()
             finally:
-                self._gate.close()
                 try:
                     self._land()
                 finally:
+                    self._gate.close()
                     self._writer.flush()
                     self._progress.needs_reset |= self._whole_episodes
         if not self._shows_steps:
@@ -137,19 +149,22 @@ class Rollout:
 
     def _start(self, lane: Lane) -> None:
         """Nothing has changed until the actions are sent, so the policy may fail or be interrupted."""
-        obs = from_rows(lane.obs)
+        obs = self._source.columns(lane.obs)
         self._gate.open()
         if self._random:
             decision = self._actor.decide_randomly(self._collector.action_space, lane.ids)
         else:
             decision = self._actor.decide(obs, lane.info, lane.hidden)
         self._gate.close()
+        lane.in_flight = self._source.send(decision.env_act, lane.ids), obs, decision
+
+    def _waiting_for(self, call: Callable[..., Any], *args: Any) -> Any:
+        """For the user's code, which may hang."""
+        self._gate.leave_ajar()
         try:
-            lane.in_flight = self._source.send(decision.env_act, lane.ids), obs, decision
-        except KeyboardInterrupt:
-            # A second Ctrl-C. Refused actions, by contrast, leave the envs untouched.
-            self._progress.needs_reset = True
-            raise
+            return call(*args)
+        finally:
+            self._gate.close()
 
     def _finish(self, lane: Lane) -> np.ndarray:
         """Store the lane's step and reset its finished envs, whose rows it returns."""
@@ -157,13 +172,13 @@ class Rollout:
         progress, ids = self._progress, lane.ids
         progress.needs_reset = True
         (ticket, obs, decision), lane.in_flight = lane.in_flight, None
-        obs_next, reward, terminated, truncated, info = self._source.receive(ticket)
+        obs_next, reward, terminated, truncated, info = self._receive(ticket)
         done = np.logical_or(terminated, truncated)
         step = {
             "obs": obs,
             "act": decision.act,
             "policy": decision.policy_entry,
-            "obs_next": from_rows(obs_next),
+            "obs_next": self._source.columns(obs_next),
             "rew": reward,
             "terminated": terminated,
             "truncated": truncated,
@@ -173,8 +188,8 @@ class Rollout:
         if progress.games is not None:
             progress.games.note_step(ids, info, truncated)
         if self._render:
-            self._source.render()
-            time.sleep(self._render)
+            self._waiting_for(self._source.render)
+            self._waiting_for(time.sleep, self._render)
 
         if self._shows_steps:
             added = self._show_and_add(step, decision, ids)
@@ -190,7 +205,7 @@ class Rollout:
         hidden = decision.hidden
         if len(ended):
             self.episode_count += len(ended)
-            first_obs, first_info = self._source.reset(ids[ended], self._reset_options)
+            first_obs, first_info = self._reset(ids[ended], self._reset_options)
             obs_next, info = replaced(obs_next, ended, first_obs), replaced(info, ended, first_info)
             if hidden is not None:
                 hidden = cleared(hidden, ended)
@@ -211,7 +226,7 @@ class Rollout:
             hidden_state=decision.hidden,
         )
         with torch.set_grad_enabled(self._grad_was_enabled):
-            self._collector.run_on_step_hook(actions, batch)
+            self._waiting_for(self._collector.run_on_step_hook, actions, batch)
             self._stats.update_at_step_batch(batch)
         batch = copy.copy(batch)
         batch.pop("dist")
@@ -223,7 +238,8 @@ class Rollout:
         # The stock statistics read only an episode's length.
         episode: Any = buffer[rows] if self._shows_episodes else rows
         with torch.set_grad_enabled(self._grad_was_enabled):
-            additions = self._collector.run_on_episode_done(episode) if self._shows_episodes else None
+            run_hook = self._collector.run_on_episode_done
+            additions = self._waiting_for(run_hook, episode) if self._shows_episodes else None
             if additions is not None and not self._whole_episodes:
                 raise ValueError(
                     f"The episode hook returned {list(additions)}, which unfinished episodes would lack. "

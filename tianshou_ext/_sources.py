@@ -1,29 +1,41 @@
 """Where the collector's steps come from: a pool, read in columns, or any other Tianshou vector env."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from tianshou import env as stock
+from tianshou.env.worker import DummyEnvWorker
 
 from rl_bridges.pool.recipe import is_raw_pool
-from tianshou_ext._columns import concatenate, take
+from tianshou_ext._columns import Columns, concatenate, from_rows, take
+from tianshou_ext._sub_envs import known_observation_space, layers, replacing, workers_of
 from tianshou_ext.normalize import VectorEnvNormObs, normalized
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class PoolSource:
-    """Reads the pool below the adapter and its normalising wrappers, and applies those itself."""
+    """Reads the pool below the adapter and our wrappers, and applies those itself."""
 
     layout_is_fixed = True
+    can_hang = False
+    """Whether an interrupt could end a wait. It cannot get into EnvPool's C++."""
+    _spaces: SpacesVectorEnv | None = None
 
     def __init__(
-        self, env: Any, adapter: EnvPoolVectorEnv, normalizers: list[stock.VectorEnvNormObs]
+        self,
+        env: Any,
+        adapter: EnvPoolVectorEnv,
+        normalizers: list[stock.VectorEnvNormObs],
+        spaces: SpacesVectorEnv | None,
     ) -> None:
         self.env = env
         self.adapter = adapter
         self._pool = adapter.pool
-        self._normalizers = normalizers
+        self._normalizers, self._spaces = normalizers, spaces
         self.is_atari = self._pool.recipe.family == "atari"
 
     @property
@@ -37,19 +49,33 @@ class PoolSource:
 
     def reset(self, ids: np.ndarray | None, options: dict[str, Any]) -> tuple[Any, Any]:
         obs, info = self.adapter.reset_columns(ids, **options)
-        for wrapper in self._normalizers:
-            obs = normalized(wrapper, obs)
-        return obs, info
+        if options and self._spaces is not None:
+            self._spaces.seed_action_spaces(options.get("seed"), ids)
+        return self._observed(obs), info
+
+    def recover(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        """Start all envs again after a failure."""
+        return self.reset(None, options)
 
     def send(self, actions: Any, ids: np.ndarray) -> Any:
         """Either raises and leaves the envs as they were, or starts the step."""
+        if self._spaces is not None:
+            actions = self._spaces.bridge.act_stacked(actions)
         return self._pool.send(actions, ids)
 
     def receive(self, ticket: Any) -> tuple[Any, ...]:
-        step = self._pool.receive(ticket)
+        obs, *rest = self._pool.receive(ticket)
+        return self._observed(obs), *rest
+
+    def columns(self, obs: Any) -> Columns:
+        return obs
+
+    def _observed(self, obs: Any) -> Any:
+        if self._spaces is not None:
+            obs = self._spaces.bridge.observe_stacked(obs, self._spaces.update_obs_rms)
         for wrapper in self._normalizers:
-            step = step._replace(obs=normalized(wrapper, step.obs))
-        return step
+            obs = normalized(wrapper, obs)
+        return obs
 
     def discard(self, ticket: Any) -> None:
         self._pool.receive(ticket)
@@ -63,32 +89,91 @@ class VectorEnvSource:
 
     is_atari = False
     layout_is_fixed = False
+    can_hang = True
+    # Defaults for a collector that release 0.1 pickled.
+    _observation_space: Any = None
+    _retyped: frozenset[tuple[str, ...]] = frozenset()
+    _next_pass: tuple[Any, Any] | None = None
+    _is_out_of_step = False
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.lanes = [np.arange(len(env))]
+        self._observation_space = known_observation_space(env)
 
     def check_idle(self) -> None:
         """Tianshou's own envs check this as they step."""
 
     def reset(self, ids: np.ndarray | None, options: dict[str, Any]) -> tuple[Any, Any]:
-        obs, info = self.env.reset(**options) if ids is None else self.env.reset(env_id=ids, **options)
+        self._next_pass = None
+        obs, info = self._call(self.env.reset, **({} if ids is None else {"env_id": ids}), **options)
         return copy.copy(obs), info
+
+    def recover(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        """Start all envs again after a failure, unless they have done so themselves."""
+        if (first := self._next_pass) is None:
+            return self.reset(None, options)
+        # Through the wrappers, which have not seen it yet.
+        with replacing(layers(self.env)[-1], "reset", lambda *args, **kwargs: first):
+            return self.reset(None, options)
 
     def send(self, actions: Any, ids: np.ndarray) -> Any:
         return actions, ids
 
     def receive(self, ticket: Any) -> tuple[Any, ...]:
-        actions, ids = ticket
-        obs, *rest = self._step_all(actions, ids) if self.env.is_async else self.env.step(actions, ids)
+        obs, *rest = self._call(self._step_all if self.env.is_async else self.env.step, *ticket)
         # A wrapper may write its next observations into the same array.
         return copy.copy(obs), *rest
+
+    def columns(self, obs: Any) -> Columns:
+        return self._typed(from_rows(obs), self._observation_space, ())
 
     def discard(self, ticket: Any) -> None:
         """The step happens in `receive`, so nothing is in flight."""
 
     def render(self) -> None:
         self.env.render()
+
+    def _typed(self, obs: Columns, space: Any, path: tuple[str, ...]) -> Columns:
+        """An env may write a float Box's zero as `[0]`. That part then has the space's dtype for good."""
+        if type(obs) is dict and isinstance(space, spaces.Dict):
+            return {key: self._typed(part, space.get(key), (*path, key)) for key, part in obs.items()}
+        if type(obs) is not np.ndarray or not isinstance(space, spaces.Box) or obs.dtype == space.dtype:
+            return obs
+        if obs.dtype.kind in "biu" and space.low.dtype.kind == "f" and obs.shape[1:] == space.shape:
+            self._retyped |= {path}
+        return obs.astype(space.dtype) if path in self._retyped else obs
+
+    def _call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An env over a data set ends a pass by resetting itself and raising StopIteration.
+
+        The result of that reset is kept, since a second one would skip a sample in each env.
+        """
+        if self._is_out_of_step:
+            raise RuntimeError(
+                "A second Ctrl-C left answers of these envs' processes unread, which later steps would take "
+                "for their own. Make new envs."
+            )
+        base, first_observations = layers(self.env)[-1], []
+        reset = base.reset
+
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            result = reset(*args, **kwargs)
+            if (args[0] if args else kwargs.get("env_id")) is None:
+                first_observations.append(result)
+            return result
+
+        try:
+            if type(base).reset is stock.BaseVectorEnv.reset and type(base).step is stock.BaseVectorEnv.step:
+                return method(*args, **kwargs)
+            with replacing(base, "reset", noting):
+                return method(*args, **kwargs)
+        except StopIteration:
+            self._next_pass = first_observations[-1] if first_observations else None
+            raise
+        except KeyboardInterrupt:
+            self._is_out_of_step = not all(isinstance(one, DummyEnvWorker) for one in workers_of(self.env))
+            raise
 
     def _step_all(self, actions: Any, ids: np.ndarray) -> list[Any]:
         results = [self.env.step(actions, ids)]
@@ -110,13 +195,14 @@ def source_for(env: Any) -> Source:
     while type(inner) in (VectorEnvNormObs, stock.VectorEnvNormObs) and not _is_patched(inner):
         normalizers.insert(0, inner)
         inner = inner.venv
+    spaces = None
+    if type(inner) is SpacesVectorEnv and not _is_patched(inner):
+        spaces, inner = inner, inner.venv
     if is_raw_pool(inner):
-        return PoolSource(env, EnvPoolVectorEnv(inner), normalizers)
+        return PoolSource(env, EnvPoolVectorEnv(inner), normalizers, spaces)
     if type(inner) is EnvPoolVectorEnv and not _is_patched(inner):
-        return PoolSource(env, inner, normalizers)
-    while isinstance(inner, stock.VectorEnvWrapper):
-        inner = inner.venv
-    if is_raw_pool(inner):
+        return PoolSource(env, inner, normalizers, spaces)
+    if is_raw_pool(layers(inner)[-1]):
         raise TypeError(
             f"{type(env).__name__} wraps a raw pool, whose resets and infos are not those of a Tianshou env. "
             "Wrap EnvPoolVectorEnv(pool) instead."

@@ -6,7 +6,7 @@ import numpy as np
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBufferManager
 
 from tianshou_ext import _upstream
-from tianshou_ext._columns import Columns, from_batch, shape_error, take, to_batch
+from tianshou_ext._columns import Columns, can_hold, from_batch, shape_error, take, to_batch, widened
 from tianshou_ext.buffers import WatchedBuffer
 
 Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -50,13 +50,15 @@ class Writer:
         return cursors.end_episodes(ids[ended]) if len(ended) else None
 
     def add(self, batch: Any, ids: np.ndarray) -> Added:
-        """The buffer's own `add`, after a check for observations that it would broadcast."""
+        """The buffer's own `add`, after a look for values that it would broadcast or cut down."""
         self.flush()
         if _upstream.buffers_are_known():
             observations = {key: from_batch(batch[key]) for key in ("obs", "obs_next")}
             stored = _upstream.stored_columns(self._buffer)
             for key, value in _upstream.as_stored(self._buffer, observations, _last_frame).items():
                 _check_shapes(key, stored.get(key), value)
+            if _widen(stored, from_batch(batch)) and isinstance(self._buffer, ReplayBufferManager):
+                _upstream.link_sub_buffers(self._buffer)
         return self._buffer.add(batch, buffer_ids=ids)
 
     def flush(self) -> None:
@@ -90,9 +92,9 @@ def _last_frame(frames: Columns) -> Columns:
 
 
 def _matches(column: Any, value: Columns) -> bool:
-    """Whether keys, types and shapes agree."""
+    """Whether keys, types and shapes agree, and the values fit the dtypes."""
     if type(value) is not dict:
-        return type(column) is type(value) and column.shape[1:] == value.shape[1:]
+        return type(column) is type(value) and column.shape[1:] == value.shape[1:] and can_hold(column, value)
     if type(column) is not Batch or (columns := _upstream.batch_fields(column)).keys() != value.keys():
         return False
     return all(map(_matches, map(columns.get, value), value.values()))
@@ -112,3 +114,15 @@ def _check_shapes(path: str, column: Any, value: Columns) -> None:
             _check_shapes(f"{path}[{key!r}]", column.get(key), part)
     elif type(column) is type(value) is np.ndarray and column.shape[1:] != value.shape[1:]:
         raise shape_error(path, column, value)
+
+
+def _widen(columns: dict[str, Any], values: dict[str, Columns]) -> bool:
+    """Give each column that cannot hold its values a wider dtype, and tell whether there was one."""
+    changed = False
+    for key, value in values.items():
+        column = columns.get(key)
+        if type(value) is dict and type(column) is Batch:
+            changed |= _widen(_upstream.batch_fields(column), value)
+        elif type(column) is type(value) is np.ndarray and not can_hold(column, value):
+            columns[key], changed = widened(column, value), True
+    return changed

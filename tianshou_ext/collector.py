@@ -6,25 +6,30 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from tianshou.data import Collector, CollectStats, ReplayBuffer
+from tianshou.data import Collector, CollectStats, HERReplayBuffer, HERReplayBufferManager, ReplayBuffer
 from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 
 from rl_bridges.pool.recipe import is_raw_pool
 from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
+from tianshou_ext._interrupts import InterruptGate
 from tianshou_ext._rollout import Lane, Progress, Rollout
 from tianshou_ext._sources import PoolSource, source_for
 from tianshou_ext._stats import GameCollectStats, GameScores, summarize
+from tianshou_ext._sub_envs import is_vector_env, layers
 from tianshou_ext.buffers import VectorReplayBuffer
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class BatchedCollector(Collector[TCollectStats]):
     """Tianshou's Collector, with the same arguments, data and statistics, and no per-env Python.
 
-    `env` is an EnvPoolVectorEnv, a raw pool, a VectorEnvNormObs around either, or any other Tianshou vector
-    env, sync or async. After Ctrl-C or an exception the buffer is consistent, and `collect` works again.
+    `env` is an EnvPoolVectorEnv, a raw pool, `use_spaces` or VectorEnvNormObs around either, or any other
+    Tianshou vector env, sync or async.
+
+    After Ctrl-C or an exception the buffer is consistent, and `collect` works again.
     """
 
     def __init__(
@@ -33,14 +38,14 @@ class BatchedCollector(Collector[TCollectStats]):
         _upstream.check_collector_class(type(self))
         if is_raw_pool(env):
             env = EnvPoolVectorEnv(env)
-        is_vector_env = all(hasattr(env, name) for name in ("__len__", "is_async", "reset", "step"))
-        if not is_vector_env and (not isinstance(env, gymnasium.Env) or hasattr(env, "__len__")):
+        if not is_vector_env(env) and (not isinstance(env, gymnasium.Env) or hasattr(env, "__len__")):
             raise TypeError(
                 f"env: expected a Tianshou vector env or an EnvPool pool, found {type(env).__name__}"
             )
         if buffer is None:
-            env_count = len(env) if is_vector_env else 1
+            env_count = len(env) if is_vector_env(env) else 1
             buffer = VectorReplayBuffer(DEFAULT_BUFFER_MAXSIZE * env_count, env_count)
+        _check_goals_are_visible(env, buffer)
         super().__init__(policy, env, buffer, *args, **kwargs)
         self._source = source_for(self.env)
         self._progress: Progress | None = None
@@ -92,18 +97,19 @@ class BatchedCollector(Collector[TCollectStats]):
         # A seed would start every episode alike.
         reset_options = {key: value for key, value in (gym_reset_kwargs or {}).items() if key != "seed"}
         if self._progress.needs_reset:
-            self._restart_envs(reset_options)
+            self._restart_envs(reset_options, after_failure=True)
 
         games = self._progress.games
         use_game_stats = games is not None and self.collect_stats_class is CollectStats
         stats: Any = GameCollectStats() if use_game_stats else self.collect_stats_class()
-        rollout = Rollout(self, self._source, self._progress, stats, random, render, reset_options)
         started = time.perf_counter()
-        try:
-            rollout.run(n_step, n_episode)
-        finally:
-            self.collect_step += rollout.step_count
-            self.collect_episode += rollout.episode_count
+        with InterruptGate() as gate:
+            rollout = Rollout(self, self._source, self._progress, stats, gate, random, render, reset_options)
+            try:
+                rollout.run(n_step, n_episode)
+            finally:
+                self.collect_step += rollout.step_count
+                self.collect_episode += rollout.episode_count
         if n_episode:
             self.reset_env(reset_options)
         seconds = time.perf_counter() - started
@@ -117,16 +123,28 @@ class BatchedCollector(Collector[TCollectStats]):
             raise MalformedBufferError(f"The buffer holds NaN or None. Their number in each field: {counts}")
         return stats
 
-    def _restart_envs(self, options: dict[str, Any]) -> tuple[Any, Any]:
+    def _restart_envs(self, options: dict[str, Any], after_failure: bool = False) -> tuple[Any, Any]:
         if self._source.env is not self.env:
             self._source = source_for(self.env)
-        if self._progress is not None:
-            self._progress.needs_reset = True
-        obs, info = self._source.reset(None, options)
-        _upstream.cut_running_episodes(self.buffer, self.env_num)
-        lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in self._source.lanes]
-        self._progress = Progress(lanes, GameScores(self.env_num) if self._source.is_atari else None)
+        source = self._source
+        with InterruptGate() as gate:
+            if self._progress is not None:
+                self._progress.needs_reset = True
+            if source.can_hang:
+                gate.leave_ajar()
+            obs, info = source.recover(options) if after_failure else source.reset(None, options)
+            gate.close()
+            _upstream.cut_running_episodes(self.buffer, self.env_num)
+            lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in source.lanes]
+            self._progress = Progress(lanes, GameScores(self.env_num) if source.is_atari else None)
         return obs, info
+
+
+def _check_goals_are_visible(env: Any, buffer: ReplayBuffer) -> None:
+    if isinstance(buffer, HERReplayBuffer | HERReplayBufferManager) and any(
+        isinstance(layer, SpacesVectorEnv) and layer.bridge.encoding.flat for layer in layers(env)
+    ):
+        raise ValueError('A HER buffer finds the goals by their keys. Pass layout="padded" to use_spaces.')
 
 
 def _check_amount(n_step: int | None, n_episode: int | None, env_count: int) -> None:

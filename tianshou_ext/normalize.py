@@ -1,21 +1,30 @@
-"""Observation normalisation that also takes Dict observations and async pools."""
+"""Observation normalisation that also takes Dict observations, encoded ones and async pools."""
 
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from tianshou import env as stock
 from tianshou.utils import RunningMeanStd
 
+from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.measurements import Measurement, goal_keys, mapped, measurements_of, part_at
+from rl_bridges.bridge.normalize import Moments
+from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.pool.recipe import is_raw_pool
+from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.spaces.tree import is_ragged
 from tianshou_ext._columns import Columns, from_rows, to_rows
+from tianshou_ext._sub_envs import ForwardsAsyncState, known_observation_space, layers
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class ObservationStatistics(RunningMeanStd):
     """A RunningMeanStd that, for a Dict, keeps one per float field: `statistics["position"].mean`.
 
-    Other fields are masks, ids or images, and stay exact. The data decides which case applies, because
-    Tianshou reports the space of the unwrapped env.
+    Other fields are masks, ids or images, and stay exact, as goals do. The data decides which case applies,
+    because Tianshou reports the space of the unwrapped env.
     """
 
     def __init__(self, clip_max: float | None) -> None:
@@ -26,20 +35,27 @@ class ObservationStatistics(RunningMeanStd):
         return self.fields[key]
 
     def update(self, data_array: Columns) -> None:
-        if type(data_array) is not dict:
+        if type(data_array) is dict:
+            for key in self._normalized_keys(data_array):
+                self._field(key).update(data_array[key])
+        elif np.isfinite(data_array).all():
             super().update(data_array)
-            return
-        for key, value in data_array.items():
-            if _is_normalized(value):
-                self._field(key).update(value)
+        else:
+            seen = Moments(self.count, self.mean, self.var * self.count)  # type: ignore[arg-type]
+            moments = seen.joined(Moments.of(data_array))
+            self.count = moments.samples
+            self.mean, self.var = (part.astype(data_array.dtype) for part in (moments.mean, moments.variance))
 
     def norm(self, data_array: Columns) -> Columns:
         if type(data_array) is not dict:
             return super().norm(data_array)
-        return {
-            key: self._field(key).norm(value) if _is_normalized(value) else value
-            for key, value in data_array.items()
-        }
+        keys = self._normalized_keys(data_array)
+        return data_array | {key: self._field(key).norm(data_array[key]) for key in keys}
+
+    def _normalized_keys(self, data: dict[str, Columns]) -> list[str]:
+        # Stored statistics that cover the goals go on doing so, since weights depend on them.
+        exact = [key for key in goal_keys(data) if key not in self.fields]
+        return [k for k, v in data.items() if k not in exact and (type(v) is dict or v.dtype.kind == "f")]
 
     def _field(self, key: str) -> "ObservationStatistics":
         if key not in self.fields:
@@ -47,21 +63,88 @@ class ObservationStatistics(RunningMeanStd):
         return self.fields[key]
 
 
-def _is_normalized(field: Columns) -> bool:
-    return type(field) is dict or field.dtype.kind == "f"
+def _by_flat_column(name: str, elsewhere: float) -> Any:
+    """A field's `mean` or `var` in each of its columns, for code that saves and sets these arrays."""
+
+    def read(self: "EncodedStatistics") -> np.ndarray:
+        values = np.full(self.encoding.codec.flat_space.shape, elsewhere)
+        for measurement in self.measurements:
+            values[measurement.columns()] = np.ravel(getattr(self.of(measurement), name))
+        return values
+
+    def write(self: "EncodedStatistics", values: Any) -> None:
+        for measurement in self.measurements if np.ndim(values) else ():
+            own = np.asarray(values)[measurement.columns()[0]]
+            setattr(self.of(measurement), name, own.reshape(measurement.box.shape))
+
+    return property(read, write)
 
 
-class VectorEnvNormObs(stock.VectorEnvNormObs):
-    """Tianshou's wrapper of this name, which also takes Dict observations, async envs and raw pools."""
+class EncodedStatistics(ObservationStatistics):
+    """For the observations of a wrapper. Only real items count, and all slots of a list share statistics."""
+
+    mean = _by_flat_column("mean", 0.0)
+    var = _by_flat_column("var", 1.0)
+
+    def __init__(self, clip_max: float | None, encoding: Encoding) -> None:
+        super().__init__(clip_max)
+        self.encoding = encoding
+        self.measurements = _normalized_parts(encoding)
+
+    def of(self, measurement: Measurement) -> ObservationStatistics:
+        statistics: ObservationStatistics = self
+        for key in measurement.keys or ("",):
+            statistics = statistics._field(key)
+        return statistics
+
+    def update(self, data_array: Columns) -> None:
+        def counted(statistics: ObservationStatistics, values: np.ndarray) -> np.ndarray:
+            if len(values):
+                statistics.update(values)
+            return values
+
+        self._mapped(data_array, counted)
+        self.count += len(data_array) if self.encoding.flat else 0
+
+    def norm(self, data_array: Columns) -> Columns:
+        return self._mapped(data_array, ObservationStatistics.norm)
+
+    def _mapped(self, data: Columns, function: Any) -> Columns:
+        def of_rows(index: int, rows: np.ndarray) -> np.ndarray:
+            measurement = self.measurements[index]
+            values = rows.reshape(len(rows), *measurement.box.shape)
+            return function(self.of(measurement), values).reshape(rows.shape)
+
+        if self._is_one_observation(data):
+            batch = self._mapped(map_arrays(lambda array: np.asarray(array)[None], data), function)
+            return map_arrays(lambda array: array[0], batch)
+        return mapped(data, self.encoding.flat, self.measurements, of_rows)
+
+    def _is_one_observation(self, data: Columns) -> bool:
+        if self.encoding.flat or not self.measurements:
+            return self.encoding.flat and np.ndim(data) == 1
+        first = self.measurements[0]
+        return np.ndim(part_at(data, first.keys)) == first.starts.ndim + len(first.box.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "measurements"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, measurements=_normalized_parts(state["encoding"]))
+
+
+class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
+    """Tianshou's wrapper of this name, also for Dict and encoded observations, async envs and raw pools."""
 
     def __init__(self, venv: Any, update_obs_rms: bool = True, clip_max: float | None = 10.0) -> None:
         super().__init__(EnvPoolVectorEnv(venv) if is_raw_pool(venv) else venv, update_obs_rms)
-        self.obs_rms = ObservationStatistics(clip_max)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("waiting_id", "ready_id", "env_num", "wait_num", "timeout", "is_closed"):
-            return getattr(self.venv, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if any(isinstance(layer, SpacesVectorEnv) for layer in layers(self.venv)):
+            raise ValueError("These envs come from use_spaces. Pass normalize=True to it instead.")
+        encoding = note_on(known_observation_space(self.venv), WRAPPED_BY)
+        if encoding and _needs_the_layout(encoding):
+            self.obs_rms = EncodedStatistics(clip_max, encoding)
+        else:
+            self.obs_rms = ObservationStatistics(clip_max)
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
         obs, info = self.venv.reset(env_id, **kwargs)
@@ -85,3 +168,20 @@ def normalized(wrapper: stock.VectorEnvNormObs, obs: Columns) -> Columns:
     if wrapper.update_obs_rms:
         statistics.update(obs)
     return statistics.norm(obs)
+
+
+def _normalized_parts(encoding: Encoding) -> list[Measurement]:
+    """Every Box of the flat layout, but only what a Dict would have normalised of the padded one."""
+    exact = () if encoding.flat else goal_keys(encoding.codec.space)
+    found = measurements_of(encoding.codec)
+    return [
+        m for m in found if (encoding.flat or m.box.dtype.kind == "f") and not (m.keys and m.keys[0] in exact)
+    ]
+
+
+def _needs_the_layout(encoding: Encoding) -> bool:
+    """Whether one float array holds both measured numbers and others."""
+    if not encoding.flat:
+        return is_ragged(encoding.codec.space)
+    measured = sum(measurement.columns().size for measurement in _normalized_parts(encoding))
+    return measured < encoding.codec.flat_space.shape[0] and not isinstance(encoding.codec.space, spaces.Box)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rl_bridges.nn.graph import GraphEncoder
 from rl_bridges.nn.image import ImageEncoder
 from rl_bridges.nn.inputs import as_flat
-from rl_bridges.nn.layers import Part, into_slots, mlp
+from rl_bridges.nn.layers import Part, as_mask, into_slots, mlp
 from rl_bridges.nn.lists import AttentionEncoder, SetEncoder, TextEncoder
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import Codec, root_of
@@ -113,7 +113,7 @@ class _Choice(_Fields):
     def forward(self, rows: Tensor) -> Tensor:
         features = [rows[:, : len(self.spans)]]
         for index, (part, span) in enumerate(zip(self.parts, self.spans, strict=True)):
-            chosen = rows[:, index] != 0
+            chosen = as_mask(rows[:, index])
             features.append(into_slots(part(rows[chosen, span]), chosen))
         return torch.cat(features, 1)
 

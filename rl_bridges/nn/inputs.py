@@ -73,7 +73,7 @@ def _flatten_padded(node: Node, padded: Any, like: Tensor) -> Tensor:
         if isinstance(node, TupleNode) and not isinstance(padded, tuple | list):
             raise SpaceError(
                 f"expected a tuple for a Tuple space, found {type(padded).__name__}. "
-                "Tianshou cannot store tuples: use FlattenObservation there."
+                "Tianshou cannot store tuples: use tianshou_ext.use_spaces there."
             )
         parts = [(field, padded[key]) for key, field in node.fields.items()]
     return torch.cat([_flatten_padded(part, value, like) for part, value in parts if part.size], -1)

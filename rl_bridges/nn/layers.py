@@ -6,6 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rl_bridges.spaces.errors import SpaceError
+
 
 class Part(nn.Module):
     """Maps rows in one node's flat layout, `(n, node.size)`, to features, `(n, dim)`."""
@@ -28,9 +30,20 @@ def initialised(layer: nn.Linear | nn.Conv1d | nn.Conv2d) -> nn.Module:
     return layer
 
 
+def as_mask(flags: Tensor) -> Tensor:
+    used = flags == 1
+    if not torch.equal(used.to(flags.dtype), flags):
+        raise SpaceError(
+            f"expected a mask of zeros and ones, found {flags[~used & (flags != 0)][0].item():.3g} in it. "
+            "Something has scaled the encoded observations, so padding would be read as items. Normalise "
+            "with use_spaces(..., normalize=True), or with new statistics of tianshou_ext.VectorEnvNormObs."
+        )
+    return used
+
+
 def split_slots(rows: Tensor, max_len: int) -> tuple[Tensor, Tensor]:
     """A flat list as its mask `(n, max_len)` and its real items, so that padding is never read."""
-    used = rows[:, :max_len] != 0
+    used = as_mask(rows[:, :max_len])
     return used, rows[:, max_len:].unflatten(1, (max_len, rows.shape[1] // max_len - 1))[used]
 
 

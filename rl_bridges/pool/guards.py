@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rl_bridges.spaces.nodes.array import hides_numbers
+
 
 class IdGuard:
     def __init__(self, num_envs: int) -> None:
@@ -102,6 +104,8 @@ class ActionGuard:
 
 
 def _as_array(actions: Any) -> np.ndarray:
+    if hides_numbers(actions):
+        raise ValueError("actions: expected a number in every place, found a masked array")
     if hasattr(actions, "detach"):
         actions = actions.detach().cpu().numpy()
     try:

@@ -33,6 +33,7 @@ class Layout:
         position = {key: index for index, key in enumerate(arrays)}
         self.env_id, self.done = position["info:env_id"], position["done"]
         self._reward, self._truncated = position["reward"], position["trunc"]
+        self._elapsed = position["elapsed_step"]
 
         obs_keys = {_path(key): key for key in arrays if key.startswith("obs")}
         obs_readers = {}
@@ -46,8 +47,18 @@ class Layout:
         # With one player, players.env_id only repeats env_id.
         info_keys = [key for key in arrays if key.startswith("info:") and key != "info:players.env_id"]
         info_readers: dict[tuple[str, ...], Reader] = {_path(k): itemgetter(position[k]) for k in info_keys}
-        info_readers["elapsed_step",] = itemgetter(position["elapsed_step"])
+        info_readers["elapsed_step",] = itemgetter(self._elapsed)
         self.read_info = _dict_reader(info_readers)
+
+    def truncate_at(self, state: State, limit: int) -> np.ndarray:
+        """End the episodes that have had `limit` steps and are still running. Returns which those are."""
+        overdue = (state[self._elapsed] >= limit) > state[self.done]
+        if overdue.any():
+            state[self.done], state[self._truncated] = (
+                state[self.done] | overdue,
+                state[self._truncated] | overdue,
+            )
+        return overdue
 
     def read(self, state: State) -> Step:
         truncated = state[self._truncated]

@@ -1,10 +1,12 @@
 """The guarded pool that both frameworks' adapters are built on."""
 
 import dataclasses
+import functools
 import os
+import threading
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +23,20 @@ _FORKED = (
     "This pool was made before a fork, and its threads stayed in the parent process. "
     'Make the pool in the process that uses it, or start processes with the "spawn" method.'
 )
+
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _one_thread_at_a_time(method: Method) -> Method:
+    """EnvPool's C++ lets go of the GIL, and crashes or hangs if a second thread comes in."""
+
+    @functools.wraps(method)
+    def locked(pool: "Pool", *args: Any, **kwargs: Any) -> Any:
+        with pool.lock:
+            return method(pool, *args, **kwargs)
+
+    return cast(Method, locked)
 
 
 class Ticket(NamedTuple):
@@ -43,6 +59,7 @@ class Pool:
     EnvPool's own async mode cannot be drained, so an async pool is run as several synchronous ones, one per
     *lane* of at most `batch_size` envs. Lanes simulate at the same time, and each env keeps its own seed, so
     its data does not depend on the split. A copy or an unpickled pool starts again from the same seeds.
+    Calls from several threads take turns.
     """
 
     def __init__(self, recipe: Recipe, raw: Any = None) -> None:
@@ -66,6 +83,11 @@ class Pool:
         self._shown_env = int(self._check_ids(recipe.options.get("render_env_id", 0))[0])
         self._checked_ids = {id(ids) for ids in (self.all_ids, *self.lanes)}
 
+        self.lock = threading.RLock()
+        # Some families ignore this option. Atari does not, and counts its steps in another way.
+        self._step_limit = None if recipe.family == "atari" else recipe.options.get("max_episode_steps")
+        self._overdue = np.zeros(self.num_envs, bool)
+        """Envs whose episode was ended here, and which the C++ takes for still running."""
         self._refusal: str | None = None
         self._done = np.zeros(self.num_envs, bool)
         self._never_reset = set(range(self.num_envs))
@@ -106,10 +128,12 @@ class Pool:
             return self.all_ids
         return ids if id(ids) in self._checked_ids else self._check_ids(ids)
 
+    @_one_thread_at_a_time
     def step(self, actions: Any, ids: Any = None) -> Step:
         """Rows come in the order of `ids`. A done env discards its action and starts its next episode."""
         return self.receive(self.send(actions, ids))
 
+    @_one_thread_at_a_time
     def send(self, actions: Any, ids: Any = None) -> Ticket:
         """Start a step and return at once. Pass the ticket to `receive` before using these envs again."""
         ids = self.ids(ids)
@@ -117,6 +141,7 @@ class Pool:
         self._check_started(ids, "step")
         return self._dispatch(ids, actions)
 
+    @_one_thread_at_a_time
     def receive(self, ticket: Ticket) -> Step:
         step = self._layout.read(self._gather(ticket))
         if self.render_mode == "human" and self._shown_env in ticket.ids:
@@ -124,6 +149,7 @@ class Pool:
             self.render()
         return step
 
+    @_one_thread_at_a_time
     def reset(self, ids: Any = None, seed: Any = None) -> tuple[Any, dict[str, Any]]:
         """Start new episodes. An int `seed` gives env i the seed `seed + i`; a list follows `ids`."""
         ids = self.ids(ids)
@@ -147,6 +173,7 @@ class Pool:
             self._never_reset.difference_update(ids.tolist())
         return self._layout.read_obs(state), self._layout.read_info(state)
 
+    @_one_thread_at_a_time
     def reseed(self, seeds: Mapping[int, int]) -> None:
         """Replace these envs by new ones, which need a reset. The others go on undisturbed."""
         self.check_usable()
@@ -158,6 +185,7 @@ class Pool:
                 shards.append(Shard(raw, np.array(envs)))
         self._install(shards, tuple(seeds.get(env, old) for env, old in enumerate(self.recipe.seeds)))
 
+    @_one_thread_at_a_time
     def render(self, **options: Any) -> list[np.ndarray | None]:
         """One frame per env. In "human" mode it shows one env in a window, and the frames are None."""
         self.check_usable()
@@ -180,6 +208,7 @@ class Pool:
                     frames[env] = image
         return frames
 
+    @_one_thread_at_a_time
     def close(self, reason: str = _CLOSED) -> None:
         self._refusal = self._refusal or reason
         self._only_shard = None
@@ -208,7 +237,7 @@ class Pool:
             self._shards[key] = shard
             self._shard_of[shard.envs] = key
             self._slot_of[shard.envs] = np.arange(len(shard.envs))
-            self._done[shard.envs] = False
+            self._done[shard.envs] = self._overdue[shard.envs] = False
             self._never_reset.update(shard.envs.tolist())
         for key in set(self._shards) - set(self._shard_of.tolist()):
             self._shards.pop(key).close()
@@ -223,6 +252,11 @@ class Pool:
             yield self._shards[key], None if len(keys) == 1 else owners == key
 
     def _dispatch(self, ids: np.ndarray, actions: np.ndarray | None) -> Ticket:
+        if self._step_limit is not None:
+            overdue = self._overdue[ids]
+            if actions is not None and overdue.any():
+                return self._restart_and_step(ids, actions, overdue)
+            self._overdue[ids] = False
         # Cleared first: should an interrupt lose the result, the next reset must be a forced one.
         self._done[ids] = False
         slots = self._slot_of[ids]
@@ -237,6 +271,16 @@ class Pool:
             parts.append((shard, rows, order))
         return Ticket(ids, parts)
 
+    def _restart_and_step(self, ids: np.ndarray, actions: np.ndarray, restarted: np.ndarray) -> Ticket:
+        if restarted.all():
+            return self._dispatch(ids, None)
+        parts: list[tuple[Shard, np.ndarray | None, Order]] = []
+        for rows, own_actions in ((restarted, None), (~restarted, actions[~restarted])):
+            places = np.flatnonzero(rows)
+            for shard, within, order in self._dispatch(ids[rows], own_actions).parts:
+                parts.append((shard, places if within is None else places[within], order))
+        return Ticket(ids, parts)
+
     def _gather(self, ticket: Ticket) -> State:
         if self._refusal is not None:
             raise RuntimeError(self._refusal)
@@ -248,6 +292,8 @@ class Pool:
             state = _merge([(rows, shard.wait(order)) for shard, rows, order in parts], len(ids))
         if shard is not self._only_shard:
             state[self._layout.env_id] = ids.astype(np.int32)
+        if self._step_limit is not None:
+            self._overdue[ids] = self._layout.truncate_at(state, self._step_limit)
         self._done[ids] = state[self._layout.done]
         return state
 
@@ -265,6 +311,7 @@ _live_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 def _close_in_forked_child() -> None:
     for pool in _live_pools:
+        pool.lock = threading.RLock()  # a thread of the parent may hold the old one
         pool.close(_FORKED)
 
 

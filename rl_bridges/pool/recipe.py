@@ -12,6 +12,7 @@ import numpy as np
 from rl_bridges._extras import require_extra
 from rl_bridges.pool.rendering import require_opengl
 from rl_bridges.pool.seeds import Seed, spread_seed
+from rl_bridges.pool.trial import require_survivable
 
 _RENDER_OPTIONS = ("render_mode", "render_env_id", "render_width", "render_height", "render_camera_id")
 _SET_PER_RAW_POOL = ("num_envs", "batch_size", "seed", "env_seed")
@@ -26,6 +27,8 @@ _SMALLEST = {
     "img_height": 1,
     "img_width": 1,
 }
+# Besides flags, these need no trial: they are checked above, or never reach a task's own code.
+_HARMLESS = {*_SMALLEST, "thread_affinity_offset", "render_mode", "render_env_id"}
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Recipe:
 
     def spec(self) -> Any:
         """EnvPool's description of the task, which starts no thread."""
+        self._try_options()
         try:
             spec = _registry().make_spec(self.task, **self.options)
         except TypeError as error:
@@ -98,12 +102,19 @@ class Recipe:
 
     def build(self, seeds: Sequence[int], **overrides: Any) -> Any:
         """A synchronous raw pool with one env per seed."""
-        if self.options.get("from_pixels"):
-            require_opengl(self.task)
         options = {**self.options, **overrides}
         return _registry().make_gymnasium(
             self.task, num_envs=len(seeds), seed=seeds[0], env_seed=list(seeds), **options
         )
+
+    def _try_options(self) -> None:
+        if self.options.get("from_pixels"):
+            require_opengl(self.task)
+        own = {name: value for name, value in self.options.items() if name not in _HARMLESS}
+        if not all(isinstance(value, bool) for value in own.values()):
+            sizes = {name: self.options[name] for name in _SMALLEST.keys() & self.options.keys()}
+            sizes.pop("num_threads", None)
+            require_survivable(self.task, own | sizes)
 
 
 def is_raw_pool(candidate: object) -> bool:

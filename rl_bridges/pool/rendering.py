@@ -3,10 +3,11 @@
 import functools
 import logging
 import os
-import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
+
+from rl_bridges.pool.trial import failure_of
 
 log = logging.getLogger(__name__)
 
@@ -15,9 +16,8 @@ import envpool
 pool = envpool.make_gymnasium("InvertedPendulum-v4", render_mode="rgb_array", render_width=8, render_height=8)
 pool.reset()
 pool.render()
-print("rendered", flush=True)
+print("survived", flush=True)
 """
-_PROBE_SECONDS = 120
 
 
 def require_opengl(task: str) -> None:
@@ -45,20 +45,6 @@ def can_open_window() -> bool:
 @functools.cache
 def _opengl_failure() -> str | None:
     """Render one MuJoCo frame in a process that can be lost."""
-    try:
-        # MuJoCo leaves a log file in the working directory when it fails.
-        with tempfile.TemporaryDirectory() as folder:
-            probe = subprocess.run(
-                [sys.executable, "-c", _PROBE],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=_PROBE_SECONDS,
-            )
-    except subprocess.TimeoutExpired:
-        return f"no frame after {_PROBE_SECONDS} s"
-    if "rendered" in probe.stdout:
-        return None
-    lines = (probe.stderr.strip() or probe.stdout.strip()).splitlines()
-    return lines[-1].strip() if lines else f"exit status {probe.returncode}"
+    # MuJoCo leaves a log file in the working directory when it fails.
+    with tempfile.TemporaryDirectory() as folder:
+        return failure_of(_PROBE, folder=folder)

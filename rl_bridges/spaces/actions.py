@@ -1,15 +1,18 @@
 """Variable-length actions: the policy acts in a padded space, and the env gets real lists."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium import Space
 
-from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.bounds import MaxLen
+from rl_bridges.spaces.codec import Codec, codecs_for, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.box import SimplexNode
 from rl_bridges.spaces.nodes.graph import GraphNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.tree import is_ragged
 
 
 class ActionDecoder:
@@ -36,3 +39,12 @@ class ActionDecoder:
 
     def __reduce__(self) -> tuple[type, tuple[Codec]]:
         return ActionDecoder, (self.codec,)
+
+
+def decoders_for(
+    spaces_by_key: Mapping[Any, Space], action_max_len: MaxLen, complete: bool = True
+) -> dict[Any, ActionDecoder]:
+    """One for each of the spaces that has variable-length parts."""
+    ragged = {key: space for key, space in spaces_by_key.items() if is_ragged(space)}
+    codecs = codecs_for(ragged, action_max_len, keyword="action_max_len", complete=complete)
+    return {key: ActionDecoder(codec) for key, codec in codecs.items()}

@@ -14,8 +14,8 @@ from rl_bridges.spaces.errors import SpaceError, brief
 from rl_bridges.spaces.nodes.base import Column, Node, Refused, map_arrays
 from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import DiscreteNode
-from rl_bridges.spaces.nodes.record import RecordNode
-from rl_bridges.spaces.registry import Registration, carrying
+from rl_bridges.spaces.nodes.record import RecordNode, StackedRecords
+from rl_bridges.spaces.registry import Registration, Registrations, carrying
 from rl_bridges.spaces.tree import MAX_DEPTH, compile_space
 
 MAX_FLAT_SIZE = 100_000_000
@@ -75,7 +75,7 @@ class Codec:
 
     def pad_batch(self, values: Iterable[Any]) -> Any:
         """The padded values, with a leading batch axis on every array."""
-        column = _as_column(values)
+        column = as_column(values)
         try:
             return self._root.pad(column)
         except Exception as error:
@@ -92,7 +92,7 @@ class Codec:
 
     def flatten_batch(self, values: Iterable[Any]) -> np.ndarray:
         """The flat values, one per row."""
-        column = _as_column(values)
+        column = as_column(values)
         flat = np.zeros((len(column), self._root.size), np.float32)
         try:
             self._root.flatten(column, flat)
@@ -141,17 +141,12 @@ class Codec:
 
     def __getstate__(self) -> dict[str, Any]:
         # Only the recipe is stored, so the nodes can change. cloudpickle, as registrations are often lambdas.
-        used = {
-            n.cls: tuple(n.registration) for n in self._root.descendants() if isinstance(n, RegisteredNode)
-        }
+        used = {cls: tuple(registration) for cls, registration in registrations_of(self).items()}
         recipe = cloudpickle.dumps((self.space, self.max_len, self.overflow, used))
         return {"version": FORMAT_VERSION, "recipe": recipe}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > FORMAT_VERSION:
-            raise SpaceError(
-                f"This codec has format {state['version']}, from a newer rl-bridges. Upgrade it."
-            )
+        check_format("codec", state["version"], FORMAT_VERSION)
         space, max_len, overflow, used = cloudpickle.loads(state["recipe"])
         with carrying({cls: Registration(*functions) for cls, functions in used.items()}):
             Codec.__init__(self, space, max_len, overflow)
@@ -162,6 +157,10 @@ def root_of(codec: Codec) -> Node:
     if not isinstance(codec, Codec):
         raise TypeError(f"expected a Codec, such as env.codec or Codec(space), found {type(codec).__name__}")
     return codec._root
+
+
+def registrations_of(codec: Codec) -> Registrations:
+    return {n.cls: n.registration for n in root_of(codec).descendants() if isinstance(n, RegisteredNode)}
 
 
 def codecs_for(
@@ -197,14 +196,22 @@ def _first(batch: Any, node: Node) -> Any:
     return batch[0] if isinstance(node, DiscreteNode) else batch[0, ...]
 
 
-def _as_column(values: Iterable[Any]) -> Column:
-    if isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim):
+def as_column(values: Iterable[Any]) -> Column:
+    if isinstance(values, list | tuple | StackedRecords) or (isinstance(values, np.ndarray) and values.ndim):
         return values
-    if isinstance(values, Mapping | str) or not isinstance(values, Iterable):
+    # Like a dict, a table iterates over its columns or their names.
+    is_table = hasattr(values, "columns")
+    if is_table or isinstance(values, Mapping | str) or not isinstance(values, Iterable):
+        advice = '. Pass its rows, such as to_numpy() or to_dict("records").' if is_table else ""
         raise SpaceError(
-            f"expected a list of values, one per row of the batch, found {type(values).__name__}"
+            f"expected a list of values, one per row of the batch, found {type(values).__name__}{advice}"
         )
     return list(values)
+
+
+def check_format(what: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise SpaceError(f"This {what} has format {version}, from a newer rl-bridges. Upgrade it.")
 
 
 def _describe(node: Node, depth: int, name: str, path: str, offset: int) -> Iterator[Part]:

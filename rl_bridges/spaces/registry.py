@@ -1,10 +1,11 @@
 """Users' own spaces."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import cloudpickle
 from gymnasium import Space
 
 
@@ -17,7 +18,7 @@ class Registration(NamedTuple):
 Registrations = dict[type, Registration]
 
 _registered: Registrations = {}
-_carried: ContextVar[Registrations | None] = ContextVar("carried_registrations", default=None)
+_carried: ContextVar[tuple["Registrations | Luggage", ...]] = ContextVar("carried_registrations", default=())
 
 
 def register_space(
@@ -41,16 +42,66 @@ def register_space(
     _registered[cls] = registration
 
 
-def current_registrations() -> Registrations:
-    carried = _carried.get()
-    return _registered | carried if carried else _registered
+def registrations_in_force() -> tuple["Registrations | Luggage", ...]:
+    """The first that knows a class counts."""
+    return (*_carried.get(), _registered) if _registered else _carried.get()
 
 
 @contextmanager
-def carrying(registrations: Registrations) -> Iterator[None]:
+def carrying(registrations: "Registrations | Luggage") -> Iterator[None]:
     """Put registrations from another process in force. They win, because stored weights depend on them."""
-    token = _carried.set((_carried.get() or {}) | registrations)
+    token = _carried.set((registrations, *_carried.get()))
     try:
         yield
     finally:
         _carried.reset(token)
+
+
+class Luggage:
+    """Registrations on their way to another process, for spaces that may not be known yet.
+
+    Each is pickled alone and opened only when a space of its class turns up. So one that has nothing to do
+    with the env can neither fail to pickle nor ask for a module.
+    """
+
+    def __init__(self, packed: Mapping[str, list[bytes]] | None = None) -> None:
+        self._packed = dict(packed or {})
+        self._needed: set[str] | None = None
+
+    def get(self, cls: type) -> Registration | None:
+        opened = map(cloudpickle.loads, self._packed.get(_name(cls), ()))
+        return next((Registration(*functions) for owner, functions in opened if owner is cls), None)
+
+    def copy(self) -> "Luggage":
+        return Luggage(self._packed)
+
+    def keep_only(self, classes: Iterable[type]) -> None:
+        self._needed = set(map(_name, classes))
+
+    def packed(self) -> dict[str, list[bytes]]:
+        """What arrived, and what this process has registered besides."""
+        local = {
+            cls: registration
+            for cls, registration in _registered.items()
+            if self._is_needed(_name(cls)) and _name(cls) not in self._packed
+        }
+        return {name: pickles for name, pickles in self._packed.items() if self._is_needed(name)} | pack(
+            local
+        )
+
+    def _is_needed(self, name: str) -> bool:
+        return self._needed is None or name in self._needed
+
+
+def pack(registrations: Mapping[type, Iterable[Any]]) -> dict[str, list[bytes]]:
+    packed: dict[str, list[bytes]] = {}
+    for cls, functions in registrations.items():
+        # If it is needed after all, the error for its unknown space says what to do.
+        with suppress(Exception):
+            pickled = cloudpickle.dumps((cls, tuple(functions)))
+            packed.setdefault(_name(cls), []).append(pickled)
+    return packed
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__name__}"

@@ -17,7 +17,7 @@ from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.record import DictNode, TupleNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.nodes.text import TextNode
-from rl_bridges.spaces.registry import current_registrations
+from rl_bridges.spaces.registry import Registration, registrations_in_force
 
 MAX_DEPTH = 24  # each list adds an axis, and NumPy 1 allows 32
 
@@ -56,8 +56,16 @@ def _maker_for(cls: type) -> _Maker:
     return lambda space, _: UnknownNode(space)
 
 
+def _registration_for(cls: type, registrations: tuple[Any, ...]) -> tuple[type, Registration] | None:
+    for base in cls.__mro__:
+        for known in registrations:
+            if registration := known.get(base):
+                return base, registration
+    return None
+
+
 def compile_space(space: Space, max_depth: int = MAX_DEPTH) -> Node:
-    registrations = current_registrations()
+    registrations = registrations_in_force()
     depth = 0
 
     def compile_part(part: Space) -> Node:
@@ -65,11 +73,10 @@ def compile_space(space: Space, max_depth: int = MAX_DEPTH) -> Node:
         if depth > max_depth:
             raise SpaceError(f"The space is nested more than {max_depth} levels deep, which is the limit.")
         depth += 1
-        cls = next((c for c in type(part).__mro__ if c in registrations), None) if registrations else None
-        if cls is None:
-            node = _maker_for(type(part))(part, compile_part)  # type: ignore[arg-type]
+        if registrations and (found := _registration_for(type(part), registrations)):
+            node: Node = RegisteredNode(part, *found, compile_part)
         else:
-            node = RegisteredNode(part, cls, registrations[cls], compile_part)
+            node = _maker_for(type(part))(part, compile_part)  # type: ignore[arg-type]
         depth -= 1
         return node
 

@@ -1,43 +1,46 @@
 """Wrappers that give an env fixed-shape observations or actions."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.notes import WRAPPED_BY, noted
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import Codec
 
 
 class _EncodeObservation(gym.ObservationWrapper, RecordConstructorArgs):
-    def __init__(self, env: gym.Env, max_len: MaxLen, overflow: str) -> None:
+    _flat: ClassVar[bool]
+
+    def __init__(self, env: gym.Env, max_len: MaxLen = None, overflow: str = "error") -> None:
         RecordConstructorArgs.__init__(self, max_len=max_len, overflow=overflow)
         gym.ObservationWrapper.__init__(self, env)
         self.codec = Codec(env.observation_space, max_len, overflow)
+        space = self.codec.flat_space if self._flat else self.codec.padded_space
+        self.observation_space = noted(space, self._encoding, WRAPPED_BY)
+
+    @cached_property
+    def _encoding(self) -> Encoding:
+        return Encoding(self.codec, self._flat)
+
+    def observation(self, observation: Any) -> Any:
+        return self._encoding(observation)
 
 
 class PadObservation(_EncodeObservation):
     """Observations in `codec.padded_space`: nested, exact, and with a mask for every list."""
 
-    def __init__(self, env: gym.Env, max_len: MaxLen = None, overflow: str = "error") -> None:
-        super().__init__(env, max_len, overflow)
-        self.observation_space = self.codec.padded_space
-
-    def observation(self, observation: Any) -> Any:
-        return self.codec.pad(observation)
+    _flat = False
 
 
 class FlattenObservation(_EncodeObservation):
     """Observations in `codec.flat_space`: one float32 vector."""
 
-    def __init__(self, env: gym.Env, max_len: MaxLen = None, overflow: str = "error") -> None:
-        super().__init__(env, max_len, overflow)
-        self.observation_space = self.codec.flat_space
-
-    def observation(self, observation: Any) -> np.ndarray:
-        return self.codec.flatten(observation)
+    _flat = True
 
 
 class PadAction(gym.ActionWrapper, RecordConstructorArgs):

@@ -12,8 +12,10 @@ import ray
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.frames import Frames
 from rl_bridges.pool import make_vec
-from rllib_ext.pool.forms import ModuleActions, ModuleInput
 from rllib_ext.pool.scores import GameScores
 from rllib_ext.pool.seeds import pool_seeds
 
@@ -41,10 +43,9 @@ class RunnerPool(VectorEnv):
         self._eval_options = options.pop("eval_kwargs", None) or {}
         self._options = options
         self._spaces = task_spaces(self._task, options)
-        self._module_input = ModuleInput(self._spaces[0])
-        self._module_actions = ModuleActions(self._spaces[1])
-        self.single_observation_space = self._module_input.space
-        self.single_action_space = self._module_actions.space
+        self._bridge = pool_bridge(*self._spaces)
+        self.single_observation_space = self._bridge.frames.space if self._bridge.frames else self._spaces[0]
+        self.single_action_space = self._bridge.actions.space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -63,14 +64,14 @@ class RunnerPool(VectorEnv):
             self._scores = GameScores(self.num_envs, self.runner)
         if self._scores is not None:
             self._scores.reset((options or {}).get("reset_mask"))
-        return self._module_input(observations), infos
+        return self._bridge.observe_stacked(observations), infos
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        actions = self._module_actions(actions)
+        actions = self._bridge.act_stacked(actions)
         observations, rewards, terminated, truncated, infos = self._built_pool().step(actions)
         if self._scores is not None:
             self._scores.add(terminated, truncated, infos)
-        return self._module_input(observations), rewards, terminated, truncated, infos
+        return self._bridge.observe_stacked(observations), rewards, terminated, truncated, infos
 
     def render(self) -> Any:
         return self._built_pool().render()
@@ -109,6 +110,11 @@ class RunnerPool(VectorEnv):
         self.metadata = pool.metadata
 
 
+def pool_bridge(observation_space: gym.Space, action_space: gym.Space) -> Bridge:
+    """RLlib's default modules take only floats, with channels last, and cannot act in a Box of integers."""
+    return Bridge(None, ActionMap(action_space, as_vectors=True), frames=Frames.for_space(observation_space))
+
+
 def attach_pool(*, env_runner: Any, env: Any, **_: Any) -> None:
     """An `on_environment_created` callback."""
     if isinstance(env, RunnerPool):
@@ -132,6 +138,14 @@ def task_spaces(task: str, options: Mapping[str, Any]) -> tuple[gym.Space, gym.S
     probe = make_vec(task, 1, seed=0, **options)
     probe.close()
     return probe.single_observation_space, probe.single_action_space
+
+
+def saved_pool_spaces(config: Mapping[str, Any]) -> tuple[gym.Space, gym.Space] | None:
+    """`task_spaces` for the config in a checkpoint, if its env is a pool."""
+    if getattr(config["env"], "source", config["env"]) is not RunnerPool:
+        return None
+    options = {k: v for k, v in config["env_config"].items() if k not in ("eval_kwargs", "use_spaces")}
+    return task_spaces(options.pop("task_id"), options)
 
 
 def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[gym.Space, gym.Space]) -> None:

@@ -10,8 +10,8 @@ from ray.rllib.utils.metrics import RLMODULE_INFERENCE_TIMER
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from rl_bridges.bridge.actions import scaling
 from rllib_ext._upstream import ENV_TO_MODULE_DEFAULTS, RunnerInternals, batched_form
-from rllib_ext.action_mapping import action_mapping
 from rllib_ext.connectors import BatchedConnector
 
 
@@ -37,9 +37,8 @@ class BatchedPolicy:
         )
 
         self._get_actions, *_, bounds, _ = internals.module_to_env
-        self._fit_to_bounds = action_mapping(
-            bounds.input_action_space, bounds.normalize_actions, bounds.clip_actions
-        )
+        self._overrides_actions_for_env = bounds.normalize_actions or bounds.clip_actions
+        self._to_bounds = scaling(bounds.input_action_space, bounds.normalize_actions, bounds.clip_actions)
 
     def observe(self, observations: Any) -> Any:
         for transform in self._transforms:
@@ -57,8 +56,8 @@ class BatchedPolicy:
         outputs = {key: _to_arrays(value) for key, value in outputs.items()}
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)
-        if self._fit_to_bounds is not None:
-            for_env = self._fit_to_bounds(actions)
+        if self._overrides_actions_for_env:
+            for_env = self._to_bounds(actions) if self._to_bounds else actions
         return actions, for_env, outputs
 
     def _to_tensors(self, observations: Any) -> Any:

@@ -5,7 +5,6 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import DictInfoToList
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rllib_ext._upstream import RunnerInternals
 from rllib_ext.pool.env import attach_pool
@@ -13,13 +12,14 @@ from rllib_ext.runner.infos import QuickInfoToList
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle
 from rllib_ext.runner.rehearsal import doubt_about_this_ray
-from rllib_ext.runner.stand_in import defers_to_stand_in, stand_in_for
+from rllib_ext.spaces.runner import SpacesEnvRunner
+from rllib_ext.stand_in import defers_to_stand_in
 
 logger = logging.getLogger("rllib_ext")
 
 
 @defers_to_stand_in
-class BatchedEnvRunner(SingleAgentEnvRunner):
+class BatchedEnvRunner(SpacesEnvRunner):
     """Returns the episodes of RLlib's own runner, without its Python work per sub-env and step.
 
     Select it with `config.env_runners(env_runner_cls=BatchedEnvRunner)`. A feature that needs the per-step
@@ -27,25 +27,27 @@ class BatchedEnvRunner(SingleAgentEnvRunner):
     """
 
     stock_loop_reason: str | None = None
-    _stand_in: Any = None
     _loop: BatchedLoop | None = None
 
-    def __new__(cls, *, config: Any = None, **kwargs: Any) -> Any:
-        if config is not None and (choice := stand_in_for(config)):
-            return _make_stand_in(*choice, config, kwargs)
-        return super().__new__(cls)
-
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
-        if choice := stand_in_for(config):
-            self._stand_in = _make_stand_in(*choice, config, kwargs)
-            return
         super().__init__(config=config, **kwargs)
+        if self._stand_in is not None or self._build_error:
+            return
         if moved := RunnerInternals(self).moved_api():
             self._use_stock_loop(f"this Ray has changed {moved}")
         elif doubt := doubt_about_this_ray():
             self._use_stock_loop(doubt)
         elif self.env is not None:
             self._check_for_obstacles()
+
+    @classmethod
+    def _make_stand_in(cls, runner_class: type, reason: str, config: Any, kwargs: dict[str, Any]) -> Any:
+        runner = super()._make_stand_in(runner_class, reason, config, kwargs)
+        runner.stock_loop_reason = reason
+        if runner.env is not None:
+            attach_pool(env_runner=runner, env=runner.env.unwrapped)
+        _log_stock_loop(runner)
+        return runner
 
     def make_env(self) -> None:
         super().make_env()
@@ -83,15 +85,6 @@ class BatchedEnvRunner(SingleAgentEnvRunner):
     def _use_stock_loop(self, reason: str) -> None:
         self.stock_loop_reason = reason
         _log_stock_loop(self)
-
-
-def _make_stand_in(runner_class: type, reason: str, config: Any, kwargs: dict[str, Any]) -> Any:
-    runner = runner_class(config=config, **kwargs)
-    runner.stock_loop_reason = reason
-    if runner.env is not None:
-        attach_pool(env_runner=runner, env=runner.env.unwrapped)
-    _log_stock_loop(runner)
-    return runner
 
 
 def _log_stock_loop(runner: Any) -> None:

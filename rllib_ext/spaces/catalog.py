@@ -19,10 +19,13 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.models.utils import get_activation_fn
 from torch import nn
 
+from rl_bridges import SpaceError
+from rl_bridges.bridge.actions import action_map_of
+from rl_bridges.bridge.encoding import Encoding, encoding_of
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.encoder import needs_more_than_an_mlp
+from rl_bridges.spaces.actions import ActionDecoder
 from rllib_ext.spaces.action_distribution import distribution_class
-from rllib_ext.spaces.encoding import Encoding, decoder_of, encoding_of
 
 
 @dataclass
@@ -59,7 +62,7 @@ class SpacesCatalog:
     ) -> ModelConfig:
         encoding = encoding_of(observation_space)
         if encoding and model_config_dict["use_lstm"] and len(observation_space.shape or ()) != 1:
-            raise ValueError('use_lstm was set after use_spaces chose the padded layout. Pass layout="flat".')
+            raise SpaceError('use_lstm was set after use_spaces chose the padded layout. Pass layout="flat".')
         # For use_lstm, the base class comes back here for the encoder that goes before the LSTM.
         if (
             not encoding
@@ -67,7 +70,7 @@ class SpacesCatalog:
             or _stock_serves(encoding, observation_space, model_config_dict)
         ):
             if encoding and not isinstance(observation_space, spaces.Box):
-                raise ValueError(
+                raise SpaceError(
                     'RLlib has no encoder for padded observations. Pass layout="flat" or an encoder.'
                 )
             return super()._get_encoder_config(observation_space, model_config_dict, action_space)  # type: ignore[misc]
@@ -77,13 +80,18 @@ class SpacesCatalog:
             **encoding.encoder_kwargs,
         }
         if not options["hidden_sizes"]:
-            raise ValueError("fcnet_hiddens needs at least one layer: its last size is the encoder's output.")
+            raise SpaceError("fcnet_hiddens needs at least one layer: its last size is the encoder's output.")
         return SpaceEncoderConfig(input_dims=observation_space.shape, encoding=encoding, options=options)
 
     def get_action_dist_cls(self, framework: str) -> type:
-        if decoder := decoder_of(self.action_space):
+        if decoder := _decoder_of(self.action_space):
             return distribution_class(decoder)
         return super().get_action_dist_cls(framework)  # type: ignore[misc]
+
+
+def _decoder_of(action_space: Space) -> ActionDecoder | None:
+    actions = action_map_of(action_space)
+    return actions.decoder if actions else None
 
 
 def _stock_serves(encoding: Encoding, space: Space, model_config: dict[str, Any]) -> bool:
@@ -101,8 +109,8 @@ class _FixedActionsOnly:
     def __init__(
         self, observation_space: Space, action_space: Space, model_config_dict: dict[str, Any]
     ) -> None:
-        if decoder_of(action_space):
-            raise ValueError("DQN and SAC cannot choose variable-length actions. Use PPO.")
+        if _decoder_of(action_space):
+            raise SpaceError("DQN and SAC cannot choose variable-length actions. Use PPO.")
         super().__init__(observation_space, action_space, model_config_dict)  # type: ignore[call-arg]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -9,11 +10,10 @@ from typing import Any, TypeVar
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
-from ray.rllib.env.env_context import EnvContext
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
-from rl_bridges import SpaceError
+from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext._upstream import (
     CONNECTOR_FACTORY,
@@ -23,22 +23,26 @@ from rllib_ext._upstream import (
     require_known_config,
 )
 from rllib_ext.spaces.catalog import with_our_catalog
-from rllib_ext.spaces.encoding import decoder_of, encoding_of, noted
+from rllib_ext.spaces.driver import CALLBACKS
 from rllib_ext.spaces.envs import encoded_env_class
 from rllib_ext.spaces.pipeline import ConnectorFactory, settings_with_hand_placed
-from rllib_ext.spaces.settings import Settings
-from rllib_ext.spaces.vector import EncodeVectorEnv
+from rllib_ext.spaces.runner import runner_class_for
+from rllib_ext.spaces.search import settings_from
+from rllib_ext.spaces.settings import KEYWORDS, SEARCHED, Settings
+from rllib_ext.spaces.vector import HOOKS, EncodeVectorEnv, hook_of
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
-_HOOKS = "callbacks_on_environment_created"
 _WATCHED = {
     "env",
+    "env_runner_cls",
     "observation_space",
     "action_space",
     "evaluation_config",
     "policies",
-    _HOOKS,
+    "rl_module_spec",
+    HOOKS,
+    *CALLBACKS,
     CONNECTOR_FACTORY,
     MODEL_CONFIG,
     MODULE_SPEC,
@@ -59,6 +63,8 @@ def use_spaces(
 ) -> Config:
     """Make `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
 
+    Each keyword may be, or hold, a search space of Tune's.
+
     Args:
         max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
         action_max_len: The same for actions.
@@ -76,11 +82,18 @@ def use_spaces(
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError("use_spaces needs RLlib's new API stack: remove the config.api_stack(...) call.")
     require_known_config(config)
-    max_len, action_max_len, encoder_kwargs = copy.deepcopy((max_len, action_max_len, encoder_kwargs or {}))
-    _install(
-        config,
-        Settings(max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs),
+    values = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs
+    requested, earlier = (
+        settings_from(dict(zip(KEYWORDS, copy.deepcopy(values), strict=True))),
+        hook_of(config),
     )
+    _install(config, requested)
+    if earlier and (dropped := earlier.requested.keywords().keys() - requested.keywords().keys()):
+        warnings.warn(
+            f"This use_spaces call replaces an earlier one, and puts {sorted(dropped)} back to the defaults. "
+            "Pass all keywords in one call.",
+            stacklevel=2,
+        )
     if not isinstance(config, KeepsSpaces):
         config.__class__ = _keeping_spaces(config.__class__)
     return config
@@ -90,30 +103,27 @@ class KeepsSpaces(AlgorithmConfig):
     """Goes before a config's class, so that a later `.environment(...)` or the like undoes nothing."""
 
     def __setattr__(self, key: str, value: Any) -> None:
-        hooks = [hook for hook in force_list(vars(self).get(_HOOKS)) if isinstance(hook, EncodeVectorEnv)]
-        before = vars(self).get(key)
+        hook, before = hook_of(self), vars(self).get(key)
         super().__setattr__(key, value)
-        if hooks and (key in _WATCHED or key == "rl_module_spec"):
+        if hook and key in _WATCHED:
             try:
-                _install(self, hooks[0].requested)
+                _install(self, hook.requested)
             except Exception:
                 self.__dict__[key] = before
                 raise
 
-    def build_algo(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super().build_algo(*args, **kwargs)
-        except IndexError:
-            # All that RLlib raises when no remote runner starts. If the spaces are the cause, say so.
-            try:
-                self.env(
-                    EnvContext(self.env_config, worker_index=1, num_workers=self.num_env_runners)
-                ).close()
-            except SpaceError as cause:
-                raise cause from None
-            except Exception:  # this process may be unable to build the env at all
-                pass
-            raise
+    def validate(self) -> None:
+        # An algorithm calls this on its own copy. One from a checkpoint gets the pieces of this release.
+        if (hook := hook_of(self)) and not vars(self).get("_is_frozen"):
+            hook.requested.of_trial(self.env_config)
+            _install(self, hook.requested)
+        super().validate()
+
+    def to_dict(self) -> dict[str, Any]:
+        config = super().to_dict()
+        if (hook := hook_of(self)) and hook.requested.searched:
+            config["env_config"].setdefault(SEARCHED, copy.deepcopy(hook.requested.searched))
+        return config
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot find a class that was made at run time.
@@ -133,24 +143,29 @@ def _install(config: Any, requested: Settings) -> None:
     """Safe to repeat: each piece first sheds its earlier self. Nothing changes if anything fails."""
     if vars(config).get("_is_frozen"):
         raise ValueError("This config is frozen. Call use_spaces(config.copy(copy_frozen=False)).")
+    requested = dataclasses.replace(requested, registrations=requested.registrations.copy())
     factory = getattr(config, CONNECTOR_FACTORY)
     user_factory = factory.user_factory if isinstance(factory, ConnectorFactory) else factory
     spec = with_our_catalog(getattr(config, MODULE_SPEC), _default_spec(config), config.policies)
     module_specs = _module_specs(spec)
     model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
     settings = dataclasses.replace(
-        settings_with_hand_placed(requested, user_factory), use_lstm=any(map(_uses_lstm, model_configs))
+        settings_with_hand_placed(requested, user_factory),
+        use_lstm=any(map(_uses_lstm, model_configs)),
+        needs_one_array=SAC_NEEDS_A_VECTOR and isinstance(config, SACConfig),
     )
-    if SAC_NEEDS_A_VECTOR and isinstance(config, SACConfig) and settings.layout == "auto":
-        settings.layout = "flat"
-    hooks = [hook for hook in force_list(getattr(config, _HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
+    hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
-        _HOOKS: [*hooks, EncodeVectorEnv(settings, requested)],
+        "env_runner_cls": runner_class_for(config.env_runner_cls),
+        HOOKS: [*hooks, EncodeVectorEnv(settings, requested)],
         CONNECTOR_FACTORY: ConnectorFactory(user_factory, settings),
         MODULE_SPEC: _with_module_specs(
             spec, {k: _with_spaces(one, settings) for k, one in module_specs.items()}
         ),
     }
+    for event, ours in CALLBACKS.items():
+        others = [callback for callback in force_list(getattr(config, event)) if callback is not ours]
+        changes[event] = [ours, *others]
     if config.env is not None:
         changes["env"] = encoded_env_class(config.env, settings)
     if isinstance(config.evaluation_config, dict) and config.evaluation_config.get("env") is not None:
@@ -201,12 +216,16 @@ def _with_spaces(spec: Any, settings: Settings) -> Any:
 def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
     """Spaces that the user spelt out, for offline data or for one module, in the form that modules see."""
     changes = {}
+    if settings.searched and (holder.observation_space is not None or holder.action_space is not None):
+        raise ValueError(
+            f"Tune cannot search over {list(settings.searched)} while the config spells out spaces, which "
+            "must be encoded at once. Leave the spaces to the env, or make one config for each value."
+        )
     if (space := holder.observation_space) is not None:
         if earlier := encoding_of(space):
             space = earlier.codec.space
             settings = dataclasses.replace(settings, max_len=settings.max_len or earlier.codec.max_len)
         changes["observation_space"] = settings.encodings({None: space}, all_agents=False)[None].space()
-    if (space := holder.action_space) is not None and not decoder_of(space):
-        for decoder in settings.decoders({None: space}, all_agents=False).values():
-            changes["action_space"] = noted(decoder.space, decoder)
+    if (space := holder.action_space) is not None:
+        changes["action_space"] = settings.action_maps({None: space}, all_agents=False)[None].space
     return changes

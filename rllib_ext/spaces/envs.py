@@ -1,7 +1,6 @@
 """Encodes inside each env, because RLlib's runner mangles ragged values before any connector sees them."""
 
-import os
-from collections.abc import Callable
+import copy
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -10,67 +9,89 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rl_bridges.spaces.registry import carrying
 from rllib_ext._upstream import registered_env_creator
-from rllib_ext.spaces.encoding import noted
-from rllib_ext.spaces.settings import Settings
-
-# Async sub-envs are forked, and a forked process must not use its parent's connection to Ray.
-_creators: dict[str, tuple[int, Callable[[Any], Any] | None]] = {}
+from rllib_ext.spaces.search import is_grid
+from rllib_ext.spaces.settings import SEARCHED, Settings
 
 
 class EncodedEnv(gym.Wrapper):
     def __init__(self, env: gym.Env, settings: Settings) -> None:
         super().__init__(env)
         self.encoding = settings.encodings({None: env.observation_space})[None]
-        self.observation_space = self.encoding.space()
-        self.decoder = settings.decoders({None: env.action_space}).get(None)
-        if self.decoder:
-            self.action_space = noted(self.decoder.space, self.decoder)
+        self.actions = settings.action_maps({None: env.action_space})[None]
+        self.observation_space, self.action_space = self.encoding.space(), self.actions.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observation, info = self.env.reset(seed=seed, options=options)
         return self.encoding(observation), info
 
     def step(self, action: Any) -> Any:
-        observation, *rest = self.env.step(self.decoder(action) if self.decoder else action)
+        observation, *rest = self.env.step(self.actions(action))
         return self.encoding(observation), *rest
 
 
+def _of_the_inner_env(name: str) -> Any:
+    """For what MultiAgentEnv defines itself, and so `__getattr__` never sees."""
+    return property(lambda self: getattr(self.env.unwrapped, name))
+
+
 class EncodedMultiAgentEnv(MultiAgentEnv):
-    """No gymnasium.Wrapper, since RLlib reads a multi-agent env's spaces from `.unwrapped`."""
+    """No gymnasium.Wrapper, since RLlib reads a multi-agent env's spaces from `.unwrapped`.
+
+    Callbacks reach for the user's env through `.unwrapped` too, so all other attributes are that env's.
+    """
+
+    agents = _of_the_inner_env("agents")
+    metadata = _of_the_inner_env("metadata")
+    render_mode = _of_the_inner_env("render_mode")
+    np_random = _of_the_inner_env("np_random")
+    np_random_seed = _of_the_inner_env("np_random_seed")
 
     def __init__(self, env: Any, settings: Settings) -> None:
-        self.env = env
         inner = env.unwrapped
         agents = list(
             inner.observation_spaces or inner.possible_agents or inner.agents or inner.observation_space
         )
-        self.possible_agents = list(inner.possible_agents or agents)
-        self._agent_ids = set(self.possible_agents)
-        self.metadata, self.render_mode = env.metadata, env.render_mode
-        self.encodings = settings.encodings({agent: inner.get_observation_space(agent) for agent in agents})
-        self.observation_spaces = {agent: encoding.space() for agent, encoding in self.encodings.items()}
-        self.action_spaces = {agent: inner.get_action_space(agent) for agent in agents}
-        self.decoders = settings.decoders(self.action_spaces)
-        self.action_spaces |= {agent: noted(d.space, d) for agent, d in self.decoders.items()}
-        self.observation_space = gym.spaces.Dict(self.observation_spaces)
-        self.action_space = gym.spaces.Dict(self.action_spaces)
+        encodings = settings.encodings({agent: inner.get_observation_space(agent) for agent in agents})
+        actions = settings.action_maps({agent: inner.get_action_space(agent) for agent in agents})
+        observation_spaces = {agent: encoding.space() for agent, encoding in encodings.items()}
+        action_spaces = {agent: one.space for agent, one in actions.items()}
+        self.__dict__.update(
+            env=env,
+            spec=None,
+            _encodings=encodings,
+            _action_maps=actions,
+            _agent_ids=set(inner.possible_agents or agents),
+            observation_spaces=observation_spaces,
+            action_spaces=action_spaces,
+            observation_space=gym.spaces.Dict(observation_spaces),
+            action_space=gym.spaces.Dict(action_spaces),
+        )
 
     @property
-    def agents(self) -> list[Any]:
-        return self.env.unwrapped.agents
+    def possible_agents(self) -> list[Any]:
+        return self.env.unwrapped.possible_agents or list(self._encodings)
 
     def __getattr__(self, name: str) -> Any:
-        # Callbacks reach for the user's own attributes through `.unwrapped`.
         if name == "env":
             raise AttributeError(name)
         return getattr(self.env.unwrapped, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            self.__dict__[name] = value
+        else:
+            setattr(self.env.unwrapped, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.env.unwrapped, name)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observations, infos = self.env.reset(seed=seed, options=options)
         return self._encoded(observations), infos
 
     def step(self, action_dict: dict[Any, Any]) -> Any:
-        actions = {a: self.decoders[a](act) if a in self.decoders else act for a, act in action_dict.items()}
+        maps = self._action_maps
+        actions = {agent: maps[agent](act) if agent in maps else act for agent, act in action_dict.items()}
         observations, *rest = self.env.step(actions)
         return self._encoded(observations), *rest
 
@@ -84,7 +105,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
         encoded = {}
         for agent, observation in observations.items():
             try:
-                encoded[agent] = self.encodings[agent](observation)
+                encoded[agent] = self._encodings[agent](observation)
             except Exception as error:
                 error.add_note(f"(in the observation of agent {agent!r})")
                 raise
@@ -98,17 +119,22 @@ class EnvFactory:
     settings: ClassVar[Settings]
 
     def __new__(cls, context: Any = None) -> Any:
-        with carrying(cls.settings.registrations):
-            env = _create(cls.source, {} if context is None else context)
+        context = {} if context is None else context
+        settings = cls.settings.of_trial(context)
+        source = _looked_up(cls.source, context) if isinstance(cls.source, str) else cls.source
+        if cls.settings.searched:
+            context = copy.copy(context)
+            del context[SEARCHED]
+        with carrying(settings.registrations):
+            env = _make_by_id(source, context) if isinstance(source, str) else source(context)
         if isinstance(env, gym.vector.VectorEnv):
             return env  # encoded as a whole, once the runner holds it
-        if isinstance(getattr(env, "unwrapped", None), MultiAgentEnv):
-            return EncodedMultiAgentEnv(env, cls.settings)
-        return EncodedEnv(env, cls.settings)
+        is_multi_agent = isinstance(getattr(env, "unwrapped", None), MultiAgentEnv)
+        return (EncodedMultiAgentEnv if is_multi_agent else EncodedEnv)(env, settings)
 
 
 def encoded_env_class(env: Any, settings: Settings) -> Any:
-    if isinstance(env, dict) and env.keys() == {"grid_search"}:
+    if is_grid(env):
         return {"grid_search": [encoded_env_class(one, settings) for one in env["grid_search"]]}
     if not (isinstance(env, str) or callable(env)):
         raise TypeError(f"use_spaces takes an env class, a name or a tune.grid_search of them, found {env!r}")
@@ -119,14 +145,23 @@ def encoded_env_class(env: Any, settings: Settings) -> Any:
     return type(name, (EnvFactory,), {"source": stored, "settings": settings})
 
 
-def _create(source: Any, context: Any) -> Any:
-    if not isinstance(source, str):
-        return source(context)
-    if _creators.get(source, (None,))[0] != os.getppid():
-        _creators[source] = os.getpid(), registered_env_creator(source)
-    if creator := _creators[source][1]:
-        return creator(context)
+def _looked_up(name: str, context: Any) -> Any:
+    """Tune's creator of that name, or else the name as a Gymnasium id.
+
+    The process of an async sub-env cannot ask Ray, and if spawned has neither registry. The runner makes one
+    env before it starts those, so what it finds then goes to them with the context.
+    """
+    found = vars(context).setdefault("_looked_up", {}) if isinstance(context, EnvContext) else {}
+    if name not in found:
+        found[name] = registered_env_creator(name), gym.registry.get(name)
+    creator, spec = found[name]
+    if spec is not None:
+        gym.registry.setdefault(name, spec)
+    return creator or name
+
+
+def _make_by_id(env_id: str, context: Any) -> Any:
     # RLlib asks for a whole vector env with a plain dict that holds its size.
     if "num_envs" in context and not isinstance(context, EnvContext):
-        return gym.make_vec(source, vectorization_mode="vector_entry_point", **context)
-    return gym.make(source, **context)
+        return gym.make_vec(env_id, vectorization_mode="vector_entry_point", **context)
+    return gym.make(env_id, **context)

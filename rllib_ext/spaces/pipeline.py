@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import logging
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from gymnasium.spaces import Dict
@@ -11,16 +12,18 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.utils import force_list
 
+from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.nn.encoder import needs_more_than_an_mlp
 from rllib_ext._upstream import stock_flatten_options
 from rllib_ext.connectors import BatchedConnector, FlattenObservations, PadObservations, ValidateObservations
-from rllib_ext.spaces.encoding import encoding_of
 from rllib_ext.spaces.normalize import NormalizeObservations
 from rllib_ext.spaces.settings import Settings
 
 logger = logging.getLogger("rllib_ext")
 
 UserFactory = Callable[..., Any] | None
+BUILD_ERROR = "__space_error__"
+"""The one entry in the spaces of a remote runner that a SpaceError kept from being built."""
 
 
 class ConnectorFactory:
@@ -30,20 +33,27 @@ class ConnectorFactory:
         self.user_factory, self.settings = user_factory, settings
 
     def __call__(self, env: Any = None, spaces: Any = None, device: Any = None) -> list[ConnectorV2]:
+        if spaces and BUILD_ERROR in spaces:
+            raise spaces[BUILD_ERROR]
         if env is not None:
             space, action_space = env.single_observation_space, env.single_action_space
         else:
             space, action_space = (spaces or {}).get(INPUT_ENV_SINGLE_SPACES, (None, None))
         multi_agent = isinstance(space, Dict) and not encoding_of(space)
         encodings = [encoding_of(one) for one in (space.values() if multi_agent else [space])]
-        pieces = [NormalizeObservations(multi_agent=multi_agent)] if self.settings.normalize else []
+        pieces: list[ConnectorV2] = []
         all_flat = all(encoding and encoding.flat for encoding in encodings)
         for piece in _pieces(self.user_factory, env, spaces, device):
             if not (_is_plain_flatten(piece) and all(isinstance(p, BatchedConnector) for p in pieces)):
                 pieces.append(piece)
             elif not all_flat:  # RLlib's own would break on padded discrete values, and lose the layout
                 pieces.append(FlattenObservations(multi_agent=multi_agent))
-        if self.settings.encoder and any(e and needs_more_than_an_mlp(e.codec) for e in encodings):
+        # Under Tune, only the env knows which settings this trial has.
+        if self.settings.normalize or any(e and e.normalize for e in encodings):
+            # After our own leading pieces, which check and encode the env's values.
+            place = len(list(takewhile(lambda piece: isinstance(piece, BatchedConnector), pieces)))
+            pieces.insert(place, NormalizeObservations(multi_agent=multi_agent))
+        if any(e and e.encoder and needs_more_than_an_mlp(e.codec) for e in encodings):
             _warn_if_layout_is_lost(pieces, space, action_space, multi_agent)
         return pieces
 

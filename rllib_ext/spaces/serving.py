@@ -1,110 +1,115 @@
-"""What a trained algorithm or its checkpoint knows about raw observations."""
+"""A checkpoint's policy, from raw observations to the env's actions."""
 
+import dataclasses
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from gymnasium.spaces import Dict
+from gymnasium import Space, spaces
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
-from rl_bridges import Codec
+from rl_bridges import Codec, diff
+from rl_bridges.bridge.actions import ActionMap, action_map_of
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.encoding import Encoding, encoding_of
+from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.notes import CONVERTED_BY, note_on
+from rl_bridges.spaces.codec import as_column
 from rl_bridges.spaces.nodes.base import map_arrays
-from rllib_ext._upstream import SavedAlgorithm
-from rllib_ext.action_mapping import action_mapping
-from rllib_ext.connectors import BatchedConnector
-from rllib_ext.spaces.encoding import decoder_of, encoding_of
+from rllib_ext._upstream.checkpoint import SavedAlgorithm
+from rllib_ext.connectors import FlattenObservations, PadObservations, ValidateObservations
+from rllib_ext.pool.env import pool_bridge, saved_pool_spaces
 from rllib_ext.spaces.normalize import NormalizeObservations
 
 _NOT_ENCODED = "Its observations were not encoded by use_spaces, PadObservations or FlattenObservations."
+_SERVED_CONNECTORS = (FlattenObservations, PadObservations, ValidateObservations, NormalizeObservations)
 
 
 def get_codec(algorithm_or_checkpoint: Any, module_id: str | None = None) -> Codec:
-    """The codec of a module's observations, from an Algorithm, a checkpoint's path or a Tune Checkpoint."""
+    """The codec of a module's observations, from an Algorithm, a checkpoint or the module's space."""
+    if isinstance(algorithm_or_checkpoint, Space):
+        if encoding := encoding_of(algorithm_or_checkpoint):
+            return encoding.codec
+        raise ValueError(f"This space has no codec. {_NOT_ENCODED}")
     if isinstance(algorithm_or_checkpoint, Algorithm):
         algorithm = algorithm_or_checkpoint
-        spaces = algorithm.learner_group.foreach_learner(_observation_spaces).result_or_errors[0].get()
-        module_id = _chosen(module_id, list(spaces))
-        module_space, env_space = (
-            spaces[module_id],
-            (algorithm.spaces or {}).get(INPUT_ENV_SINGLE_SPACES, [None])[0],
-        )
+        by_module = algorithm.learner_group.foreach_learner(_observation_spaces).result_or_errors[0].get()
+        module_id = _chosen(module_id, list(by_module))
+        module_space = by_module[module_id]
+        env_space = (algorithm.spaces or {}).get(INPUT_ENV_SINGLE_SPACES, [None])[0]
     else:
         saved = SavedAlgorithm(_folder(algorithm_or_checkpoint))
         module_id = _chosen(module_id, saved.module_ids())
         module_space, env_space = saved.observation_space(module_id), saved.env_observation_space()
     # A connector of the user's may have changed the space after the env encoded it.
-    candidates = [module_space, env_space, env_space.get(module_id) if isinstance(env_space, Dict) else None]
-    for encoding in filter(None, map(encoding_of, candidates)):
+    agent_space = env_space.get(module_id) if isinstance(env_space, spaces.Dict) else None
+    for encoding in filter(None, map(encoding_of, (module_space, env_space, agent_space))):
         return encoding.codec
     raise ValueError(f"Module {module_id!r} has no codec. {_NOT_ENCODED}")
 
 
 class ServedPolicy:
-    """Maps one raw observation to one raw action. Call `reset` between episodes if the module has an LSTM."""
+    """Maps raw observations to the env's actions. Call `reset` between episodes if the module has an LSTM."""
 
-    def __init__(self, saved: SavedAlgorithm, module_id: str, agent_id: Any, explore: bool) -> None:
-        self.module = RLModule.from_checkpoint(str(saved.module_folder(module_id))).eval()
-        encoding = encoding_of(self.module.observation_space)
-        pieces = saved.custom_connectors()
-        if foreign := [type(piece).__name__ for piece in pieces if not isinstance(piece, BatchedConnector)]:
-            raise ValueError(
-                f"This policy was trained behind other connectors ({foreign}). Encode observations with "
-                "get_codec(checkpoint), and pass them through RLlib's EnvToModulePipeline.from_checkpoint."
-            )
-        if encoding is None:
-            raise ValueError(f"Cannot serve module {module_id!r}. {_NOT_ENCODED}")
-        self._encoding, self._explore, self._normalizer = encoding, explore, None
-        for piece in pieces:
-            if isinstance(piece, NormalizeObservations):
-                agent = (module_id if agent_id is None else agent_id) if piece.multi_agent else None
-                if agent not in piece.normalizers:
-                    raise ValueError(
-                        f"Each agent is normalised alone: pass agent_id, one of {list(piece.normalizers)}"
-                    )
-                self._normalizer = piece.normalizers[agent]
-        config = saved.config()
-        self._scale = action_mapping(
-            self.module.action_space, config["normalize_actions"], config["clip_actions"]
-        )
-        self._decoder = decoder_of(self.module.action_space)
+    def __init__(self, module: RLModule, bridge: Bridge, explore_at: int | None) -> None:
+        self.module, self._bridge, self._explore_at = module.eval(), bridge, explore_at
         self.reset()
 
     def reset(self) -> None:
-        self._state = map_arrays(lambda state: torch.as_tensor(state)[None], self.module.get_initial_state())
+        self._state: Any = None
+        self._rows_of_state = 0
+
+    def __call__(self, obs: Any, info: Any = None) -> Any:
+        """The action for one observation. `info` is the env's, which no policy reads so far."""
+        return self.batch([obs])[0]
 
     @torch.no_grad()
-    def __call__(self, observation: Any) -> Any:
-        encoded = self._encoding.batch([observation])
-        if self._normalizer:
-            encoded = self._normalizer(encoded, update=False)
-        batch = {Columns.OBS: map_arrays(_as_model_input, encoded)}
+    def batch(self, observations: Any, infos: Any = None) -> list[Any]:
+        """One action for each observation of a list. With an LSTM, each row goes on with its own episode."""
+        observations = as_column(observations)
+        if infos is not None and not isinstance(infos, dict) and len(infos) != len(observations):
+            raise ValueError(
+                f"infos: expected one for each of {len(observations)} observations, found {len(infos)}"
+            )
+        if not len(observations):
+            return []
+        inputs = map_arrays(_as_model_input, self._bridge.observe(observations))
+        batch = {Columns.OBS: inputs}
         if stateful := self.module.is_stateful():
-            batch = {
-                Columns.OBS: map_arrays(lambda t: t[None], batch[Columns.OBS]),
-                Columns.STATE_IN: self._state,
-            }
-        output = (
-            self.module.forward_exploration(batch, t=0)
-            if self._explore
-            else self.module.forward_inference(batch)
-        )
+            inputs = map_arrays(lambda tensor: tensor[:, None], inputs)
+            batch = {Columns.OBS: inputs, Columns.STATE_IN: self._state_for(len(observations))}
+        if self._explore_at is None:
+            output = self.module.forward_inference(batch)
+        else:
+            output = self.module.forward_exploration(batch, t=self._explore_at)
         if stateful:
-            self._state = output[Columns.STATE_OUT]
-        action = map_arrays(lambda t: t.numpy()[(0, 0) if stateful else 0], self._actions(output))
-        if self._scale:
-            action = self._scale(action)
-        return self._decoder(action) if self._decoder else action
+            self._state, self._rows_of_state = output[Columns.STATE_OUT], len(observations)
+        actions = self._actions(output)
+        return self._bridge.act(map_arrays(lambda t: (t[:, 0] if stateful else t).numpy(), actions))
+
+    def _state_for(self, rows: int) -> Any:
+        if self._state is None:
+            initial = self.module.get_initial_state()
+            return map_arrays(lambda state: torch.stack([torch.as_tensor(state)] * rows), initial)
+        if rows != self._rows_of_state:
+            raise ValueError(
+                f"The LSTM holds the state of {self._rows_of_state} episodes, but got {rows} observations. "
+                "Keep the size of the batch, or call reset()."
+            )
+        return self._state
 
     def _actions(self, output: dict[str, Any]) -> Any:
         if Columns.ACTIONS in output:
             return output[Columns.ACTIONS]
         logits = output[Columns.ACTION_DIST_INPUTS]
-        if self._explore:
+        if self._explore_at is not None:
             return self.module.get_exploration_action_dist_cls().from_logits(logits).sample()
         return self.module.get_inference_action_dist_cls().from_logits(logits).to_deterministic().sample()
 
@@ -112,16 +117,69 @@ class ServedPolicy:
 def load_policy(
     checkpoint: Any, module_id: str | None = None, *, agent_id: Any = None, explore: bool = False
 ) -> ServedPolicy:
-    """A function from a raw observation to a raw action. Needs no Ray cluster and no env.
+    """A function from a raw observation to the env's action. Needs no Ray cluster and no env.
 
-    It encodes, normalises and maps actions as training did. `agent_id` picks the normalisation statistics
-    of a multi-agent run, and defaults to `module_id`.
+    It converts, encodes, normalises and maps actions as training did. `agent_id` picks the normalisation
+    statistics of a multi-agent run, and defaults to `module_id`. `explore` acts as training did when it was
+    saved, with DQN's epsilon of that time.
     """
     saved = SavedAlgorithm(_folder(checkpoint))
-    return ServedPolicy(saved, _chosen(module_id, saved.module_ids()), agent_id, explore)
+    module_id = _chosen(module_id, saved.module_ids())
+    module = saved.module(module_id)
+    bridge = _saved_bridge(saved, module, module_id if agent_id is None else agent_id)
+    return ServedPolicy(module, bridge, saved.steps_sampled() if explore else None)
 
 
-def _as_model_input(array: Any) -> torch.Tensor:
+def _saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any) -> Bridge:
+    foreign = saved.foreign_connectors(_SERVED_CONNECTORS)
+    if foreign:
+        raise ValueError(
+            f"This policy was trained behind other connectors ({foreign}). Encode observations with "
+            "get_codec(checkpoint), and use RLlib's EnvToModulePipeline.from_checkpoint and "
+            "ModuleToEnvPipeline.from_checkpoint around the module."
+        )
+    pieces = {type(piece): piece for piece in saved.env_to_module_pieces()}
+    encoding = encoding_of(module.observation_space) or Encoding(Codec(module.observation_space), flat=False)
+    if ValidateObservations in pieces:
+        encoding = dataclasses.replace(encoding, validate=True)
+
+    frames, actions = note_on(encoding.codec.space, CONVERTED_BY), action_map_of(module.action_space)
+    may_be_frames = frames is None and len(encoding.codec.space.shape or ()) == 3
+    may_be_integers = actions is None and isinstance(module.action_space, spaces.MultiDiscrete)
+    # Format 1 did not note what a pool converts.
+    if (may_be_frames or may_be_integers) and (pool := saved_pool_spaces(saved.config())):
+        converted = pool_bridge(*pool)
+        frames, actions = converted.frames, converted.actions
+    if actions is None:
+        actions = _unrecorded_action_map(module.action_space)
+    normalizer = _normalizer(pieces.get(NormalizeObservations), encoding, agent)
+    scale, clip = saved.action_scaling()
+    return Bridge(encoding, actions, frames=frames, normalizer=normalizer, scale=scale, clip=clip)
+
+
+def _unrecorded_action_map(space: Space) -> ActionMap:
+    actions = ActionMap(space)
+    if any(m.what == "bounds" for m in diff(space, actions.space)):
+        warnings.warn(
+            f"In training, the env got actions that counted from 0, although its space is {space}. They are "
+            "served inside that space, so each means something else now. Train again with use_spaces.",
+            stacklevel=4,
+        )
+    return actions
+
+
+def _normalizer(piece: NormalizeObservations | None, encoding: Encoding, agent: Any) -> Normalizer | None:
+    if piece is None:
+        return None
+    agent = agent if piece.multi_agent else None
+    if agent not in piece.normalizers:
+        raise ValueError(f"Each agent is normalised alone: pass agent_id, one of {list(piece.normalizers)}")
+    normalizer = Normalizer(encoding.codec, encoding.flat)
+    normalizer.set_state(piece.normalizers[agent].get_state())
+    return normalizer
+
+
+def _as_model_input(array: np.ndarray) -> torch.Tensor:
     tensor = torch.as_tensor(array)
     return tensor.float() if tensor.dtype == torch.float64 else tensor  # as RLlib's runners do
 

@@ -1,26 +1,37 @@
 """The arguments of `use_spaces`, and what they mean for a given space."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
-from gymnasium import Space, spaces
+from gymnasium import Space
 
 from rl_bridges import Codec
+from rl_bridges._pickles import load_without_missing
+from rl_bridges.bridge.actions import ActionMap, action_map_of
+from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat
 from rl_bridges.nn.encoder import KINDS
-from rl_bridges.spaces.actions import ActionDecoder
+from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import Bounds, MaxLen
-from rl_bridges.spaces.codec import codecs_for, root_of
-from rl_bridges.spaces.nodes.box import BoxNode
-from rl_bridges.spaces.registry import Registration, Registrations, carrying, current_registrations
-from rl_bridges.spaces.tree import is_ragged
-from rllib_ext.spaces.encoding import Encoding
+from rl_bridges.spaces.codec import codecs_for
+from rl_bridges.spaces.registry import Luggage, carrying, pack
 
 logger = logging.getLogger("rllib_ext")
 
-LAYOUTS = ("auto", "flat", "padded")
+KEYWORDS = (
+    "max_len",
+    "action_max_len",
+    "overflow",
+    "validate",
+    "normalize",
+    "layout",
+    "encoder",
+    "encoder_kwargs",
+)
+SEARCHED = "use_spaces"
+"""The entry of `env_config` in which Tune finds the keywords to search over, and leaves its choice."""
 
 
 @dataclass
@@ -32,45 +43,59 @@ class Settings:
     normalize: bool = False
     layout: str = "auto"
     encoder: str | None = "set"
-    encoder_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    encoder_kwargs: Mapping[str, Any] | None = None
+    searched: Mapping[str, Any] | None = None
+    """Tune's search spaces, by keyword. The fields above then hold their defaults."""
     use_lstm: bool = False
-    registrations: Registrations = field(default_factory=dict)
+    needs_one_array: bool = False
+    registrations: Luggage = field(default_factory=Luggage)
     """Those of the process that pickled these settings."""
     has_logged: bool = False
 
     def __post_init__(self) -> None:
         Bounds(self.max_len, self.overflow)
         Bounds(self.action_max_len, keyword="action_max_len")
-        if self.layout not in LAYOUTS:
-            raise ValueError(f"layout must be one of {LAYOUTS}, found {self.layout!r}")
+        check_layout(self.layout)
         if self.encoder is not None and self.encoder not in KINDS:
             raise ValueError(f"encoder must be one of {(*KINDS, None)}, found {self.encoder!r}")
+
+    def keywords(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        values = {name: getattr(self, name) for name in KEYWORDS}
+        values["encoder_kwargs"] = self.encoder_kwargs or None
+        given = {name: value for name, value in values.items() if value != getattr(Settings, name)}
+        return given | dict(self.searched or {})
+
+    def of_trial(self, env_config: Mapping[str, Any]) -> "Settings":
+        if not self.searched:
+            return self
+        if SEARCHED not in env_config:
+            raise ValueError(
+                f"use_spaces was given search spaces for {list(self.searched)}, but nothing has chosen their "
+                f"values. Pass the config to tune.Tuner, and keep the entry {SEARCHED!r} of its env_config."
+            )
+        return dataclasses.replace(self, searched=None, **env_config[SEARCHED])
 
     def encodings(self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True) -> dict[Any, Encoding]:
         """Unless these are `all_agents`, entries of `max_len` may name parts of other spaces."""
         with carrying(self.registrations):
             codecs = codecs_for(spaces_by_agent, self.max_len, self.overflow, complete=all_agents)
+        options = self.validate, self.encoder, self.encoder_kwargs or {}, self.normalize
+        return {agent: Encoding(codec, self._is_flat(codec), *options) for agent, codec in codecs.items()}
+
+    def action_maps(
+        self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True
+    ) -> dict[Any, ActionMap]:
+        with carrying(self.registrations):
+            decoders = decoders_for(spaces_by_agent, self.action_max_len, complete=all_agents)
+        # A pool has mapped its actions already.
         return {
-            agent: Encoding(codec, self._is_flat(codec), self.validate, self.encoder, self.encoder_kwargs)
-            for agent, codec in codecs.items()
+            agent: ActionMap.keeping(space) if action_map_of(space) else ActionMap(space, decoders.get(agent))
+            for agent, space in spaces_by_agent.items()
         }
 
-    def decoders(
-        self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True
-    ) -> dict[Any, ActionDecoder]:
-        """For the agents whose actions RLlib cannot produce itself."""
-        with carrying(self.registrations):
-            ragged = {agent: space for agent, space in spaces_by_agent.items() if is_ragged(space)}
-            codecs = codecs_for(ragged, self.action_max_len, keyword="action_max_len", complete=all_agents)
-        return {agent: ActionDecoder(codec) for agent, codec in codecs.items()}
-
     def _is_flat(self, codec: Codec) -> bool:
-        if self.layout != "auto":
-            flat = self.layout == "flat"
-        elif isinstance(codec.space, spaces.Box):
-            flat = False  # a Box pads to itself
-        else:
-            flat = not any(isinstance(n, BoxNode) and n.is_image for n in root_of(codec).descendants())
+        flat = is_flat(codec, self.layout) or (self.needs_one_array and self.layout == "auto")
         if self.use_lstm and not self.has_logged:
             self.has_logged = True
             level = logging.INFO if flat or codec.space.shape == codec.flat_space.shape else logging.WARNING
@@ -81,14 +106,11 @@ class Settings:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        # Taken only now, so that `register_space` may also come after `use_spaces`.
-        known = {
-            cls: tuple(functions) for cls, functions in (current_registrations() | self.registrations).items()
-        }
-        return vars(self) | {"registrations": cloudpickle.dumps(known)}
+        # Packed only now, so that `register_space` may also come after `use_spaces`.
+        return vars(self) | {"registrations": self.registrations.packed()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        known = cloudpickle.loads(state["registrations"])
-        vars(self).update(
-            state, registrations={cls: Registration(*functions) for cls, functions in known.items()}
-        )
+        packed = state["registrations"]
+        if isinstance(packed, bytes):  # format 1 pickled them all together
+            packed = pack(load_without_missing(packed))
+        vars(self).update(state, registrations=Luggage(packed))

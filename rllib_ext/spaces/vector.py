@@ -5,14 +5,17 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from ray.rllib.utils import force_list
 
-from rl_bridges.spaces.actions import ActionDecoder
-from rl_bridges.spaces.codec import root_of
-from rllib_ext.spaces.encoding import Encoding, encoding_of, noted
+from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.encoding import Encoding, encoding_of
 from rllib_ext.spaces.envs import EncodedEnv, EncodedMultiAgentEnv
 from rllib_ext.spaces.settings import Settings
+
+HOOKS = "callbacks_on_environment_created"
 
 
 class EncodeVectorEnv:
@@ -31,9 +34,10 @@ class EncodeVectorEnv:
             if not isinstance(vector_env.envs[0].unwrapped, EncodedMultiAgentEnv):
                 raise _undone()
         elif gym.VectorizeMode(env_runner.config.gym_env_vectorize_mode).value == "vector_entry_point":
-            encoding = self.settings.encodings({None: outer.env.single_observation_space})[None]
-            decoder = self.settings.decoders({None: outer.env.single_action_space}).get(None)
-            outer.env = EncodedVectorEnv(outer.env, encoding, decoder)
+            settings = self.settings.of_trial(env_runner.config.env_config)
+            encoding = settings.encodings({None: outer.env.single_observation_space})[None]
+            actions = settings.action_maps({None: outer.env.single_action_space})[None]
+            outer.env = EncodedVectorEnv(outer.env, encoding, actions)
         elif encoding_of(vector_env.single_observation_space) is None:
             raise _undone()
         elif outer.env is vector_env and type(vector_env) is SyncVectorEnv:
@@ -42,37 +46,31 @@ class EncodeVectorEnv:
                 outer.env = _batch_encoded(vector_env, encoded)
 
 
+def hook_of(config: Any) -> EncodeVectorEnv | None:
+    return next(
+        (hook for hook in force_list(vars(config).get(HOOKS)) if isinstance(hook, EncodeVectorEnv)), None
+    )
+
+
 class EncodedVectorEnv(VectorWrapper):
-    def __init__(self, env: VectorEnv, encoding: Encoding, decoder: ActionDecoder | None) -> None:
+    def __init__(self, env: VectorEnv, encoding: Encoding, actions: ActionMap) -> None:
         super().__init__(env)
-        self._encoding, self._decoder = encoding, decoder
-        # Copying a lone Box would only cost time, and much of it for frames.
-        is_box = isinstance(env.single_observation_space, gym.spaces.Box)
-        self._is_ready = is_box and not (encoding.flat or encoding.validate)
+        self._bridge = Bridge(encoding, actions)
+        is_unstacked = isinstance(env.single_observation_space, _Untouched)
+        self._observe = self._bridge.observe if is_unstacked else self._bridge.observe_stacked
         self.single_observation_space = encoding.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        if decoder:
-            self.single_action_space = noted(decoder.space, decoder)
-            self.action_space = batch_space(self.single_action_space, self.num_envs)
+        if not actions.changes_nothing:
+            self.single_action_space = actions.space
+            self.action_space = batch_space(actions.space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observations, infos = self.env.reset(seed=seed, options=options)
-        return self._encoded(observations), infos
+        return self._observe(observations), infos
 
     def step(self, actions: Any) -> Any:
-        if self._decoder:
-            actions = self._decoder.root.stack(
-                [self._decoder(a) for a in iterate(self.action_space, actions)]
-            )
-        observations, *rest = self.env.step(actions)
-        return self._encoded(observations), *rest
-
-    def _encoded(self, observations: Any) -> Any:
-        if self._is_ready and observations.dtype == self.single_observation_space.dtype:
-            return observations
-        if not isinstance(self.env.single_observation_space, _Untouched):
-            observations = root_of(self._encoding.codec).unstack(observations)
-        return self._encoding.batch(observations)
+        observations, *rest = self.env.step(self._bridge.act_stacked(actions))
+        return self._observe(observations), *rest
 
 
 class _Untouched(gym.Space):
@@ -88,10 +86,10 @@ class _RawEnv(gym.Wrapper):
     def __init__(self, encoded: EncodedEnv) -> None:
         super().__init__(encoded.env)
         self.observation_space, self.action_space = _Untouched(), encoded.action_space
-        self._decoder = encoded.decoder
+        self._actions = encoded.actions
 
     def step(self, action: Any) -> Any:
-        return self.env.step(self._decoder(action) if self._decoder else action)
+        return self.env.step(self._actions(action))
 
 
 def _encoded_env_within(env: gym.Env) -> EncodedEnv | None:
@@ -107,7 +105,7 @@ def _batch_encoded(vector_env: SyncVectorEnv, envs: list[EncodedEnv]) -> VectorE
     raw.spec = vector_env.spec
     # Some Gymnasium releases close a vector env, and so these sub-envs, when it is collected.
     raw.replaced = vector_env  # type: ignore[attr-defined]
-    return EncodedVectorEnv(raw, envs[0].encoding, None)
+    return EncodedVectorEnv(raw, envs[0].encoding, ActionMap.keeping(raw.single_action_space))
 
 
 def _undone() -> ValueError:

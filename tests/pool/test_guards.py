@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import envpool
 import numpy as np
@@ -211,3 +212,60 @@ def test_rendering_without_opengl_does_not_end_the_process(tmp_path):
     assert run.returncode == 0, run.stderr
     assert run.stdout.count("renders with OpenGL, which does not work here") == 2
     assert run.stdout.endswith("(1, 11)\n")
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("Catch-v0", {"width": 0}),
+        ("MiniGrid-DoorKey-5x5-v0", {"size": 4}),
+        ("Hopper-v5", {"xml_file": "ant.xml"}),
+    ],
+)
+def test_an_option_that_would_kill_the_process_is_named(task, options):
+    with pytest.raises(ValueError, match=rf"{task} cannot run with .*{next(iter(options))}"):
+        Pool.make(task, 2, seed=0, **options)
+
+
+def test_an_option_that_passes_its_trial_is_used():
+    assert Pool.make("Catch-v0", 2, seed=0, width=3).reset()[0].shape == (2, 10, 3)
+
+
+def test_a_masked_action_is_refused():
+    pool = Pool.make("CartPole-v1", 2, seed=0)
+    pool.reset()
+    with pytest.raises(ValueError, match="masked array"):
+        pool.step(np.ma.array([0, 1], mask=[0, 1]))
+
+
+def test_threads_that_share_a_pool_each_get_their_own_envs_steps():
+    pool = Pool.make("CartPole-v1", 4, seed=0)
+    pool.reset()
+
+    def play(ids):
+        return [pool.step(np.array([t % 2, 1]), ids).obs for t in range(2000)]
+
+    with ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(play, ([0, 1], [2, 3])))
+    for first, observations in zip((0, 2), found, strict=True):
+        raw = envpool.make_gymnasium("CartPole-v1", num_envs=2, seed=first)
+        raw.reset()
+        np.testing.assert_array_equal(observations, [raw.step(np.array([t % 2, 1]))[0] for t in range(2000)])
+
+
+def test_closing_from_another_thread_ends_the_stepping():
+    for _ in range(10):
+        pool, stepping = Pool.make("Ant-v4", 8, seed=0), threading.Event()
+
+        def play(pool=pool, stepping=stepping):
+            pool.reset()
+            while True:
+                pool.step(np.zeros((8, 8)))
+                stepping.set()
+
+        with ThreadPoolExecutor(1) as threads:
+            player = threads.submit(play)
+            assert stepping.wait(30)
+            pool.close()
+            with pytest.raises(RuntimeError, match="closed"):
+                player.result(30)

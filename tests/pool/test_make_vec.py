@@ -9,6 +9,7 @@ from gymnasium.wrappers import vector as wrappers
 
 from rl_bridges.pool import make_vec
 from rl_bridges.pool.pool import Pool
+from tests.spaces.oracle import leaves
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*precision lowered")
 
@@ -22,8 +23,9 @@ def first_obs(seed, task="CartPole-v1"):
     ["CartPole-v1", "FrozenLake-v1", "LunarLander-v3", "MiniGrid-Empty-5x5-v0", "CheetahRun-v1", "Snake-v1"],
 )
 def test_values_are_the_raw_pools_and_lie_in_the_spaces(task):
-    envs = make_vec(task, 3, seed=7, max_episode_steps=12)
-    raw = envpool.make_gymnasium(task, num_envs=3, seed=7, max_episode_steps=12)
+    limit = {} if task == "Snake-v1" else {"max_episode_steps": 12}  # a raw Snake ignores it
+    envs = make_vec(task, 3, seed=7, **limit)
+    raw = envpool.make_gymnasium(task, num_envs=3, seed=7, **limit)
     assert isinstance(envs, VectorEnv)
     assert envs.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
     np.testing.assert_equal(envs.reset()[0], raw.reset()[0])
@@ -36,6 +38,37 @@ def test_values_are_the_raw_pools_and_lie_in_the_spaces(task):
         assert found[0] in envs.observation_space
         np.testing.assert_array_equal(info["elapsed_step"], raw_info["elapsed_step"])
         assert all(info[f"_{key}"].all() for key in info if not key.startswith("_"))
+
+
+@pytest.mark.parametrize("batch_size", [4, 2])
+@pytest.mark.parametrize("task", ["Snake-v1", "Highway-v0", "CliffWalking-v0", "Play2048-v1", "CartPole-v1"])
+def test_max_episode_steps_holds_in_families_that_ignore_it(task, batch_size):
+    pool = Pool.make(task, 4, seed=3, max_episode_steps=5, batch_size=batch_size)
+    # Each under a limit that is counted here.
+    raws = [envpool.make_gymnasium(task, num_envs=1, seed=3 + env) for env in range(4)]
+    pool.reset()
+    for raw in raws:
+        raw.reset()
+    steps, over, cuts, random = [0] * 4, [False] * 4, 0, np.random.default_rng(0)
+    for _ in range(40):
+        ids = random.permutation(4)[:3]
+        actions = random.integers(pool.action_space.n, size=3)
+        step = pool.step(actions, ids)
+        for row, env in enumerate(ids):
+            if over[env]:
+                obs, reward, over[env], steps[env], cut = raws[env].reset()[0], [0], False, 0, False
+            else:
+                obs, reward, terminated, truncated, _ = raws[env].step(actions[row : row + 1])
+                steps[env] += 1
+                cut = truncated[0] or (steps[env] == 5 and not terminated[0])
+                over[env] = terminated[0] or cut
+            for found, expected in zip(leaves(step.obs), leaves(obs), strict=True):
+                np.testing.assert_array_equal(found[row].ravel(), expected[0].ravel())
+            assert (step.reward[row], step.info["env_id"][row]) == (reward[0], env)
+            assert (step.terminated[row] or step.truncated[row]) == over[env]
+            assert step.truncated[row] == cut
+            cuts += cut
+    assert cuts > 4
 
 
 def test_seeds():

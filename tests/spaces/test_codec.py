@@ -1,6 +1,7 @@
 import re
 import tracemalloc
 from collections import OrderedDict, defaultdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from gymnasium.spaces import (
     Tuple,
 )
 
-from rl_bridges import BoundedSequence, Codec, SpaceError
+from rl_bridges import BoundedSequence, Codec, SpaceError, validate
 from tests.spaces.catalogue import ENTITY, RAGGED
 
 NESTED = Dict(
@@ -225,3 +226,38 @@ def test_columns_of_small_integers_take_nothing_else(odd):
     assert codec.pad_batch([1, np.int8(2), True, np.array(4), 299]).tolist() == [1, 2, 1, 4, 299]
     with refusal("in value 1 of a batch of 2"):
         codec.flatten_batch([1, odd])
+
+
+HIDDEN = np.ma.array([1.0, 7.0], mask=[False, True], dtype=np.float32)
+ONE_EDGE = np.zeros(1, int)
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [
+        (Box(0, 9, (2,)), HIDDEN),
+        (Box(0, 9, (2,)), [1.0, np.ma.masked]),
+        (Box(0, 9, (1, 2)), [HIDDEN]),
+        (Discrete(9), np.ma.array(7, mask=True)),
+        (Sequence(Box(0, 9, ())), HIDDEN),
+        (Sequence(Box(0, 9, (2,))), [np.float32([1, 2])] * 39 + [HIDDEN]),
+        (
+            Graph(Discrete(2), Discrete(1)),
+            GraphInstance(np.array([0, 1]), ONE_EDGE, np.ma.array([[0, 1]], mask=[[False, True]])),
+        ),
+    ],
+)
+def test_a_number_under_a_mask_is_refused(space, value):
+    codec = Codec(space, 40)
+    for encode in (
+        codec.pad,
+        codec.flatten,
+        lambda one: codec.pad_batch([one] * 40),
+        partial(validate, space),
+    ):
+        with pytest.raises(SpaceError, match="masked array"):
+            encode(value)
+
+
+def test_a_masked_array_that_hides_nothing_is_taken():
+    assert Codec(Box(0, 9, (2,))).flatten(np.ma.array([1, 7])).tolist() == [1, 7]

@@ -30,6 +30,8 @@ def hashed_action(obs, space):
         digest = zlib.crc32(leaf.tobytes(), digest)
     if isinstance(space, gym.spaces.Discrete):
         return space.start + (digest >> 8) % space.n
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return space.start + np.random.default_rng(digest).integers(space.nvec)
     fractions = np.random.default_rng(digest).random(space.shape)
     low, high = np.clip([space.low, space.high], -10, 10)
     return (low + fractions * (high - low)).astype(space.dtype)
@@ -151,13 +153,23 @@ def count_bad_transitions(buffer, task, seed, check_actions=True, **options):
         obs, _ = pool.reset()
         stored = stored_by(buffer, env)
         for row in range(len(stored.rew)):
-            obs_next, reward, terminated, truncated, _ = pool.step(stored.act[row : row + 1])
+            obs_next, reward, terminated, truncated, info = pool.step(stored.act[row : row + 1])
+            ended = terminated[0] or truncated[0]
+            # Some families ignore this option.
+            overdue = (
+                not ended
+                and "lives" not in info
+                and info["elapsed_step"][0] == options.get("max_episode_steps")
+            )
+            truncated = truncated | overdue
             pairs = [(stored.obs[row], obs), (stored.obs_next[row], obs_next), (stored.rew[row], reward)]
             pairs += [(stored.terminated[row], terminated), (stored.truncated[row], truncated)]
             if check_actions:
                 pairs.append((stored.act[row], hashed_action(stored.obs[row], pool.action_space)[None]))
             bad += not all(_equal_to_first_row(*pair) for pair in pairs)
-            obs = pool.step(stored.act[row : row + 1])[0] if terminated[0] or truncated[0] else obs_next
+            obs = (
+                pool.reset()[0] if overdue else pool.step(stored.act[row : row + 1])[0] if ended else obs_next
+            )
     return bad
 
 

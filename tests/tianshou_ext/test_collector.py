@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import gc
 import signal
+import time
 import tracemalloc
 
 import envpool
@@ -163,7 +164,7 @@ def test_a_failure_that_loses_a_step_cuts_the_episodes(where, batch_size):
         collector.policy.before_forward = on_call(20, fail)
     else:
         collector.set_on_step_hook(
-            on_call(4, fail if where == "hook" else lambda: (press_ctrl_c(), press_ctrl_c()))
+            on_call(4, fail if where == "hook" else lambda: (press_ctrl_c(), time.sleep(0.1), press_ctrl_c()))
         )
     with pytest.raises((ZeroDivisionError, KeyboardInterrupt)):
         collector.collect(n_episode=40) if where == "n_episode" else collector.collect(n_step=1000)

@@ -14,6 +14,7 @@ from rl_bridges.spaces.nodes.base import Column, Node, Refused, Shape
 
 _EXACT_IN_FLOAT64 = 2.0**53
 _FEW = 32
+_PLAIN = {np.ndarray, bool, int, float, np.int32, np.int64, np.float32, np.float64}
 
 
 class ArrayNode(Node):
@@ -45,12 +46,16 @@ class ArrayNode(Node):
     def _stacked(self, values: Column) -> np.ndarray:
         is_many_arrays = type(values) is list and len(values) > _FEW and type(values[0]) is np.ndarray
         if not (is_many_arrays and self.shape):
+            if hides_numbers(values):
+                raise Refused
             return np.array(values)
         # A quarter faster than np.array. It checks every axis but the first.
         if countOf(map(len, values), self.shape[0]) != len(values):
             raise Refused
-        joined = np.asarray(np.concatenate(values))
-        return joined.reshape(len(values), self.shape[0], *joined.shape[1:])
+        joined = np.concatenate(values)
+        if type(joined) is not np.ndarray and hides_numbers(values):
+            raise Refused
+        return np.asarray(joined).reshape(len(values), self.shape[0], *joined.shape[1:])
 
     def pad(self, values: Column) -> np.ndarray:
         return self.column(values)
@@ -81,7 +86,7 @@ class ArrayNode(Node):
 
     def holds_one(self, value: Any) -> bool:
         """Gymnasium's verdict, which differs between its versions for unusual dtypes."""
-        return bool(self.space.contains(value))
+        return not hides_numbers(value) and bool(self.space.contains(value))
 
     def out_of_range(self, array: np.ndarray, mode: str) -> tuple[np.ndarray, Any, Any] | None:
         """Where `array` leaves the range that `mode` enforces, with that range's two ends."""
@@ -103,6 +108,8 @@ class ArrayNode(Node):
         yield self._explain(value, path, mode)
 
     def _explain(self, value: Any, path: str, mode: str) -> Mismatch:
+        if hides_numbers(value):
+            return masked_numbers(path)
         try:
             array = np.asarray(value)
         except Exception:
@@ -128,6 +135,19 @@ class ArrayNode(Node):
             return Mismatch(path, f"whole numbers that {self.dtype} can hold", brief(value))
         narrowest = "float32" if mode == "flatten" and self.dtype.itemsize > 4 else self.dtype
         return Mismatch(path, f"numbers that {narrowest} can hold", brief(value))
+
+
+def hides_numbers(value: Any) -> bool:
+    """Whether `value` is or holds a masked array with masked entries, whose mask NumPy would drop."""
+    if isinstance(value, list | tuple) or (type(value) is np.ndarray and value.dtype.kind == "O"):
+        parts = value.ravel() if isinstance(value, np.ndarray) else value
+        return not _PLAIN.issuperset(map(type, parts)) and any(map(hides_numbers, parts))
+    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
+
+
+def masked_numbers(path: str) -> Mismatch:
+    advice = "expected a number in every place, found a masked array. Say what its gaps mean with .filled(x)."
+    return Mismatch(path, "a number in every place", "a masked array", "value", advice)
 
 
 def _cast(array: np.ndarray, dtype: np.dtype, originals: Column) -> np.ndarray:

@@ -98,6 +98,10 @@ class Node(ABC):
             raise Refused
         return stacked
 
+    def column_of(self, stacked: Any) -> Column:
+        """`unstack` for a whole batch. It need not take the arrays apart."""
+        return self.unstack(stacked)
+
     def stack(self, items: list[Any]) -> Any:
         return tuple(items)
 

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rl_bridges.spaces.errors import Mismatch, brief
-from rl_bridges.spaces.nodes.array import ArrayNode
+from rl_bridges.spaces.nodes.array import ArrayNode, hides_numbers
 from rl_bridges.spaces.nodes.base import Column, Shape
 
 _dtype_of = attrgetter("dtype")
@@ -30,7 +30,8 @@ class BoxNode(ArrayNode):
         return np.count_nonzero((array >= space.low) & (array <= space.high)) == array.size
 
     def holds_one(self, value: Any) -> bool:
-        if not isinstance(value, np.ndarray):  # Gymnasium casts too, but warns each time
+        # Gymnasium casts too, but warns each time.
+        if not isinstance(value, np.ndarray) and not hides_numbers(value):
             with np.errstate(all="ignore"):
                 value = np.asarray(value, self.dtype)
         return super().holds_one(value)

@@ -117,7 +117,8 @@ class UnknownNode(ConvertedNode):
             f"The space {name}{place} is not known. Say how to encode it as a supported space:\n"
             f"    rl_bridges.register_space({name}, space=lambda s: ..., encode=lambda s, value: ..., "
             "decode=lambda s, encoded: ...)\n"
-            "A spawned worker process does not inherit that call: make it in the module that defines the env."
+            "A spawned worker process does not inherit that call, and a remote runner only if its functions "
+            "can be pickled: make it in the module that defines the env."
         )
 
 

@@ -82,13 +82,14 @@ class DiscreteNode(CategoricalNode):
         return Discrete(self.counts, start=self.start, **options)
 
     def _stacked(self, values: Column) -> np.ndarray:
-        if type(values) is list and self.dtype == np.int64:
+        # `bytes` would also take any tensor with one element.
+        if type(values) is list and self.dtype == np.int64 and _PLAIN_INTEGERS.issuperset(map(type, values)):
             try:
                 # Several times faster than np.array, and takes nothing but integers from 0 to 255.
                 return np.frombuffer(bytes(values), np.uint8).astype(np.int64)
-            except (TypeError, ValueError):
+            except ValueError:
                 pass
-        return np.array(values)
+        return super()._stacked(values)
 
     def flatten(self, values: Column, out: np.ndarray) -> None:
         choices = self.column(values).astype(np.int64, copy=False)

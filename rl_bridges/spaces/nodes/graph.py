@@ -9,6 +9,7 @@ from gymnasium.spaces import GraphInstance
 
 from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import Mismatch, brief, wrong_type
+from rl_bridges.spaces.nodes.array import hides_numbers, masked_numbers
 from rl_bridges.spaces.nodes.base import Compile, Node, Refused
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.converted import ConvertedNode
@@ -131,7 +132,9 @@ def _link_faults(value: Any, edge_count: int, node_count: int, path: str, mode: 
         links = np.asarray(value)
     except ValueError:
         links = np.empty((), object)
-    if links.dtype.kind not in ("iu" if mode == "holds" else "iuf"):
+    if hides_numbers(value):
+        yield masked_numbers(path)
+    elif links.dtype.kind not in ("iu" if mode == "holds" else "iuf"):
         yield Mismatch(path, "an integer array", brief(value))
     elif links.shape != (edge_count, 2) and (edge_count or links.size or mode == "holds"):
         yield Mismatch(path, str((edge_count, 2)), str(links.shape), "shape")

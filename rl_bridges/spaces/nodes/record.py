@@ -62,9 +62,16 @@ class RecordNode(Node):
     def _own_fault(self, value: Any, path: str) -> Mismatch | None:
         """What is wrong with the keys or the length of a container of the right type."""
 
+    def _columns(self, values: Column, mode: str) -> list[Column]:
+        """One for each field."""
+        if type(values) is StackedRecords:
+            return values.columns
+        self._require_records(values, mode)
+        return [[value[key] for value in values] for key in self.fields]
+
     def holds(self, values: Column) -> bool:
-        self._require_records(values, "holds")
-        return all(node.holds([value[key] for value in values]) for key, node in self.fields.items())
+        columns = self._columns(values, "holds")
+        return all(node.holds(column) for node, column in zip(self.fields.values(), columns, strict=True))
 
     def faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
         if not self.is_container(value, mode):
@@ -81,13 +88,14 @@ class RecordNode(Node):
         return self.build(node.filler(lead) for node in self.fields.values())
 
     def pad(self, values: Column) -> Any:
-        self._require_records(values, "pad")
-        return self.build(node.pad([value[key] for value in values]) for key, node in self.fields.items())
+        columns = self._columns(values, "pad")
+        return self.build(
+            node.pad(column) for node, column in zip(self.fields.values(), columns, strict=True)
+        )
 
     def flatten(self, values: Column, out: np.ndarray) -> None:
-        self._require_records(values, "flatten")
-        for key, node, span in self.spans:
-            node.flatten([value[key] for value in values], out[:, span])
+        for (_, node, span), column in zip(self.spans, self._columns(values, "flatten"), strict=True):
+            node.flatten(column, out[:, span])
 
     def unpad(self, padded: Any) -> Any:
         return self.build(node.unpad(padded[key]) for key, node in self.fields.items())
@@ -102,6 +110,19 @@ class RecordNode(Node):
         self._require_records([stacked], "pad")
         columns = [node.unstack(stacked[key]) for key, node in self.fields.items()]
         return [self.build(parts) for parts in zip(*columns, strict=True)]
+
+
+class StackedRecords:
+    """A column of dicts that is kept as one column per field. Only the slow walks look at single dicts."""
+
+    def __init__(self, node: RecordNode, columns: list[Column]) -> None:
+        self.node, self.columns = node, columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.node.build, zip(*self.columns, strict=True))
 
 
 class DictNode(RecordNode):
@@ -127,6 +148,13 @@ class DictNode(RecordNode):
 
     def unstack(self, stacked: Any) -> Column:
         return self._unstack_fields(stacked) if isinstance(stacked, Mapping) else super().unstack(stacked)
+
+    def column_of(self, stacked: Any) -> Column:
+        if type(stacked) is dict and stacked.keys() == self.fields.keys():
+            columns = [node.column_of(stacked[key]) for key, node in self.fields.items()]
+            if len(set(map(len, columns))) == 1:
+                return StackedRecords(self, columns)
+        return self.unstack(stacked)
 
 
 class TupleNode(RecordNode):

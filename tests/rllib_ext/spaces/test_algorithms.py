@@ -175,9 +175,7 @@ def test_a_served_policy_acts_as_the_runner_does(tmp_path, use_lstm, runners):
         def play(runner):
             # Statistics stay as they were saved, as they do when serving.
             for piece in runner._env_to_module.connectors[: not use_lstm]:
-                piece.transform_batch = lambda batch, agent, piece=piece: piece.normalizers[agent](
-                    batch, False
-                )
+                piece.frozen = True
             runner.sample(num_episodes=1, explore=False)
             env = runner.env.unwrapped.envs[0].unwrapped
             return env.key - EPISODE_LENGTH, env.received[-EPISODE_LENGTH:]
@@ -192,6 +190,14 @@ def test_a_served_policy_acts_as_the_runner_does(tmp_path, use_lstm, runners):
             policy(observation_for(env.observation_space, first_key + t)) for t in range(EPISODE_LENGTH)
         ]
         np.testing.assert_allclose(served, actions, rtol=1e-5)
+    policy.reset()
+    for t in range(EPISODE_LENGTH):
+        both = policy.batch([observation_for(env.observation_space, key + t) for key in (100, first_key)])
+        np.testing.assert_allclose(both[1], actions[t], rtol=1e-5)
+    if use_lstm:
+        with pytest.raises(ValueError, match="state of 2 episodes"):
+            policy(observation_for(env.observation_space, 0))
+    assert get_codec(policy.module.observation_space).flat_space == get_codec(tmp_path).flat_space
     assert get_codec(tmp_path).flat_space == Codec(keyed(LISTS), MAX_LEN).flat_space
     with pytest.raises(ValueError, match="default_policy"):
         get_codec(tmp_path, "other")

@@ -137,3 +137,17 @@ def test_pettingzoo_tic_tac_toe(spy):
     assert max(board["observation"].sum() for board in boards) >= 2
     for board in (board for board in boards if board["action_mask"].any()):
         assert list(board["action_mask"]) == list(1 - board["observation"].sum(-1).ravel())
+
+
+def test_writes_to_the_unwrapped_env_reach_the_users():
+    runner = MultiAgentEnvRunner(config=use_spaces(team({"a": LISTS}), max_len=MAX_LEN))
+    unwrapped = runner.env.envs[0].unwrapped
+    own = unwrapped.env
+    assert type(own) is Team
+    unwrapped.size, unwrapped.agents, unwrapped.np_random = 3, ["a"], np.random.default_rng(5)
+    assert (own.size, own.agents, own.np_random.random()) == (3, ["a"], np.random.default_rng(5).random())
+    own.size = 4
+    assert (unwrapped.size, unwrapped.np_random) == (4, own.np_random)
+    del unwrapped.size
+    assert not hasattr(own, "size")
+    assert own.observation_spaces["a"] == keyed(LISTS)

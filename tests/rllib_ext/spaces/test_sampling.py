@@ -20,8 +20,8 @@ from ray.rllib.utils.spaces.repeated import Repeated
 from ray.rllib.utils.spaces.simplex import Simplex
 
 from rl_bridges import Codec, SpaceError, contains, diff, register_space
+from rl_bridges.bridge.encoding import encoding_of
 from rllib_ext import BatchedEnvRunner, get_codec, use_spaces
-from rllib_ext.spaces.encoding import encoding_of
 from tests.rllib_ext.spaces.support import (
     LISTS,
     WITH_IMAGE,
@@ -104,7 +104,9 @@ def test_later_calls_undo_nothing():
             calls.append("class")
 
     config = use_spaces(PPOConfig(), max_len=MAX_LEN, normalize=True)
-    config = small(use_spaces(config, max_len=MAX_LEN)).callbacks(
+    with pytest.warns(UserWarning, match=r"puts \['normalize'\] back"):
+        use_spaces(config, max_len=MAX_LEN)
+    config = small(config).callbacks(
         Callbacks, on_environment_created=lambda **kwargs: calls.append("function")
     )
     config.env_runners(num_envs_per_env_runner=2, env_to_module_connector=lambda env: StockFlatten())
@@ -217,11 +219,6 @@ def test_a_ray_whose_private_api_has_moved_gets_a_clear_error():
     script = "import ray.rllib.algorithms, ray.tune.registry as r; del r._global_registry; import rllib_ext"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "tested on Ray" in run.stderr.splitlines()[-1]
-
-
-def test_a_mistake_that_only_remote_runners_meet_is_raised_by_the_build(local_ray):
-    with pytest.raises(SpaceError, match="no length bound"):
-        use_spaces(small().env_runners(num_env_runners=1)).build_algo()
 
 
 def test_each_env_of_a_grid_search_is_encoded_and_an_instance_is_refused():

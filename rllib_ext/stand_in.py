@@ -10,7 +10,7 @@ def stand_in_for(config: Any) -> tuple[type, str] | None:
     """The runner class that RLlib would choose in place of the single-agent one, and why."""
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError(
-            "BatchedEnvRunner needs RLlib's new API stack. Leave config.api_stack() at its defaults."
+            "This env runner needs RLlib's new API stack. Leave config.api_stack() at its defaults."
         )
     if config.output and config.is_multi_agent:
         raise ValueError(

@@ -3,7 +3,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 
 from rl_bridges import Codec
-from rl_bridges.spaces.normalize import Normalizer
+from rl_bridges.bridge.normalize import Normalizer
 from tests.spaces.catalogue import MAX_LEN, RAGGED, sample
 from tests.spaces.oracle import assert_same
 
@@ -63,18 +63,22 @@ def row_of(tree, i):
     return tuple(row_of(part, i) for part in tree) if isinstance(tree, tuple) else tree[i]
 
 
-def test_merging_counts_every_observation_once():
-    workers = [Normalizer(CODEC, flat=False) for _ in range(2)]
-    for first in (0, 10, 20):
-        workers[0](CODEC.pad_batch(VALUES[first : first + 3]))
-        workers[1](CODEC.pad_batch(VALUES[first + 3 : first + 10]))
-        merged = workers[0].merged(worker.get_state() for worker in workers)
-        for worker in workers:
-            worker.set_state(merged)
-    assert_close(workers[1](CODEC.pad_batch(VALUES), update=False), expected_padded())
-
-
 def test_a_nan_does_not_spoil_later_observations():
     normalizer = Normalizer(Codec(Box(0, 9, (1,))), flat=True)
     normalizer(np.array([[1], [np.nan], [3]]))
     np.testing.assert_allclose(normalizer(np.array([[3]]), update=False), [[1]])
+
+
+@pytest.mark.parametrize("flat", [True, False])
+def test_an_infinity_leaves_the_numbers_beside_it_standardised(flat):
+    normalizer = Normalizer(Codec(Box(0, np.inf, (2,))), flat)
+    normalizer(np.float32([[400, np.inf], [600, np.inf]]))
+    normalizer(np.float32([[400, 2], [600, 4]]))
+    found = normalizer(np.float32([[500, np.inf], [700, 1]]), update=False)
+    np.testing.assert_allclose(found, [[0, 10], [2, -2]], atol=1e-6)
+
+
+def test_statistics_of_another_space_are_refused():
+    two, three = (Normalizer(Codec(Box(0, 1, (size,))), flat=True) for size in (2, 3))
+    with pytest.raises(ValueError, match="another space"):
+        two.set_state(three.get_state())

@@ -1,10 +1,8 @@
-"""Every use of RLlib's private API and of its checkpoint layout. Read this file for a new Ray."""
+"""Every use of RLlib's private API. Read this folder for a new Ray."""
 
 import contextlib
 import inspect
-import pickle
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -353,42 +351,27 @@ def inside_single_agent_runner() -> bool:
     return False
 
 
-class SavedAlgorithm:
-    """Reads parts of an Algorithm's checkpoint without starting it."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._modules = folder / "learner_group" / "learner" / "rl_module"
-        if not self._modules.is_dir():
-            raise FileNotFoundError(
-                f"{folder} is no checkpoint of an Algorithm: it has no learner_group folder."
-            )
-        places = [folder / "env_runner" / "env_to_module_connector", folder / "env_to_module_connector"]
-        self._pipeline = next((place for place in places if place.is_dir()), None)
-
-    def config(self) -> dict[str, Any]:
-        return _constructor_arguments(self._folder)[0][0]
-
-    def module_ids(self) -> list[str]:
-        return [folder.name for folder in self._modules.iterdir() if folder.is_dir()]
-
-    def module_folder(self, module_id: str) -> Path:
-        return self._modules / module_id
-
-    def observation_space(self, module_id: str) -> Any:
-        return _constructor_arguments(self.module_folder(module_id))[1]["observation_space"]
-
-    def env_observation_space(self) -> Any:
-        return self._pipeline and _constructor_arguments(self._pipeline)[0][0]
-
-    def custom_connectors(self) -> list[Any]:
-        """The env-to-module pieces that RLlib did not add itself, with their states."""
-        if self._pipeline is None:
-            return []
-        pipeline = env_to_module.EnvToModulePipeline.from_checkpoint(str(self._pipeline))
-        defaults = (*ENV_TO_MODULE_DEFAULTS, env_to_module.AgentToModuleMapping)
-        return [piece for piece in pipeline.connectors if type(piece) not in defaults]
+def syncs_after_each_iteration(config: Any) -> bool:
+    """APPO and IMPALA merge their runners' states only when they happen to send out new weights."""
+    return not config._dont_auto_sync_env_runner_states
 
 
-def _constructor_arguments(folder: Path) -> tuple[Any, Any]:
-    return pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())["ctor_args_and_kwargs"]
+def raise_from_remote_runners(group: Any, kind: type[Exception]) -> None:
+    """Make an EnvRunnerGroup raise its runners' errors of this kind, which it would log and retry."""
+    manager = group._worker_manager
+
+    def raising(fetch: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            results = fetch(*args, **kwargs)
+            failed = [result for result in results if not result.ok and isinstance(result.get(), kind)]
+            for result in failed:
+                manager.set_actor_state(result.actor_id, healthy=True)
+            if failed:
+                error = failed[0].get()
+                raise getattr(error, "cause", error) from error
+            return results
+
+        return call
+
+    manager.foreach_actor = raising(manager.foreach_actor)
+    manager.fetch_ready_async_reqs = raising(manager.fetch_ready_async_reqs)

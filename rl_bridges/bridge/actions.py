@@ -1,0 +1,180 @@
+"""From a network's actions to the env's: scaled to the bounds, offset, reshaped and decoded."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rl_bridges.bridge.notes import note_on, noted
+from rl_bridges.spaces.actions import ActionDecoder
+from rl_bridges.spaces.errors import SpaceError, brief
+from rl_bridges.spaces.nodes.base import map_arrays
+
+Function = Callable[[Any], Any]
+"""Takes one action, or any number of them stacked."""
+
+# An integer with more values than this is a quantity, and no choice among categories.
+_MOST_CHOICES = 2**16
+
+
+class ActionMap:
+    """Offers networks a `space` that they can act in, and turns its members into actions of the env.
+
+    Choices count from zero there, a scalar is a vector of one, and a Box with an open end is clipped to the
+    other, as nothing can scale to it. With a `decoder`, `env_space` is not used. `as_vectors` makes every
+    array a vector and a Box of integers a choice. `clip` keeps every Box within its bounds.
+    """
+
+    def __init__(
+        self,
+        env_space: Space | None,
+        decoder: ActionDecoder | None = None,
+        as_vectors: bool = False,
+        clip: bool = False,
+    ) -> None:
+        self._recipe = None if decoder else env_space, decoder, as_vectors, clip
+        self.decoder, self._as_vectors, self._clip = decoder, as_vectors, clip
+        self.env_space: Space = decoder.codec.space if decoder else env_space  # type: ignore[assignment]
+        space, self._fit = _by_leaf(decoder.space if decoder else env_space, self._leaf)
+        self.changes_nothing = self._fit is None and decoder is None
+        self.space: Space = space if self.changes_nothing else noted(space, self)
+
+    @classmethod
+    def keeping(cls, space: Space) -> "ActionMap":
+        """For a space that needs no mapping, or has had it already."""
+        kept = cls(spaces.Discrete(1))
+        kept.space = space
+        return kept
+
+    def __call__(self, action: Any) -> Any:
+        action = self._fit(action) if self._fit else action
+        return self.decoder(action) if self.decoder else action
+
+    def each(self, actions: Any, count: int) -> list[Any]:
+        """The env's action for each row of a batch."""
+        return [self(map_arrays(lambda array, row=row: array[row], actions)) for row in range(count)]
+
+    def stacked(self, actions: Any, count: int) -> Any:
+        """The same, in the form that a vector env takes."""
+        if self.decoder:
+            return self.decoder.root.stack(self.each(actions, count))
+        return self._fit(actions) if self._fit else actions
+
+    def _leaf(self, space: Any) -> tuple[Space, Function | None]:
+        is_box = isinstance(space, spaces.Box)
+        if is_box and space.dtype.kind == "f":
+            return self._numbers(space)
+        if self.decoder:  # its distribution knows the starts and shapes
+            return space, None
+        if isinstance(space, spaces.Discrete):
+            return self._choices(space, np.asarray(space.start), np.asarray(space.n))
+        if isinstance(space, spaces.MultiDiscrete):
+            return self._choices(space, space.start, space.nvec)
+        if is_box and self._as_vectors and space.dtype.kind in "iu":
+            counts = space.high.astype(np.float64) - space.low + 1
+            if counts.max() <= _MOST_CHOICES:
+                return self._choices(space, space.low, counts)
+        return space, None
+
+    def _numbers(self, box: spaces.Box) -> tuple[Space, Function | None]:
+        is_reshaped = not self.decoder and (not box.shape or (self._as_vectors and len(box.shape) > 1))
+        has_bound = box.bounded_below.any() or box.bounded_above.any()
+        is_clipped = has_bound and (self._clip or not box.is_bounded())
+        if not (is_reshaped or is_clipped or box.dtype == np.float16):
+            return box, None
+        shape = (box.low.size,) if is_reshaped else box.shape
+        dtype = np.promote_types(box.low.dtype, np.float32)
+        low, high = (end.reshape(shape).astype(dtype) for end in (box.low, box.high))
+        offered = spaces.Box(low, high, dtype=dtype.type)
+
+        def fit(actions: Any) -> np.ndarray:
+            actions = _reshaped(actions, shape, box)
+            if is_clipped:
+                actions = np.minimum(np.maximum(actions, box.low), box.high)
+            return np.asarray(actions, box.dtype)
+
+        return offered, fit
+
+    def _choices(self, space: Any, start: np.ndarray, counts: np.ndarray) -> tuple[Space, Function | None]:
+        is_single = isinstance(space, spaces.Discrete)
+        is_reshaped = not is_single and (counts.ndim == 0 or (self._as_vectors and counts.ndim > 1))
+        is_narrow = not np.can_cast(np.int32, space.dtype)
+        if not (start.any() or is_reshaped or is_narrow or isinstance(space, spaces.Box)):
+            return space, None
+        counts = counts.astype(np.int64)
+        offered: Space = (
+            spaces.Discrete(int(counts))
+            if is_single
+            else spaces.MultiDiscrete(counts.ravel() if is_reshaped else counts)
+        )
+
+        def fit(actions: Any) -> Any:
+            choices = _reshaped(actions, offered.shape, space)
+            if not ((choices >= 0) & (choices < counts) & (choices % 1 == 0)).all():
+                raise SpaceError(
+                    f"action: expected a member of {offered}, which stands for the env's {space}, "
+                    f"found {brief(choices)}. Build the policy for the former."
+                )
+            return (choices.astype(np.int64) + start.astype(np.int64)).astype(space.dtype)
+
+        return offered, fit
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ActionMap":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ActionMap, self._recipe
+
+
+def action_map_of(action_space: object) -> ActionMap | None:
+    note = note_on(action_space)
+    return ActionMap(None, note) if isinstance(note, ActionDecoder) else note  # as format 1 stored it
+
+
+def scaling(space: Space, normalize: bool, clip: bool) -> Function | None:
+    """Brings each Box from [-1, 1] to its bounds, or else clips it to them, with RLlib's rounding."""
+
+    def leaf(box: Any) -> tuple[Space, Function | None]:
+        if not isinstance(box, spaces.Box) or not (box.is_bounded() if normalize else clip):
+            return box, None
+        low, high = box.low, box.high
+        if not normalize:
+            return box, lambda actions: np.clip(actions, low, high)
+        if box.dtype in (np.float32, np.float64):
+            span = high - low
+            return box, lambda actions: np.minimum(np.maximum(low + (actions + 1.0) * span / 2.0, low), high)
+        return box, (lambda actions: low + actions) if low.dtype.kind in "iu" else None
+
+    return _by_leaf(space, leaf)[1]
+
+
+def _by_leaf(
+    space: Any, leaf: Callable[[Any], tuple[Space, Function | None]]
+) -> tuple[Space, Function | None]:
+    """Join the spaces and the functions that `leaf` gives for the arrays. None means no change."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return leaf(space)
+    is_dict = isinstance(space, spaces.Dict)
+    fields: Any = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+    parts = {key: _by_leaf(part, leaf) for key, part in fields}
+    if not any(function for _, function in parts.values()):
+        return space, None
+
+    def joined(actions: Any) -> Any:
+        mapped = {key: fit(actions[key]) if fit else actions[key] for key, (_, fit) in parts.items()}
+        return mapped if is_dict else tuple(mapped.values())
+
+    offered = [(key, part) for key, (part, _) in parts.items()]
+    return spaces.Dict(offered) if is_dict else spaces.Tuple([part for _, part in offered]), joined
+
+
+def _reshaped(actions: Any, shape: Any, env_space: Any) -> np.ndarray:
+    """Actions that end in `shape`, with the env's shape in its place."""
+    actions = np.asarray(actions)
+    lead = actions.shape[: max(actions.ndim - len(shape), 0)]
+    if actions.shape[len(lead) :] == shape:
+        return actions.reshape(lead + env_space.shape)
+    if actions.shape == env_space.shape:
+        return actions
+    raise SpaceError(f"action: expected shape {shape}, found {actions.shape}")

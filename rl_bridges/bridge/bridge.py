@@ -1,0 +1,81 @@
+"""Both directions between an env and a network, for a batch."""
+
+from typing import Any
+
+from rl_bridges.bridge.actions import ActionMap, scaling
+from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.frames import Frames
+from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.spaces.codec import as_column, check_format
+
+FORMAT_VERSION = 1
+
+
+class Bridge:
+    """Observations go through `frames`, `encoding` and `normalizer`. Actions are scaled for `actions`.
+
+    A stage that is None is left out: RLlib runs some stages in the env and the others in its connectors.
+    `scale` and `clip` are RLlib's `normalize_actions` and `clip_actions`.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding | None,
+        actions: ActionMap,
+        *,
+        frames: Frames | None = None,
+        normalizer: Normalizer | None = None,
+        scale: bool = False,
+        clip: bool = False,
+    ) -> None:
+        self.frames, self.encoding, self.normalizer, self.actions = frames, encoding, normalizer, actions
+        self._scale, self._clip = scale, clip
+        self._to_bounds = scaling(actions.space, scale, clip)
+
+    def observe(self, observations: Any, update: bool = False) -> Any:
+        """The network's input for a list of raw observations. With `update` they join the statistics."""
+        batch = as_column(observations)
+        if self.frames:
+            batch = self.frames.checked(batch)
+        return self._finished(self.encoding.batch(batch) if self.encoding else batch, update)
+
+    def observe_stacked(self, batch: Any, update: bool = False) -> Any:
+        """The same for observations that a vector env has stacked."""
+        if self.frames:
+            batch = self.frames(batch)
+        return self._finished(self.encoding.stacked(batch) if self.encoding else batch, update)
+
+    def act(self, actions: Any) -> list[Any]:
+        """The env's action for each row of the network's."""
+        return self.actions.each(self._scaled(actions), _row_count(actions))
+
+    def act_stacked(self, actions: Any) -> Any:
+        """The same, in the form that a vector env takes."""
+        if self.actions.changes_nothing:
+            return self._scaled(actions)
+        return self.actions.stacked(self._scaled(actions), _row_count(actions))
+
+    def _finished(self, encoded: Any, update: bool) -> Any:
+        return self.normalizer(encoded, update) if self.normalizer else encoded
+
+    def _scaled(self, actions: Any) -> Any:
+        return self._to_bounds(actions) if self._to_bounds else actions
+
+    def __getstate__(self) -> dict[str, Any]:
+        recipe: dict[str, Any] = {"encoding": self.encoding, "actions": self.actions, "frames": self.frames}
+        recipe |= {"scale": self._scale, "clip": self._clip}
+        normalizer = self.normalizer and {"exact": self.normalizer.exact, **self.normalizer.get_state()}
+        return {"version": FORMAT_VERSION, "recipe": recipe, "statistics": normalizer}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format("bridge", state["version"], FORMAT_VERSION)
+        Bridge.__init__(self, **state["recipe"])
+        if self.encoding and (statistics := state["statistics"]):
+            self.normalizer = Normalizer(self.encoding.codec, self.encoding.flat, statistics["exact"])
+            self.normalizer.set_state(statistics)
+
+
+def _row_count(actions: Any) -> int:
+    while isinstance(actions, dict | tuple):
+        actions = next(iter(actions.values() if isinstance(actions, dict) else actions))
+    return len(actions)

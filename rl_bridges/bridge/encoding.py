@@ -1,0 +1,123 @@
+"""How an env's observations become fixed-shape arrays."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rl_bridges.bridge.measurements import Measurement, measurements_of
+from rl_bridges.bridge.notes import note_on, noted
+from rl_bridges.spaces.check import validate_column
+from rl_bridges.spaces.codec import Codec, as_column, check_format, root_of
+from rl_bridges.spaces.compare import diff
+from rl_bridges.spaces.nodes.base import Column
+from rl_bridges.spaces.nodes.box import BoxNode
+
+LAYOUTS = ("auto", "flat", "padded")
+FORMAT_VERSION = 1
+_EXACT_IN_FLOAT32 = 2.0**24
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The last three fields do nothing here. They tell whoever gets the encoded space what should follow."""
+
+    codec: Codec
+    flat: bool
+    validate: bool = False
+    encoder: str | None = None
+    encoder_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    normalize: bool = False
+
+    def space(self) -> Space:
+        if self.flat:
+            flat = self.codec.flat_space
+            return noted(FlatBox(flat.low, flat.high, dtype=flat.dtype), self)  # type: ignore[arg-type]
+        return noted(self.codec.padded_space, self)
+
+    def __call__(self, value: Any) -> Any:
+        if self.validate:
+            validate_column(root_of(self.codec), [value])
+        return self._watched(self.codec.flatten(value)) if self.flat else self.codec.pad(value)
+
+    def batch(self, values: Column) -> Any:
+        if self.validate:
+            validate_column(root_of(self.codec), as_column(values))
+        return self._watched(self.codec.flatten_batch(values)) if self.flat else self.codec.pad_batch(values)
+
+    def stacked(self, batch: Any) -> Any:
+        """`batch` for values that a vector env has stacked. A lone Box that fits is not copied."""
+        root = root_of(self.codec)
+        if (
+            type(batch) is np.ndarray
+            and type(root) is BoxNode
+            and not (self.flat or self.validate)
+            and (batch.dtype, batch.shape[1:]) == (root.dtype, root.shape)
+        ):
+            return batch
+        return self.batch(root.column_of(batch))
+
+    def decode(self, encoded: Any) -> Any:
+        return self.codec.unflatten(encoded) if self.flat else self.codec.unpad(encoded)
+
+    @cached_property
+    def _wider_than_float32(self) -> list[tuple[Measurement, np.ndarray]]:
+        """The Boxes that flattening can round by 1 or more, with their columns, until one has."""
+        wide = (m for m in measurements_of(self.codec) if not np.can_cast(m.box.dtype, np.float32))
+        return [(measurement, measurement.columns().ravel()) for measurement in wide]
+
+    def _watched(self, flat: np.ndarray) -> np.ndarray:
+        for measurement, columns in self._wider_than_float32:
+            sizes = np.abs(flat[..., columns])
+            if np.count_nonzero(large := sizes >= _EXACT_IN_FLOAT32) and np.isfinite(sizes[large]).any():
+                self._wider_than_float32.clear()
+                warnings.warn(
+                    f"obs{''.join(f'[{key!r}]' for key in measurement.keys)} holds {measurement.box.dtype} "
+                    "numbers of 2**24 or more, which the flat layout rounds to float32. To keep them exact, "
+                    'use layout="padded" or PadObservation.',
+                    stacklevel=4,
+                )
+        return flat
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, **{one.name: getattr(self, one.name) for one in fields(self)}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        check_format("encoding", state.pop("version", 1), FORMAT_VERSION)
+        vars(self).update(state)
+
+
+class FlatBox(spaces.Box):
+    """RLlib gives agents with equal spaces the same module space, so equal size must not be enough."""
+
+    def __eq__(self, other: object) -> bool:
+        own, others = encoding_of(self), encoding_of(other)
+        if not super().__eq__(other):
+            return False
+        if own is None or others is None or own.codec is others.codec:
+            return True
+        return all(m.what == "key order" for m in diff(own.codec.padded_space, others.codec.padded_space))
+
+
+def encoding_of(observation_space: object) -> Encoding | None:
+    return note_on(observation_space)
+
+
+def check_layout(layout: str) -> None:
+    if layout not in LAYOUTS:
+        raise ValueError(f"layout must be one of {LAYOUTS}, found {layout!r}")
+
+
+def is_flat(codec: Codec, layout: str, needs_one_array: bool = False) -> bool:
+    """What `layout` means for this space. "auto" pads beside an image, so that it stays in bytes."""
+    if layout != "auto":
+        return layout == "flat"
+    if isinstance(codec.space, spaces.Box):
+        return False  # a Box pads to itself
+    has_image = any(isinstance(node, BoxNode) and node.is_image for node in root_of(codec).descendants())
+    return needs_one_array or not has_image

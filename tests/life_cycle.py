@@ -1,0 +1,105 @@
+"""For both frameworks' life-cycle tests: the cases, and what a network must get. Uses none of the product."""
+
+from collections import defaultdict
+from itertools import combinations, product
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Sequence, Tuple
+
+from tests.spaces.oracle import reference_flatten
+
+
+def pairs_in(case):
+    return set(combinations(case.items(), 2))
+
+
+def all_pairs(factors, possible):
+    """A few cases that between them have each possible pair of two factors' values."""
+    candidates = [dict(zip(factors, values, strict=True)) for values in product(*factors.values())]
+    candidates = [case for case in candidates if possible(**case)]
+    missing, cases = set().union(*map(pairs_in, candidates)), []
+    while missing:
+        cases.append(max(candidates, key=lambda case: len(pairs_in(case) & missing)))
+        missing -= pairs_in(cases[-1])
+    return cases
+
+
+def name_of(case):
+    return "-".join(map(str, case.values()))
+
+
+def with_boxes(function, space, value, path=()):
+    """`value` with `function(path, numbers)` for each Box. A list's items share one path."""
+    if isinstance(space, Dict):
+        return {key: with_boxes(function, part, value[key], (*path, key)) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(with_boxes(function, part, value[i], (*path, i)) for i, part in enumerate(space))
+    if isinstance(space, Sequence):
+        return [with_boxes(function, space.feature_space, item, path) for item in value]
+    return function(path, np.asarray(value, np.float64)) if isinstance(space, Box) else value
+
+
+class Reference:
+    """Keeps every number that it was shown, and standardises with NumPy's mean and variance of them all."""
+
+    def __init__(self, space, normalize):
+        self.space, self.normalize, self.shown = space, normalize, defaultdict(list)
+
+    def show(self, observations):
+        for observation in observations:
+            with_boxes(lambda path, numbers: self.shown[path].append(numbers), self.space, observation)
+
+    def inputs(self, observations):
+        def standardised(path, numbers):
+            shown = np.array(self.shown[path])
+            return np.clip((numbers - shown.mean(0)) / np.sqrt(shown.var(0) + 1e-8), -10, 10)
+
+        if self.normalize:
+            observations = [with_boxes(standardised, self.space, one) for one in observations]
+        return [reference_flatten(self.space, one) for one in observations]
+
+    def running_inputs(self, batches):
+        """As in training, where each batch first joins the statistics."""
+        inputs = []
+        for batch in batches:
+            self.show(batch)
+            inputs += self.inputs(batch)
+        return inputs
+
+
+def flat_rows(space, batch):
+    """A batch that a network got, in either layout, as flat rows."""
+    if not isinstance(batch, dict):
+        return list(np.asarray(batch))
+    first = batch
+    while isinstance(first, dict | tuple):
+        first = next(iter(first.values() if isinstance(first, dict) else first))
+    return [reference_flatten(space, _unpadded(space, batch, (row,))) for row in range(len(first))]
+
+
+def _unpadded(space, padded, index):
+    if isinstance(space, Dict | Tuple):
+        keys = space.keys() if isinstance(space, Dict) else range(len(space))
+        parts = {key: _unpadded(space[key], _field(padded, key), index) for key in keys}
+        return parts if isinstance(space, Dict) else tuple(parts.values())
+    if isinstance(space, Sequence):
+        mask = np.asarray(_field(padded, "mask"))[index]
+        assert list(mask) == [1] * mask.sum() + [0] * (len(mask) - mask.sum())
+        return [
+            _unpadded(space.feature_space, _field(padded, "values"), (*index, i)) for i in range(mask.sum())
+        ]
+    return np.asarray(padded)[index]
+
+
+def _field(padded, key):
+    """Tianshou's side has some keys under other names."""
+    if isinstance(padded, tuple):
+        return padded[key]
+    return next(padded[name] for name in (key, str(key), f"{key}_") if name in padded)
+
+
+def assert_among(found, expected, at_least):
+    found, expected = np.array(found, np.float64), np.array(expected, np.float64)
+    assert len(found) >= at_least
+    distances = np.abs(found[:, None] - expected[None]).max(2).min(1)
+    assert distances.max() < 1e-4

@@ -1,0 +1,244 @@
+"""In sampling, evaluation, after a restore and when served, the network gets the reference's input."""
+
+import envpool
+import gymnasium as gym
+import numpy as np
+import pytest
+import tree
+from gymnasium.spaces import Box, Dict, Discrete, Sequence
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.core.models.base import Encoder
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from rllib_ext import BatchedEnvRunner, load_policy, use_envpool, use_spaces
+from tests.life_cycle import Reference, all_pairs, assert_among, flat_rows, name_of
+from tests.rllib_ext.spaces.support import built, small
+from tests.spaces.catalogue import MAX_LEN, sample
+
+pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.filterwarnings("ignore:.*precision lowered")]
+
+TASK = "Knapsack-v1"
+CASES = all_pairs(
+    {
+        "algorithm": ["PPO", "APPO", "IMPALA", "DQN", "SAC"],
+        "runners": ["local", "remote"],
+        "runner_class": ["stock", "batched"],
+        "source": ["env", "pool"],
+        "layout": ["flat", "padded"],
+        "normalize": ["normalised", "raw"],
+        "agents": ["single", "multi"],
+    },
+    possible=lambda source, agents, **_: (source, agents) != ("pool", "multi"),
+)
+
+
+def depot_space(level):
+    crate = Dict(kind=Discrete(3), mass=Box(level, level + 20, (2,)))
+    return Dict(crates=Sequence(crate), fuel=Box(900, 1100, ()), gate=Discrete(2, start=4))
+
+
+class Depot(gym.Env):
+    """Logs every observation that it makes, and refuses an action outside its space."""
+
+    def __init__(self, config):
+        self.observation_space, self.action_space = depot_space(config.get("level", 40)), config["actions"]
+        self.log = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.steps += 1
+        return self.observe(), 1.0, self.steps == 5, False, {}
+
+    def observe(self):
+        self.log.append(sample(self.observation_space, self.np_random))
+        return self.log[-1]
+
+
+class TwoDepots(MultiAgentEnv):
+    def __init__(self, config):
+        super().__init__()
+        self.depots = {"near": Depot(config), "far": Depot({**config, "level": -70})}
+        self.agents = self.possible_agents = list(self.depots)
+        self.observation_spaces = {agent: depot.observation_space for agent, depot in self.depots.items()}
+        self.action_spaces = dict.fromkeys(self.agents, config["actions"])
+
+    def reset(self, *, seed=None, options=None):
+        return {agent: depot.reset(seed=seed)[0] for agent, depot in self.depots.items()}, {}
+
+    def step(self, actions):
+        steps = {agent: self.depots[agent].step(action) for agent, action in actions.items()}
+        observations, rewards, ends = ({agent: step[i] for agent, step in steps.items()} for i in range(3))
+        return observations, rewards, ends | {"__all__": ends["near"]}, {}, {}
+
+
+def keep_raw_observations(*, env_runner, env, **_):
+    """Gives the runner `raw_batches()`: by agent, each step's observations of all sub-envs."""
+    if hasattr(env, "seeds"):
+        env_runner.raw_batches = shadow_pool(env)
+        return
+    inner = [one.unwrapped for one in env.envs]
+    by_agent = (
+        {a: [one.depots[a] for one in inner] for a in inner[0].agents}
+        if hasattr(inner[0], "depots")
+        else {None: inner}
+    )
+    for depots in by_agent.values():
+        for depot in depots:
+            depot.log.clear()  # of RLlib's own checks
+    env_runner.raw_batches = lambda: {
+        agent: list(zip(*(depot.log for depot in depots), strict=True)) for agent, depots in by_agent.items()
+    }
+
+
+def shadow_pool(env):
+    """Repeats each call in a raw pool with the same seeds."""
+    reset, step, shadow, batches = env.reset, env.step, [], []
+
+    def note(columns):
+        batches.append([{key: column[row] for key, column in columns.items()} for row in range(env.num_envs)])
+
+    def reset_both(**arguments):
+        result = reset(**arguments)
+        if not shadow:
+            shadow.append(envpool.make_gymnasium(TASK, num_envs=env.num_envs, env_seed=env.seeds))
+        note(shadow[0].reset()[0])
+        return result
+
+    def step_both(actions):
+        note(shadow[0].step(np.asarray(actions))[0])
+        return step(actions)
+
+    env.reset, env.step = reset_both, step_both
+    return lambda: {None: list(batches)}
+
+
+def record_inputs(module):
+    """A list that gets (module id, batch) for each input of the module's outermost encoders."""
+    inputs = []
+    for name, part in module.items() if hasattr(module, "keys") else [(None, module)]:
+        next(one for one in part.modules() if isinstance(one, Encoder)).register_forward_pre_hook(
+            lambda _, given, name=name: inputs.append((name, tree.map_structure(np.array, given[0]["obs"])))
+        )
+    return inputs
+
+
+def sampled(runner):
+    """What the runner has seen so far, and what it and its network see in one more sample."""
+    before, inputs = runner.raw_batches(), record_inputs(runner.module)
+    runner.sample(num_timesteps=12, force_reset=True)
+    return before, {agent: new[len(before[agent]) :] for agent, new in runner.raw_batches().items()}, inputs
+
+
+def configured(algorithm, runners, runner_class, source, layout, normalize, agents):
+    config = {
+        "PPO": PPOConfig,
+        "APPO": APPOConfig,
+        "IMPALA": IMPALAConfig,
+        "DQN": DQNConfig,
+        "SAC": SACConfig,
+    }[algorithm]()
+    config.training(train_batch_size_per_learner=24).learners(num_learners=0)
+    if algorithm in ("DQN", "SAC"):
+        config.training(num_steps_sampled_before_learning_starts=12)
+        if agents == "multi":
+            config.training(replay_buffer_config={"type": "MultiAgentEpisodeReplayBuffer", "capacity": 1000})
+    else:
+        config.training(minibatch_size=24, num_epochs=1)
+    actions = Box(10, 20, ()) if algorithm == "SAC" else Discrete(3, start=-1)
+    small(config, env=TwoDepots if agents == "multi" else Depot, actions=actions)
+    config.env_runners(num_envs_per_env_runner=1 if agents == "multi" else 2)
+    if source == "pool":
+        use_envpool(config, TASK, num_envs=2)
+    if agents == "multi":
+        config.multi_agent(policies={"near", "far"}, policy_mapping_fn=lambda agent, *_, **__: agent)
+    config.env_runners(
+        num_env_runners=int(runners == "remote"),
+        env_runner_cls=BatchedEnvRunner if runner_class == "batched" else None,
+        rollout_fragment_length=24 if agents == "multi" else 12,
+    )
+    config.evaluation(evaluation_interval=1, evaluation_duration=4)
+    config.callbacks(
+        on_environment_created=[*(config.callbacks_on_environment_created or ()), keep_raw_observations]
+    )
+    return use_spaces(config, max_len=MAX_LEN, layout=layout, normalize=normalize == "normalised")
+
+
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_life_cycle(case, tmp_path):
+    config = configured(**case)
+    if case["source"] == "pool":
+        spec = envpool.make_spec(TASK)
+        spaces, actions = {None: spec.observation_space}, spec.action_space
+    else:
+        spaces = (
+            {None: depot_space(40)}
+            if case["agents"] == "single"
+            else TwoDepots(config.env_config).observation_spaces
+        )
+        actions = config.env_config["actions"]
+
+    def references(history):
+        made = {agent: Reference(space, case["normalize"] == "normalised") for agent, space in spaces.items()}
+        for agent, batches in history.items():
+            made[agent].show(one for batch in batches for one in batch)
+        return made
+
+    def check(inputs, expected_by_agent):
+        for agent, expected in expected_by_agent.items():
+            found = [
+                row for name, batch in inputs if name == agent for row in flat_rows(spaces[agent], batch)
+            ]
+            assert_among(found, expected, at_least=4)
+
+    def check_sampling(algorithm, history=None):
+        group = algorithm.env_runner_group
+        ((before, new, inputs),) = group.foreach_env_runner(
+            sampled, local_env_runner=case["runners"] == "local"
+        )
+        check(inputs, {a: one.running_inputs(new[a]) for a, one in references(history or before).items()})
+        return before
+
+    def evaluated(algorithm, run):
+        runner = algorithm.eval_env_runner
+        before, inputs = runner.raw_batches(), record_inputs(runner.module)
+        run()
+        new = {agent: batches[len(before[agent]) :] for agent, batches in runner.raw_batches().items()}
+        return {agent: [one for batch in batches for one in batch] for agent, batches in new.items()}, inputs
+
+    with built(config) as algorithm:
+        while not algorithm.train()["num_env_steps_sampled_lifetime"]:
+            pass
+        observations, inputs = evaluated(algorithm, algorithm.train)
+        algorithm.save_to_path(str(tmp_path))
+        history = check_sampling(algorithm)
+    trained = references(history)
+    check(inputs, {agent: trained[agent].inputs(seen) for agent, seen in observations.items()})
+
+    for agent, seen in observations.items():
+        policy = load_policy(tmp_path, agent)
+        inputs = record_inputs(policy.module)
+        served = policy.batch(seen)
+        np.testing.assert_allclose(
+            flat_rows(spaces[agent], inputs[0][1]), trained[agent].inputs(seen), atol=1e-4
+        )
+        assert all(map(actions.contains, served))
+        np.testing.assert_allclose(served, [policy(one) for one in seen], rtol=1e-5)
+
+    restored = Algorithm.from_checkpoint(str(tmp_path))
+    try:
+        observations, inputs = evaluated(restored, restored.evaluate)
+        check(inputs, {agent: trained[agent].inputs(seen) for agent, seen in observations.items()})
+        check_sampling(restored, history)
+        assert restored.train()["training_iteration"] > 2
+    finally:
+        restored.stop()

@@ -1,0 +1,1 @@
+"""`use_spaces` and its parts."""

@@ -1,0 +1,114 @@
+"""The arguments of `use_spaces`, and what they mean for a given vector env."""
+
+import inspect
+from typing import Any
+
+from gymnasium import Space, spaces
+
+from rl_bridges import Codec, diff
+from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat
+from rl_bridges.bridge.measurements import goal_keys
+from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.pool.recipe import is_raw_pool
+from rl_bridges.spaces.actions import decoders_for
+from rl_bridges.spaces.bounds import MaxLen
+from rl_bridges.spaces.errors import error_listing
+from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
+from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
+from tianshou_ext.venv import EnvPoolVectorEnv
+
+
+def use_spaces(
+    venv: Any,
+    *,
+    max_len: MaxLen = None,
+    action_max_len: MaxLen = None,
+    overflow: str = "error",
+    validate: bool = False,
+    normalize: bool = False,
+    layout: str = "auto",
+    like: SpacesVectorEnv | BatchBridge | None = None,
+) -> SpacesVectorEnv:
+    """Wrap a vector env or a pool, so that every buffer, collector and net takes its spaces.
+
+    Build the network from the result's `codec`, and the policy for its `action_space`.
+
+    Args:
+        max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
+        action_max_len: The same for actions.
+        overflow: "error", or "truncate" to keep the first items of an observation that is too long.
+        validate: Check each observation against the env's space, bounds and dtypes included.
+        normalize: Standardise the numbers in Boxes. Masks, one-hots, padding, images and goals stay exact.
+        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image and the actions
+            are discrete, otherwise flat.
+        like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
+            statistics, without adding to them.
+
+    >>> envs = use_spaces(EnvPoolVectorEnv.make("CheetahRun-v1", 4, seed=0), normalize=True)
+    >>> envs.reset()[0].shape
+    (4, 17)
+    >>> envs.close()
+    """
+    if like is not None:
+        arguments, parameters = locals(), inspect.signature(use_spaces).parameters
+        given = [n for n, p in parameters.items() if n not in ("venv", "like") and arguments[n] != p.default]
+        if given:
+            raise ValueError(f"like= brings its own settings. Leave out {given}.")
+    check_layout(layout)
+    venv = _vector_env(venv)
+    observation_space = _shared(sub_env_spaces(venv, "observation_space"), "obs")
+    action_space = _shared(action_spaces := sub_env_spaces(venv, "action_space"), "action")
+    if note_on(observation_space, WRAPPED_BY):
+        raise ValueError(
+            "These envs are in PadObservation or FlattenObservation, which hides their lists. use_spaces "
+            "does that job: remove the wrapper, and pass its max_len here."
+        )
+    if like is not None:
+        return SpacesVectorEnv(venv, _bridge_of(like, observation_space, action_space), False, action_spaces)
+
+    codec = Codec(observation_space, max_len, overflow)
+    decoder = decoders_for({None: action_space}, action_max_len).get(None)
+    actions = ActionMap(action_space, decoder, as_vectors=True, clip=True)
+    # ContinuousCritic takes nothing but one array.
+    flat = is_flat(codec, layout, needs_one_array=isinstance(actions.space, spaces.Box))
+    normalizer = Normalizer(codec, flat, exact=goal_keys(observation_space)) if normalize else None
+    bridge = BatchBridge(Encoding(codec, flat, validate), actions, normalizer=normalizer)
+    return SpacesVectorEnv(venv, bridge, True, action_spaces)
+
+
+def _vector_env(venv: Any) -> Any:
+    if is_raw_pool(venv):
+        return EnvPoolVectorEnv(venv)
+    if not is_vector_env(venv):
+        raise TypeError(
+            f"use_spaces takes a Tianshou vector env or an EnvPool pool, found {type(venv).__name__}. "
+            "For one env, pass DummyVectorEnv([make_env])."
+        )
+    if any(isinstance(layer, SpacesVectorEnv) for layer in layers(venv)):
+        raise ValueError("use_spaces has wrapped these envs already. Pass all keywords in one call.")
+    return venv
+
+
+def _shared(by_env: list[Space], subject: str) -> Space:
+    for env, space in enumerate(by_env):
+        if space is not by_env[0]:
+            _require_same(by_env[0], space, subject, f"The space of env {env} differs from that of env 0.")
+    return by_env[0]
+
+
+def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> BatchBridge:
+    bridge = next((layer.bridge for layer in layers(like) if isinstance(layer, SpacesVectorEnv)), like)
+    if not isinstance(bridge, BatchBridge):
+        raise TypeError(f"like: expected envs from use_spaces, or their bridge, found {type(like).__name__}")
+    reason = "One policy serves these envs and those of like=, so their spaces must agree."
+    _require_same(bridge.encoding.codec.space, observation_space, "obs", reason)
+    _require_same(bridge.actions.env_space, action_space, "action", reason)
+    return bridge
+
+
+def _require_same(expected: Space, found: Space, subject: str, reason: str) -> None:
+    # The layouts sort the keys, so their order does no harm.
+    if mismatches := [mismatch for mismatch in diff(expected, found) if mismatch.what != "key order"]:
+        raise error_listing(mismatches, subject, f"\n{reason}")

@@ -1,0 +1,54 @@
+"""Nested values under keys that Tianshou can store.
+
+A Batch takes neither tuples nor keys that are no strings, and a key such as `values` hides its method. At the
+top, Q-learning policies take `mask` and `obs` for their own. So a tuple becomes a dict by position, and such
+a key gains an underscore.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import Space, spaces
+from tianshou.data import Batch
+
+# A Batch takes some of its methods from its own __dict__.
+_RESERVED = frozenset([*dir(Batch), *dir(dict)])
+_RESERVED_AT_THE_TOP = _RESERVED | {"mask", "obs"}
+
+
+class StorableKeys:
+    def __init__(self, space: Space, reserved: frozenset[str] = _RESERVED_AT_THE_TOP) -> None:
+        self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self._build: Callable[[dict[Any, Any]], Any] = _in_order if isinstance(space, spaces.Tuple) else dict
+        parts = dict(enumerate(space)) if isinstance(space, spaces.Tuple) else getattr(space, "spaces", {})
+        self._fields: list[tuple[Any, str, StorableKeys]] = []
+        taken = set(parts)
+        for key, part in parts.items():
+            name = str(key)
+            while name in reserved or (name != key and name in taken):
+                name += "_"
+            taken.add(name)
+            self._fields.append((key, name, StorableKeys(part, _RESERVED)))
+
+    def space(self, original: Any) -> Space:
+        if not self.is_nested:
+            return original
+        return spaces.Dict([(name, part.space(original[key])) for key, name, part in self._fields])
+
+    def stored(self, value: Any) -> Any:
+        return (
+            {name: part.stored(value[key]) for key, name, part in self._fields} if self.is_nested else value
+        )
+
+    def restored(self, value: Any) -> Any:
+        """Also takes a dict or a Batch whose keys were never changed."""
+        if not (self.is_nested and isinstance(value, dict | Batch)):
+            return value
+        parts = {
+            key: part.restored(value[name if name in value else key]) for key, name, part in self._fields
+        }
+        return self._build(parts)
+
+
+def _in_order(parts: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(parts.values())
