@@ -25,7 +25,10 @@ HIDDEN = [64, 64]
 
 def make_policy(task: str) -> ProbabilisticActorPolicy:
     spec = envpool.make_spec(task)
-    shape, actions = spec.observation_space.shape, spec.action_space
+    return policy_for(spec.observation_space.shape, spec.action_space)
+
+
+def policy_for(shape: tuple[int, ...], actions: gym.Space) -> ProbabilisticActorPolicy:
     if isinstance(actions, gym.spaces.Discrete):
         actor = Net(state_shape=shape, action_shape=actions.n, hidden_sizes=HIDDEN, activation=torch.nn.Tanh)
         return DiscreteActorPolicy(actor=actor, action_space=actions)
@@ -36,6 +39,19 @@ def make_policy(task: str) -> ProbabilisticActorPolicy:
         action_space=actions,
         action_scaling=False,
     )
+
+
+class JoinsFields(torch.nn.Module):
+    """What a user writes to put a Dict observation into an MLP."""
+
+    def __init__(self, actor: torch.nn.Module) -> None:
+        super().__init__()
+        self.actor = actor
+
+    def forward(self, obs: Any, **kwargs: Any) -> Any:
+        if not isinstance(obs, np.ndarray):
+            obs = np.concatenate(list(vars(obs).values()), axis=1, dtype=np.float32)
+        return self.actor(obs, **kwargs)
 
 
 def python_envs(task: str, count: int, kind: str) -> Any:

@@ -13,14 +13,16 @@ import envpool
 from benchmarks import tianshou_training as training
 from benchmarks.harness import Table, rates, thousands
 from benchmarks.tianshou_contestants import (
+    JoinsFields,
     bare_loop,
     batched,
     make_policy,
+    policy_for,
     python_envs,
     sb3_rollouts,
     stock,
 )
-from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, VectorReplayBuffer
+from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, VectorReplayBuffer, use_spaces
 
 # What EnvPool and Tianshou's Collector print in normal use would break up the tables.
 warnings.filterwarnings("ignore", ".*precision lowered|Stacking arrays with different shapes")
@@ -105,6 +107,23 @@ def simulators(quick: bool) -> Table:
         ]
         rate = rates(dict(zip(names, contestants, strict=True)), repeats=1 if quick else 15)
         ratios = [_times(rate, name, "Bare loop") for name in names[-2:]]
+        table.rows.append([task, str(count), *_cells(rate, names), *ratios])
+    return table
+
+
+def with_use_spaces(quick: bool) -> Table:
+    names = ["Pool", "`use_spaces`", "With `normalize=True`"]
+    header = ["Task", "Envs", *names, "`use_spaces` to pool", "Normalised to pool"]
+    table = Table("Tianshou: BatchedCollector on `use_spaces` (steps/s)", header)
+    for task, count, rounds in [(CARTPOLE, 64, 128), ("Knapsack-v1", 64, 64), ("CheetahRun-v1", 64, 48)]:
+        if quick:
+            count, rounds = 2, 2
+        plain, normalised = (use_spaces(raw_pool(task, count), normalize=on) for on in (False, True))
+        policy = policy_for(plain.observation_space[0].shape, plain.action_space[0])
+        policy.actor = JoinsFields(policy.actor)
+        contestants = [batched(policy, envs, rounds) for envs in (raw_pool(task, count), plain, normalised)]
+        rate = rates(dict(zip(names, contestants, strict=True)), repeats=1 if quick else 15)
+        ratios = [_times(rate, name, "Pool") for name in names[1:]]
         table.rows.append([task, str(count), *_cells(rate, names), *ratios])
     return table
 
@@ -205,6 +224,7 @@ CASES: dict[str, Callable[[bool], Table]] = {
     "cartpole": cartpole,
     "single_steps": single_steps,
     "simulators": simulators,
+    "use_spaces": with_use_spaces,
     "training": whole_training,
     "memory": memory,
     "filling": filling,

@@ -36,16 +36,11 @@ class ActionMap:
         self._recipe = None if decoder else env_space, decoder, as_vectors, clip
         self.decoder, self._as_vectors, self._clip = decoder, as_vectors, clip
         self.env_space: Space = decoder.codec.space if decoder else env_space  # type: ignore[assignment]
-        space, self._fit = _by_leaf(decoder.space if decoder else env_space, self._leaf)
+        space = decoder.space if decoder else self.env_space
+        # A space with a note is what another map offers, such as a pool's.
+        space, self._fit = (space, None) if note_on(space) else _by_leaf(space, self._leaf)
         self.changes_nothing = self._fit is None and decoder is None
         self.space: Space = space if self.changes_nothing else noted(space, self)
-
-    @classmethod
-    def keeping(cls, space: Space) -> "ActionMap":
-        """For a space that needs no mapping, or has had it already."""
-        kept = cls(spaces.Discrete(1))
-        kept.space = space
-        return kept
 
     def __call__(self, action: Any) -> Any:
         action = self._fit(action) if self._fit else action

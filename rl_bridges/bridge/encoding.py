@@ -13,7 +13,7 @@ from rl_bridges.bridge.measurements import Measurement, measurements_of
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, check_format, root_of
-from rl_bridges.spaces.compare import diff
+from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.nodes.base import Column
 from rl_bridges.spaces.nodes.box import BoxNode
 
@@ -101,7 +101,7 @@ class FlatBox(spaces.Box):
             return False
         if own is None or others is None or own.codec is others.codec:
             return True
-        return all(m.what == "key order" for m in diff(own.codec.padded_space, others.codec.padded_space))
+        return not diff_but_key_order(own.codec.padded_space, others.codec.padded_space)
 
 
 def encoding_of(observation_space: object) -> Encoding | None:

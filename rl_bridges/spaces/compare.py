@@ -23,6 +23,11 @@ def diff(space_a: Space, space_b: Space) -> list[Mismatch]:
     return list(_differences(compile_space(space_a), compile_space(space_b), ""))
 
 
+def diff_but_key_order(space_a: Space, space_b: Space) -> list[Mismatch]:
+    """The differences that matter once values are encoded, as both layouts sort the keys."""
+    return [mismatch for mismatch in diff(space_a, space_b) if mismatch.what != "key order"]
+
+
 def _differences(a: Node, b: Node, path: str) -> Iterator[Mismatch]:
     # By name, since a class that came through a pickle may be a copy.
     name_a, name_b = type(a.space).__name__, type(b.space).__name__

@@ -56,6 +56,13 @@ class SavedAlgorithm:
     def env_observation_space(self) -> Any:
         return _arguments(self._to_module)[0][0] if self._to_module.is_dir() else None
 
+    def spaces_by_agent(self) -> dict[Any, tuple[Any, Any]]:
+        """The env's observation and action spaces, if the run is multi-agent."""
+        if not any(cls is env_to_module.AgentToModuleMapping for cls, _, _ in _pieces(self._to_module)):
+            return {}
+        observations, actions = _arguments(self._to_module)[0]
+        return {agent: (space, actions[agent]) for agent, space in observations.items()}
+
     def foreign_connectors(self, known: Container[type]) -> list[str]:
         """The names of the pieces in either pipeline that are neither RLlib's defaults nor `known`."""
         classes = [cls for pipeline in (self._to_module, self._to_env) for cls, _, _ in _pieces(pipeline)]

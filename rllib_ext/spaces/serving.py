@@ -1,8 +1,6 @@
 """A checkpoint's policy, from raw observations to the env's actions."""
 
-import dataclasses
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +13,15 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
-from rl_bridges import Codec, diff
-from rl_bridges.bridge.actions import ActionMap, action_map_of
+from rl_bridges import Codec
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.encoding import Encoding, encoding_of
-from rl_bridges.bridge.normalize import Normalizer
-from rl_bridges.bridge.notes import CONVERTED_BY, note_on
+from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.spaces.codec import as_column
 from rl_bridges.spaces.nodes.base import map_arrays
 from rllib_ext._upstream.checkpoint import SavedAlgorithm
-from rllib_ext.connectors import FlattenObservations, PadObservations, ValidateObservations
-from rllib_ext.pool.env import pool_bridge, saved_pool_spaces
-from rllib_ext.spaces.normalize import NormalizeObservations
+from rllib_ext.spaces.saved_bridge import saved_bridge
 
 _NOT_ENCODED = "Its observations were not encoded by use_spaces, PadObservations or FlattenObservations."
-_SERVED_CONNECTORS = (FlattenObservations, PadObservations, ValidateObservations, NormalizeObservations)
 
 
 def get_codec(algorithm_or_checkpoint: Any, module_id: str | None = None) -> Codec:
@@ -119,64 +111,15 @@ def load_policy(
 ) -> ServedPolicy:
     """A function from a raw observation to the env's action. Needs no Ray cluster and no env.
 
-    It converts, encodes, normalises and maps actions as training did. `agent_id` picks the normalisation
+    It converts, encodes, normalises and maps actions as training did. `agent_id` picks the spaces and
     statistics of a multi-agent run, and defaults to `module_id`. `explore` acts as training did when it was
     saved, with DQN's epsilon of that time.
     """
     saved = SavedAlgorithm(_folder(checkpoint))
     module_id = _chosen(module_id, saved.module_ids())
     module = saved.module(module_id)
-    bridge = _saved_bridge(saved, module, module_id if agent_id is None else agent_id)
+    bridge = saved_bridge(saved, module, module_id if agent_id is None else agent_id)
     return ServedPolicy(module, bridge, saved.steps_sampled() if explore else None)
-
-
-def _saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any) -> Bridge:
-    foreign = saved.foreign_connectors(_SERVED_CONNECTORS)
-    if foreign:
-        raise ValueError(
-            f"This policy was trained behind other connectors ({foreign}). Encode observations with "
-            "get_codec(checkpoint), and use RLlib's EnvToModulePipeline.from_checkpoint and "
-            "ModuleToEnvPipeline.from_checkpoint around the module."
-        )
-    pieces = {type(piece): piece for piece in saved.env_to_module_pieces()}
-    encoding = encoding_of(module.observation_space) or Encoding(Codec(module.observation_space), flat=False)
-    if ValidateObservations in pieces:
-        encoding = dataclasses.replace(encoding, validate=True)
-
-    frames, actions = note_on(encoding.codec.space, CONVERTED_BY), action_map_of(module.action_space)
-    may_be_frames = frames is None and len(encoding.codec.space.shape or ()) == 3
-    may_be_integers = actions is None and isinstance(module.action_space, spaces.MultiDiscrete)
-    # Format 1 did not note what a pool converts.
-    if (may_be_frames or may_be_integers) and (pool := saved_pool_spaces(saved.config())):
-        converted = pool_bridge(*pool)
-        frames, actions = converted.frames, converted.actions
-    if actions is None:
-        actions = _unrecorded_action_map(module.action_space)
-    normalizer = _normalizer(pieces.get(NormalizeObservations), encoding, agent)
-    scale, clip = saved.action_scaling()
-    return Bridge(encoding, actions, frames=frames, normalizer=normalizer, scale=scale, clip=clip)
-
-
-def _unrecorded_action_map(space: Space) -> ActionMap:
-    actions = ActionMap(space)
-    if any(m.what == "bounds" for m in diff(space, actions.space)):
-        warnings.warn(
-            f"In training, the env got actions that counted from 0, although its space is {space}. They are "
-            "served inside that space, so each means something else now. Train again with use_spaces.",
-            stacklevel=4,
-        )
-    return actions
-
-
-def _normalizer(piece: NormalizeObservations | None, encoding: Encoding, agent: Any) -> Normalizer | None:
-    if piece is None:
-        return None
-    agent = agent if piece.multi_agent else None
-    if agent not in piece.normalizers:
-        raise ValueError(f"Each agent is normalised alone: pass agent_id, one of {list(piece.normalizers)}")
-    normalizer = Normalizer(encoding.codec, encoding.flat)
-    normalizer.set_state(piece.normalizers[agent].get_state())
-    return normalizer
 
 
 def _as_model_input(array: np.ndarray) -> torch.Tensor:

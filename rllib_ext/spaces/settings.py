@@ -10,7 +10,7 @@ from gymnasium import Space
 
 from rl_bridges import Codec
 from rl_bridges._pickles import load_without_missing
-from rl_bridges.bridge.actions import ActionMap, action_map_of
+from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat
 from rl_bridges.nn.encoder import KINDS
 from rl_bridges.spaces.actions import decoders_for
@@ -88,11 +88,7 @@ class Settings:
     ) -> dict[Any, ActionMap]:
         with carrying(self.registrations):
             decoders = decoders_for(spaces_by_agent, self.action_max_len, complete=all_agents)
-        # A pool has mapped its actions already.
-        return {
-            agent: ActionMap.keeping(space) if action_map_of(space) else ActionMap(space, decoders.get(agent))
-            for agent, space in spaces_by_agent.items()
-        }
+        return {agent: ActionMap(space, decoders.get(agent)) for agent, space in spaces_by_agent.items()}
 
     def _is_flat(self, codec: Codec) -> bool:
         flat = is_flat(codec, self.layout) or (self.needs_one_array and self.layout == "auto")

@@ -105,7 +105,7 @@ def _batch_encoded(vector_env: SyncVectorEnv, envs: list[EncodedEnv]) -> VectorE
     raw.spec = vector_env.spec
     # Some Gymnasium releases close a vector env, and so these sub-envs, when it is collected.
     raw.replaced = vector_env  # type: ignore[attr-defined]
-    return EncodedVectorEnv(raw, envs[0].encoding, ActionMap.keeping(raw.single_action_space))
+    return EncodedVectorEnv(raw, envs[0].encoding, ActionMap(raw.single_action_space))
 
 
 def _undone() -> ValueError:

@@ -66,7 +66,8 @@ def test_max_episode_steps_holds_in_families_that_ignore_it(task, batch_size):
                 np.testing.assert_array_equal(found[row].ravel(), expected[0].ravel())
             assert (step.reward[row], step.info["env_id"][row]) == (reward[0], env)
             assert (step.terminated[row] or step.truncated[row]) == over[env]
-            assert step.truncated[row] == cut
+            # Of an episode that ends by itself just at the limit, families say either.
+            assert step.truncated[row] == cut or (steps[env] == 5 and terminated[0])
             cuts += cut
     assert cuts > 4
 

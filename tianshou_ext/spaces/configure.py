@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from rl_bridges import Codec, diff
+from rl_bridges import Codec
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat
 from rl_bridges.bridge.measurements import goal_keys
@@ -14,6 +14,7 @@ from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import MaxLen
+from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import error_listing
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
@@ -109,6 +110,5 @@ def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> Batc
 
 
 def _require_same(expected: Space, found: Space, subject: str, reason: str) -> None:
-    # The layouts sort the keys, so their order does no harm.
-    if mismatches := [mismatch for mismatch in diff(expected, found) if mismatch.what != "key order"]:
+    if mismatches := diff_but_key_order(expected, found):
         raise error_listing(mismatches, subject, f"\n{reason}")

@@ -139,10 +139,11 @@ class ArrayNode(Node):
 
 def hides_numbers(value: Any) -> bool:
     """Whether `value` is or holds a masked array with masked entries, whose mask NumPy would drop."""
-    if isinstance(value, list | tuple) or (type(value) is np.ndarray and value.dtype.kind == "O"):
-        parts = value.ravel() if isinstance(value, np.ndarray) else value
-        return not _PLAIN.issuperset(map(type, parts)) and any(map(hides_numbers, parts))
-    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
+    if isinstance(value, (list, tuple)):
+        return not _PLAIN.issuperset(map(type, value)) and any(map(hides_numbers, value))
+    if type(value) is np.ndarray:
+        return value.dtype.kind == "O" and hides_numbers(list(value.flat))
+    return isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
 
 
 def masked_numbers(path: str) -> Mismatch:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, Sequence, Text
 from pettingzoo.classic import tictactoe_v3
 from ray import tune
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
@@ -150,4 +150,16 @@ def test_writes_to_the_unwrapped_env_reach_the_users():
     assert (unwrapped.size, unwrapped.np_random) == (4, own.np_random)
     del unwrapped.size
     assert not hasattr(own, "size")
-    assert own.observation_spaces["a"] == keyed(LISTS)
+    assert list(own.observation_spaces["a"]) == ["body", "key"]
+
+
+def test_agents_whose_encoded_spaces_are_equal_are_served_in_their_own(tmp_path):
+    bodies = {"a": Text(2, charset="xy"), "b": Text(2, charset="pq")}
+    actions = {"a": Discrete(2, start=-9), "b": Discrete(2, start=5)}
+    with built(use_spaces(team(bodies, {"a": "first", "b": "second"}, actions=actions))) as algorithm:
+        algorithm.save_to_path(str(tmp_path))
+    with pytest.raises(ValueError, match=r"pass agent_id, one of \['a', 'b'\]"):
+        load_policy(tmp_path, "second")
+    for module, agent in (("first", "a"), ("second", "b")):
+        policy = load_policy(tmp_path, module, agent_id=agent)
+        assert policy(observation_for(keyed(bodies[agent]), 1)) in actions[agent]
