@@ -98,3 +98,59 @@ class MarkedNeighbour(Quiz):
         links = np.stack([ring, np.roll(ring, -1)], 1)
         self.answer = nodes[links[nodes[ring] == 4, 1]].item()
         return GraphInstance(nodes, np.zeros(len(nodes), int), links)
+
+
+class NearestItem(Quiz):
+    """Name the colour of the item that is nearest to `me`, among 2 to 12."""
+
+    observation_space = Dict(
+        me=Box(-1, 1, (2,)), items=Sequence(Dict(pos=Box(-1, 1, (2,)), colour=Discrete(4)))
+    )
+    max_len = 12
+
+    def ask(self):
+        rng = self.np_random
+        me, *places = rng.uniform(-1, 1, (1 + rng.integers(2, 13), 2)).astype(np.float32)
+        colours = rng.integers(4, size=len(places))
+        self.answer = colours[np.square(places - me).sum(1).argmin()]
+        return {
+            "me": me,
+            "items": tuple({"pos": p, "colour": c} for p, c in zip(places, colours, strict=True)),
+        }
+
+
+class GoalId(Quiz):
+    """Name the colour of the item, among 2 to 12, whose id of 32 equals `goal`."""
+
+    observation_space = Dict(goal=Discrete(32), items=Sequence(Dict(id=Discrete(32), colour=Discrete(4))))
+    max_len = 12
+
+    def ask(self):
+        rng = self.np_random
+        ids = rng.permutation(32)[: rng.integers(2, 13)]
+        colours, wanted = rng.integers(4, size=len(ids)), rng.integers(len(ids))
+        self.answer = colours[wanted]
+        return {
+            "goal": ids[wanted],
+            "items": tuple({"id": i, "colour": c} for i, c in zip(ids, colours, strict=True)),
+        }
+
+
+class KeysAndDoors(Quiz):
+    """Name the colour of the one door, among 2 to 8, whose lock of 16 fits one of 1 to 4 keys."""
+
+    observation_space = Dict(
+        keys=Sequence(Discrete(16)), doors=Sequence(Dict(lock=Discrete(16), colour=Discrete(4)))
+    )
+    max_len = 8
+
+    def ask(self):
+        rng = self.np_random
+        shapes, count = rng.permutation(16), rng.integers(2, 9)
+        locks, colours, wanted = shapes[:count], rng.integers(4, size=count), rng.integers(count)
+        self.answer = colours[wanted]
+        keys = rng.permutation([locks[wanted], *shapes[count : count + rng.integers(4)]])
+        return {
+            "keys": tuple(keys),
+            "doors": tuple({"lock": s, "colour": c} for s, c in zip(locks, colours, strict=True)),
+        }

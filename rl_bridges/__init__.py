@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rl_bridges import roles as roles
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.check import contains, validate
 from rl_bridges.spaces.codec import Codec

@@ -7,7 +7,7 @@ require_extra("rllib", "ray", "tree", "torch")
 
 try:
     from rllib_ext.connectors import FlattenObservations, PadObservations, ValidateObservations
-    from rllib_ext.pool.configure import use_envpool
+    from rllib_ext.envpool import use_envpool
     from rllib_ext.runner import BatchedEnvRunner
     from rllib_ext.spaces.configure import use_spaces
     from rllib_ext.spaces.serving import get_codec, load_policy

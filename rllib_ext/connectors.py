@@ -1,6 +1,7 @@
 """ConnectorV2 pieces that check and encode observations."""
 
 import dataclasses
+import logging
 from collections import defaultdict
 from typing import Any, ClassVar
 
@@ -15,7 +16,9 @@ from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import codecs_for, root_of
 from rl_bridges.spaces.tree import compile_space, is_ragged
-from rllib_ext._upstream import inside_single_agent_runner
+from rllib_ext._upstream import come_from_a_runner
+
+logger = logging.getLogger("rllib_ext")
 
 
 class BatchedConnector(ConnectorV2):
@@ -23,6 +26,9 @@ class BatchedConnector(ConnectorV2):
 
     BatchedEnvRunner runs it on all sub-envs at once. The one agent of a single-agent env is named None.
     """
+
+    _has_ragged_input = False
+    _may_warn = False
 
     def __init__(
         self,
@@ -32,6 +38,8 @@ class BatchedConnector(ConnectorV2):
         multi_agent: bool = False,
     ) -> None:
         self.multi_agent = multi_agent
+        # Whoever gives the space here, as a checkpoint does, can feed the piece without a runner.
+        self._may_warn = input_observation_space is None
         super().__init__(input_observation_space, input_action_space)
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
@@ -51,15 +59,27 @@ class BatchedConnector(ConnectorV2):
     ) -> Space:
         if self.multi_agent:
             return Dict(list(self.prepare(dict(input_observation_space.spaces)).items()))
-        if is_ragged(input_observation_space) and inside_single_agent_runner():
-            raise SpaceError(
-                f"{type(self).__name__} cannot work alone here: RLlib's single-agent runner mangles "
-                f"variable-length values before any connector sees them, and {input_observation_space} "
-                "has such parts. Call rllib_ext.use_spaces(config), which encodes inside the env."
-            )
+        self._has_ragged_input = is_ragged(input_observation_space)
+        if self._has_ragged_input and self._may_warn:
+            self._may_warn = False
+            logger.warning(self._ragged_advice())
         return self.prepare({None: input_observation_space})[None]
 
+    def refuse_mangled_values(self) -> None:
+        """For pieces that a single-agent runner feeds."""
+        if self._has_ragged_input:
+            raise SpaceError(self._ragged_advice())
+
+    def _ragged_advice(self) -> str:
+        return (
+            f"{type(self).__name__} cannot work alone in RLlib's single-agent runner, which mangles "
+            "variable-length values before any connector sees them. To train on this space, call "
+            "rllib_ext.use_spaces(config), which encodes inside the env."
+        )
+
     def __call__(self, *, batch: dict[str, Any], episodes: list[Any], **kwargs: Any) -> dict[str, Any]:
+        if come_from_a_runner(kwargs):
+            self.refuse_mangled_values()
         by_agent = defaultdict(list)
         for episode in self.single_agent_episode_iterator(episodes, agents_that_stepped_only=True):
             if episode.agent_id is not None and not self.multi_agent:

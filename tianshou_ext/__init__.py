@@ -4,13 +4,16 @@ from rl_bridges._extras import require_extra
 
 require_extra("tianshou", "tianshou", "torch")
 
-from tianshou_ext.buffers import PrioritizedVectorReplayBuffer, VectorReplayBuffer  # noqa: E402
-from tianshou_ext.collector import BatchedCollector  # noqa: E402
+from tianshou_ext._moved import keep_old_paths  # noqa: E402
 from tianshou_ext.highlevel import EnvPoolFactory  # noqa: E402
-from tianshou_ext.net import SpaceNet  # noqa: E402
-from tianshou_ext.normalize import VectorEnvNormObs  # noqa: E402
+from tianshou_ext.learner.buffers import PrioritizedVectorReplayBuffer, VectorReplayBuffer  # noqa: E402
+from tianshou_ext.pool.venv import EnvPoolVectorEnv  # noqa: E402
+from tianshou_ext.runner.collector import BatchedCollector  # noqa: E402
 from tianshou_ext.spaces.configure import use_spaces  # noqa: E402
-from tianshou_ext.venv import EnvPoolVectorEnv  # noqa: E402
+from tianshou_ext.spaces.net import SpaceNet  # noqa: E402
+from tianshou_ext.spaces.normalize import VectorEnvNormObs  # noqa: E402
+
+keep_old_paths()
 
 __all__ = [
     "BatchedCollector",

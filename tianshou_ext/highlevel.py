@@ -7,9 +7,9 @@ from tianshou.env import BaseVectorEnv
 from tianshou.highlevel import env as stock
 from tianshou.highlevel.params.collector import CollectorFactory
 
-from tianshou_ext.buffers import VectorReplayBuffer
-from tianshou_ext.collector import BatchedCollector
-from tianshou_ext.venv import EnvPoolVectorEnv
+from tianshou_ext.learner.buffers import VectorReplayBuffer
+from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.runner.collector import BatchedCollector
 
 
 class EnvPoolFactory(stock.EnvPoolFactory, CollectorFactory):

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.measurements import Measurement, measurements_of
+from rl_bridges.bridge.measurements import Measurement, boxes_of
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, check_format, root_of
 from rl_bridges.spaces.compare import diff_but_key_order
-from rl_bridges.spaces.nodes.base import Column
+from rl_bridges.spaces.nodes.base import Column, Node
 from rl_bridges.spaces.nodes.box import BoxNode
+from rl_bridges.spaces.nodes.discrete import CategoricalNode
+from rl_bridges.spaces.nodes.sequence import ListNode
 
 LAYOUTS = ("auto", "flat", "padded")
 FORMAT_VERSION = 1
 _EXACT_IN_FLOAT32 = 2.0**24
+_MOST_ONE_HOT_COLUMNS = 2**16
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Encoding:
     @cached_property
     def _wider_than_float32(self) -> list[tuple[Measurement, np.ndarray]]:
         """The Boxes that flattening can round by 1 or more, with their columns, until one has."""
-        wide = (m for m in measurements_of(self.codec) if not np.can_cast(m.box.dtype, np.float32))
+        wide = (m for m in boxes_of(self.codec) if not np.can_cast(m.box.dtype, np.float32))
         return [(measurement, measurement.columns().ravel()) for measurement in wide]
 
     def _watched(self, flat: np.ndarray) -> np.ndarray:
@@ -113,11 +116,36 @@ def check_layout(layout: str) -> None:
         raise ValueError(f"layout must be one of {LAYOUTS}, found {layout!r}")
 
 
-def is_flat(codec: Codec, layout: str, needs_one_array: bool = False) -> bool:
-    """What `layout` means for this space. "auto" pads beside an image, so that it stays in bytes."""
+def is_flat(codec: Codec, layout: str, needs_one_array: bool = False, takes_integers: bool = True) -> bool:
+    """What `layout` means for this space.
+
+    "auto" pads beside an image, so that it stays in bytes. It also pads where one-hots would be huge, if the
+    network `takes_integers` in their place.
+    """
     if layout != "auto":
         return layout == "flat"
     if isinstance(codec.space, spaces.Box):
         return False  # a Box pads to itself
     has_image = any(isinstance(node, BoxNode) and node.is_image for node in root_of(codec).descendants())
-    return needs_one_array or not has_image
+    return needs_one_array or not (has_image or (takes_integers and _is_bloated(codec)))
+
+
+def warn_if_bloated(codec: Codec) -> None:
+    """For the flat layout."""
+    if _is_bloated(codec):
+        warnings.warn(
+            f"One flat observation takes {4e-6 * root_of(codec).size:.1f} MB, as each discrete value becomes "
+            'a one-hot. With layout="padded" or PadObservation they stay integers.',
+            stacklevel=3,
+        )
+
+
+def _is_bloated(codec: Codec) -> bool:
+    return _one_hot_columns(root_of(codec)) > _MOST_ONE_HOT_COLUMNS
+
+
+def _one_hot_columns(node: Node) -> int:
+    if isinstance(node, ListNode):
+        return node.max_len * _one_hot_columns(node.item)
+    own = node.size if isinstance(node, CategoricalNode) else 0
+    return own + sum(_one_hot_columns(child) for _, child in node.children())

@@ -58,10 +58,10 @@ def joined(first: Sequence[Any], *others: Sequence[Any]) -> Statistics:
 
 
 class Normalizer:
-    """Standardises every Box that is no image, and leaves masks, one-hots, links and padding alone.
+    """Standardises Boxes, and leaves images, masks, one-hots, links, indices, tokens and padding alone.
 
-    All slots of a list share their statistics, so an item's value does not depend on its position. The
-    top-level fields named in `exact` are left alone too.
+    All slots of a list or of Rows share their statistics, so an item's value does not depend on its position.
+    The top-level fields named in `exact` are left alone too.
     """
 
     def __init__(self, codec: Codec, flat: bool, exact: Keys = ()) -> None:
@@ -71,6 +71,10 @@ class Normalizer:
         """What was last adopted from elsewhere."""
         self.own = self.no_statistics()
         """What has been seen here since."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [measurement.path for measurement in self._measurements]
 
     def no_statistics(self) -> Statistics:
         return [Moments.of(np.zeros((0, measurement.box.size))) for measurement in self._measurements]

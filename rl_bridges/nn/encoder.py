@@ -1,38 +1,38 @@
-"""Builds a network from a space."""
+"""The network for a whole observation."""
 
+import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_bridges.nn.graph import GraphEncoder
-from rl_bridges.nn.image import ImageEncoder
-from rl_bridges.nn.inputs import as_flat
-from rl_bridges.nn.layers import Part, as_mask, into_slots, mlp
-from rl_bridges.nn.lists import AttentionEncoder, SetEncoder, TextEncoder
+from rl_bridges.nn import format_1
+from rl_bridges.nn.build import Builder, Options
+from rl_bridges.nn.encoded import Encoded, ItemEmbeddings
+from rl_bridges.nn.hosting import HostLinear
+from rl_bridges.nn.image import Filters
+from rl_bridges.nn.inputs import values_of
+from rl_bridges.nn.layers import mlp
+from rl_bridges.nn.part import Part, Scene
 from rl_bridges.spaces.bounds import checked_length
-from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError
-from rl_bridges.spaces.nodes.base import Node
-from rl_bridges.spaces.nodes.box import BoxNode
-from rl_bridges.spaces.nodes.converted import ConvertedNode
-from rl_bridges.spaces.nodes.graph import GraphNode
-from rl_bridges.spaces.nodes.one_of import OneOfNode
-from rl_bridges.spaces.nodes.record import RecordNode
-from rl_bridges.spaces.nodes.sequence import ListNode
-from rl_bridges.spaces.nodes.text import TextNode
+from rl_bridges.spaces.plan import Network
 
-KINDS = ("set", "attention")
+# Pickles of format 1 name these classes, which only have to hold their attributes until the encoder is rebuilt.
+_Plain = _Fields = _Choice = Part
 
 
 class SpaceEncoder(nn.Module):
     """Maps a batch of flat or padded observations (arrays or tensors) to `(..., output_dim)` features.
 
-    Lists are pooled (`kind="set"`), or first attend to each other by position (`"attention"`). Text gets
-    embeddings, graphs message passing, and images a CNN. An MLP of `hidden_sizes` joins all with the rest.
+    Each item of a list sees the rest of the observation. The items are then pooled (`kind="set"`), or first
+    attend to each other (`"attention"`). Text gets embeddings, graphs message passing, and images a CNN. An
+    MLP of `hidden_sizes`, `activation` and `layer_norm` joins all with the rest. `initializer` is called with
+    each new linear layer and convolution.
 
     >>> from gymnasium.spaces import Box, Sequence
     >>> codec = Codec(Sequence(Box(0, 1, (2,))), max_len=8)
@@ -47,126 +47,146 @@ class SpaceEncoder(nn.Module):
         *,
         hidden_sizes: Sequence[int] = (128, 128),
         activation: Callable[[], nn.Module] = nn.ReLU,
+        layer_norm: bool = False,
         width: int = 64,
         attention_heads: int = 4,
         attention_layers: int = 1,
         graph_rounds: int = 3,
         image_channels: int = 16,
         image_features: int = 256,
+        conv_filters: Filters | None = None,
+        conv_activation: Callable[[], nn.Module] = nn.ReLU,
+        initializer: Callable[[nn.Module], object] | None = None,
     ) -> None:
         super().__init__()
-        if kind not in KINDS:
-            raise ValueError(f"kind must be one of {KINDS}, found {kind!r}")
-        self.codec = codec
-        root = root_of(codec)
-        if not root.size:
+        sizes = width, attention_heads, attention_layers, graph_rounds, image_channels, image_features
+        options = Options(kind, *sizes, conv_filters, conv_activation)
+        if not root_of(codec).size:
             raise SpaceError(f"{codec.space} holds no numbers, so there is nothing to encode")
-        builder = _Builder(
-            kind, width, attention_heads, attention_layers, graph_rounds, image_channels, image_features
+        hidden_sizes = [checked_length(size, "hidden_sizes") for size in hidden_sizes]
+        if not hidden_sizes and not codec.roles:
+            options = dataclasses.replace(options, grids=False, embeddings=False)
+            _warn_of_raw_numbers(codec)
+        self._build(
+            codec, options, lambda dim: mlp([dim, *hidden_sizes], activation, layer_norm), initializer
         )
-        self.parts = builder.build(root)
-        sizes = [self.parts.dim, *(checked_length(size, "hidden_sizes") for size in hidden_sizes)]
-        self.mlp = mlp(sizes, activation)
-        self.output_dim = sizes[-1]
+
+    def forward(self, observations: Any) -> Tensor:
+        return self._encode(observations)[0]
+
+    def encode(self, observations: Any) -> Encoded:
+        """The features, and the item embeddings of each list, Rows and Graph's nodes.
+
+        >>> from gymnasium.spaces import Dict, Discrete, Sequence
+        >>> codec = Codec(Dict(hand=Sequence(Discrete(13))), max_len=5)
+        >>> features, items = SpaceEncoder(codec, width=16).encode(codec.pad_batch([{"hand": [3, 7]}]))
+        >>> items["hand"].shape, items.mask("hand").tolist()
+        (torch.Size([1, 5, 16]), [[True, True, False, False, False]])
+        """
+        features, scene = self._encode(observations)
+        return Encoded(features, ItemEmbeddings(scene.items, features.shape[:-1]))
+
+    def _encode(self, observations: Any) -> tuple[Tensor, Scene]:
+        values, batch_shape = values_of(root_of(self.codec), observations, self._like)
+        scene = Scene(whole=values)
+        first = next(self.mlp.children(), None)
+        with first.lending() if isinstance(first, HostLinear) else nullcontext():
+            features = self.parts(self.parts.read(values, scene), (), scene)
+        if first is None and not self.codec.roles:
+            features = format_1.features(self.parts, features)
+        features = self.mlp(features)
+        return features if len(batch_shape) == 1 else features.reshape(*batch_shape, self.output_dim), scene
+
+    def _build(
+        self,
+        codec: Codec,
+        options: Options,
+        make_mlp: Callable[[int], nn.Sequential],
+        initializer: Callable[[nn.Module], object] | None = None,
+    ) -> None:
+        self.codec, self._options, builder = codec, options, Builder(codec, options)
+        self.parts = builder.whole()
+        if not self.parts.dim:
+            raise SpaceError(f"The roles {codec.roles} leave nothing to encode")
+        self.mlp = make_mlp(self.parts.dim)
+        layers = [layer for layer in self.mlp if isinstance(layer, nn.Linear)]
+        if layers:
+            self.output_dim = layers[-1].out_features
+        else:
+            self.output_dim = self.parts.dim if codec.roles else format_1.dim_of(self.parts)
+        for layer in self.modules():
+            if initializer and isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+                with torch.no_grad():
+                    initializer(layer)
+        if builder.unasked and not codec.roles:
+            self.mlp[0] = HostLinear(layers[0], builder.unasked)
         # Follows `.to(...)`, so that inputs can be brought to the model's device and dtype.
         self._like: Tensor
         self.register_buffer("_like", torch.zeros(()), persistent=False)
 
-    def forward(self, observations: Any) -> Tensor:
-        flat = as_flat(root_of(self.codec), observations, self._like)
-        features = self.mlp(self.parts(flat.reshape(-1, flat.shape[-1])))
-        return features.reshape(*flat.shape[:-1], self.output_dim)
+    def _rebuilt(self, options: Options) -> "SpaceEncoder":
+        """A new encoder with this one's MLP behind the first layer. It leaves the random state alone."""
+
+        def make_mlp(dim: int) -> nn.Sequential:
+            first = [nn.Linear(dim, layer.out_features) for layer in self.mlp[:1]]
+            return nn.Sequential(*first, *self.mlp[1:])
+
+        new = SpaceEncoder.__new__(SpaceEncoder)
+        nn.Module.__init__(new)
+        with torch.random.fork_rng(devices=[]):
+            new._build(self.codec, options, make_mlp)
+        return new
+
+    def _become(self, new: "SpaceEncoder") -> None:
+        """Take its layers, but keep the parameter objects, which optimisers hold."""
+        for name, parameter in list(new.to(self._like).train(self.training).named_parameters()):
+            own = self.get_parameter(name)
+            own.data, own.grad = parameter.data, None
+            owner, _, attribute = name.rpartition(".")
+            setattr(new.get_submodule(owner), attribute, own)
+        self.parts, self.mlp, self._options = new.parts, new.mlp, new._options
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if not self.codec.roles and len(self.mlp) and _has_large_discretes(self.codec):
+            # Embeddings cannot stand for the one-hot weights of format 1, so those bring their network.
+            other = dataclasses.replace(self._options, embeddings=not self._options.embeddings)
+            if not format_1.fits(self, state_dict, prefix):
+                with torch.device("meta"):
+                    outline = self._rebuilt(other)
+                if format_1.fits(outline, state_dict, prefix):
+                    self._become(self._rebuilt(other))
+        format_1.migrate(self, state_dict, prefix)
+        _fit_positions(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_options" not in state:
+            new = self._rebuilt(format_1.options_of(self)).to(self._like)
+            new.load_state_dict({name: parameter.data for name, parameter in self.named_parameters()})
+            self._become(new)
+        format_1.expect_stored_optimisers(self)
 
 
-def needs_more_than_an_mlp(codec: Codec) -> bool:
-    return any(
-        isinstance(node, ListNode | OneOfNode) or (isinstance(node, BoxNode) and node.is_image)
-        for node in root_of(codec).descendants()
-    )
+def _has_large_discretes(codec: Codec) -> bool:
+    return any(plan.network is Network.EMBEDDING for plan in plan_of(codec).descendants())
 
 
-class _Plain(Part):
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.dim = dim
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return rows
-
-
-class _Fields(Part):
-    def __init__(self, parts: list[Part], spans: list[slice]) -> None:
-        super().__init__()
-        self.parts, self.spans, self.dim = nn.ModuleList(parts), spans, sum(part.dim for part in parts)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.cat([part(rows[:, span]) for part, span in zip(self.parts, self.spans, strict=True)], 1)
-
-
-class _Choice(_Fields):
-    """The one-hot index, and the features of the chosen option beside zeros for the others."""
-
-    def __init__(self, parts: list[Part], spans: list[slice]) -> None:
-        super().__init__(parts, spans)
-        self.dim += len(parts)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        features = [rows[:, : len(self.spans)]]
-        for index, (part, span) in enumerate(zip(self.parts, self.spans, strict=True)):
-            chosen = as_mask(rows[:, index])
-            features.append(into_slots(part(rows[chosen, span]), chosen))
-        return torch.cat(features, 1)
-
-
-@dataclass
-class _Builder:
-    kind: str
-    width: int
-    attention_heads: int
-    attention_layers: int
-    graph_rounds: int
-    image_channels: int
-    image_features: int
-
-    def __post_init__(self) -> None:
-        for name, size in vars(self).items():
-            if name != "kind":
-                checked_length(size, name)
-        if self.kind == "attention" and self.width % self.attention_heads:
-            raise ValueError(
-                f"width ({self.width}) must be a multiple of attention_heads ({self.attention_heads})"
+def _fit_positions(encoder: SpaceEncoder, state: dict[str, Any], prefix: str) -> None:
+    """Weights from under another bound have other numbers of positions. Untrained ones stay as they began."""
+    for name, own in encoder.named_parameters(prefix.removesuffix(".")):
+        if name.endswith(".positions") and name in state and state[name].shape[1:] == own.shape[1:]:
+            state[name] = torch.cat(
+                [state[name][: len(own)], own.detach()[len(state[name]) :].to(state[name])]
             )
 
-    def build(self, node: Node) -> Part:
-        if isinstance(node, GraphNode):
-            return self._graph(node)
-        if isinstance(node, ConvertedNode):
-            return self.build(node.inner)
-        if isinstance(node, TextNode):
-            return TextEncoder(node.item.size, node.max_len, self.width)
-        if isinstance(node, ListNode):
-            item = self.build(node.item)
-            if self.kind == "set":
-                return SetEncoder(item, node.max_len, self.width)
-            return AttentionEncoder(
-                item, node.max_len, self.width, self.attention_heads, self.attention_layers
-            )
-        if isinstance(node, OneOfNode):
-            return _Choice([self.build(option) for option in node.options], node.spans)
-        if isinstance(node, RecordNode):
-            parts = [self.build(field) for field in node.fields.values()]
-            if not all(isinstance(part, _Plain) for part in parts):
-                return _Fields(parts, [span for _, _, span in node.spans])
-        if isinstance(node, BoxNode) and (axis := node.image_channel_axis()) is not None:
-            is_bytes = node.dtype == np.uint8
-            return ImageEncoder(node.shape, axis, is_bytes, self.image_channels, self.image_features)
-        return _Plain(node.size)
 
-    def _graph(self, graph: GraphNode) -> Part:
-        node = self.build(graph.nodes.item)
-        if graph.edges is None or graph.features is None:
-            return SetEncoder(node, graph.nodes.max_len, self.width)
-        edge, edges = self.build(graph.features.item), graph.edges
-        return GraphEncoder(
-            node, edge, graph.nodes.max_len, edges.max_len, edges.size, self.width, self.graph_rounds
+def _warn_of_raw_numbers(codec: Codec) -> None:
+    if {Network.SCALED, Network.GRID, Network.EMBEDDING} & {
+        plan.network for plan in plan_of(codec).descendants()
+    }:
+        warnings.warn(
+            "With empty hidden_sizes, wide numbers, grids and large discrete values reach your own layers as "
+            "they are. Give hidden_sizes a layer.",
+            stacklevel=3,
         )

@@ -1,37 +1,81 @@
-"""Message passing over a graph."""
+"""Message passing over a Graph, or over items that an adjacency matrix joins."""
+
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rl_bridges.nn.layers import Part, mlp, pool, pooled_dim, split_slots
+from rl_bridges.nn.inputs import Values
+from rl_bridges.nn.layers import mlp
+from rl_bridges.nn.lists import ListPart, ListSpec, Reading
+from rl_bridges.nn.numbers import Numbers
+from rl_bridges.nn.packed import Packing
+from rl_bridges.nn.part import Context, Part, Scene, within
+from rl_bridges.spaces.nodes.rows import Route
 
 
-class GraphEncoder(Part):
+class Edges(NamedTuple):
+    packing: Packing
+    links: Tensor
+    """The slots of each edge's source and target."""
+    reading: Any
+
+
+class GraphEncoder(ListPart):
     """In each round a node hears the summed messages of its incoming and of its outgoing edges."""
 
-    def __init__(
-        self, node: Part, edge: Part, max_nodes: int, max_edges: int, nodes_from: int, width: int, rounds: int
-    ) -> None:
-        super().__init__()
-        self.node, self.edge, self.dim = node, edge, pooled_dim(width)
-        self.max_nodes, self.max_edges, self.nodes_from = max_nodes, max_edges, nodes_from
-        self.embed = mlp([node.dim + 1, width])
+    item_name = "node"
+
+    def __init__(self, node: Part, edge: Part, spec: ListSpec, rounds: int) -> None:
+        super().__init__(node, spec)
+        self.edge, width = edge, spec.width
+        self.embed = mlp([self.input_sizes[0], width])
         self.messages = nn.ModuleList(mlp([2 * width + edge.dim, 2 * width]) for _ in range(rounds))
         self.updates = nn.ModuleList(mlp([3 * width, width]) for _ in range(rounds))
 
-    def forward(self, rows: Tensor) -> Tensor:
-        edge_used, edges = split_slots(rows[:, : self.nodes_from], self.max_edges)
-        node_used, nodes = split_slots(rows[:, self.nodes_from :], self.max_nodes)
-        # The real nodes of all graphs stand in one list, so links need each node's place in it.
-        places = node_used.flatten().cumsum(0).view(node_used.shape) - 1
-        source, target = places[edge_used.nonzero()[:, :1], edges[:, -2:].long()].unbind(1)
-        features = self.edge(edges[:, :-2])
-        state = self.embed(nn.functional.pad(self.node(nodes), (0, 1), value=1.0))
+    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
+        super().connect(context_sizes, beside_lists)
+        self.edge.connect(context_sizes, beside_lists)
+
+    def read(self, values: Values, scene: Scene) -> Reading:
+        packing, edges = values.field("edges").items()
+        links, features = edges.field("link").integers(), self.edge.read(edges.field("features"), scene)
+        return super().read(values.field("nodes"), scene)._replace(edges=Edges(packing, links, features))
+
+    def forward(self, reading: Reading, context: Context, scene: Scene) -> Tensor:
+        packing, links, own = reading.edges
+        ends, found = reading.packing.find(packing.owners[:, None], links)
+        features, real = self.edge(own, within(context, packing), scene), found.all(1)
+        return super().forward(
+            reading._replace(edges=(*ends[real].unbind(1), features[real])), context, scene
+        )
+
+    def embedded(self, items: Tensor, reading: Reading, context: Context, scene: Scene) -> Tensor:
+        source, target, features = reading.edges
         for message, update in zip(self.messages, self.updates, strict=True):
-            along, against = message(torch.cat([state[source], state[target], features], 1)).chunk(2, 1)
-            nothing = along.new_zeros(state.shape)
+            ends = items.index_select(0, source), items.index_select(0, target)
+            along, against = message(torch.cat([*ends, features], 1)).chunk(2, 1)
+            nothing = along.new_zeros(items.shape)
             heard = [nothing.index_add(0, target, along), nothing.index_add(0, source, against)]
             # The logarithm keeps nodes with hundreds of edges in range.
-            state = state + update(torch.cat([state, *map(torch.log1p, heard)], 1))
-            state = nn.functional.layer_norm(state, state.shape[1:])
-        return pool(state.relu(), node_used)
+            items = items + update(torch.cat([items, *map(torch.log1p, heard)], 1))
+            items = nn.functional.layer_norm(items, items.shape[1:])
+        return items.relu()
+
+
+class AdjacencyEncoder(GraphEncoder):
+    """Has an edge wherever one of the matrices is not zero. Their entries are its features."""
+
+    edge: Numbers
+
+    def __init__(self, node: Part, edge: Numbers, spec: ListSpec, rounds: int, matrices: list[Route]) -> None:
+        super().__init__(node, edge, spec, rounds)
+        self.matrices = matrices
+
+    def read(self, values: Values, scene: Scene) -> Reading:
+        entries = torch.stack([scene.whole.at(route).numbers() for route in self.matrices], 2)
+        owners, places = entries.any(2).nonzero(as_tuple=True)
+        links = torch.stack([places // self.spec.max_len, places % self.spec.max_len], 1)
+        features = self.edge.features(entries[owners, places]).to(values.like.dtype)
+        edges = Edges(Packing(owners, len(values)), links, features)
+        return ListPart.read(self, values, scene)._replace(edges=edges)

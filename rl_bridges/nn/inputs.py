@@ -1,92 +1,296 @@
-"""Brings either layout to one float tensor in the flat layout, on the model's device."""
+"""Walks a batch in either layout. Only real values are ever copied or moved, and integers stay integers."""
 
-from typing import Any
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rl_bridges.nn.packed import Packing
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.one_of import OneOfNode
+from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.record import RecordNode, TupleNode
+from rl_bridges.spaces.nodes.rows import Route, RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
+_TORCH_CANNOT_INDEX = (np.uint16, np.uint32, np.uint64)
 
-def as_flat(root: Node, observations: Any, like: Tensor) -> Tensor:
-    """`observations`, flat or padded, as a tensor of shape `(..., root.size)` with the dtype of `like`."""
-    if isinstance(observations, Tensor | np.ndarray) and not _is_padded_array(innermost(root), observations):
+
+@dataclass(slots=True)
+class Values(ABC):
+    """The values that one node has in a batch. Every result has one row for each, on the model's device."""
+
+    node: Any
+    data: Any
+    """Its first axes are `lead`: the batch's, and then one for each list that lies above."""
+    lead: tuple[int, ...]
+    index: tuple[Tensor, ...]
+    """Into those axes, the values that are real. Empty if all are."""
+    packing: Packing | None
+    like: Tensor
+    """Has the model's device and dtype."""
+
+    def __len__(self) -> int:
+        return len(self.index[0]) if self.index else self.lead[0]
+
+    @abstractmethod
+    def field(self, key: Any) -> Self: ...
+
+    @abstractmethod
+    def option(self, number: int) -> tuple[Packing, Self]:
+        """Which values of a OneOf have this option, and those options."""
+
+    @abstractmethod
+    def numbers(self) -> Tensor:
+        """In the flat layout, as floats that are at least float32. The node holds no list."""
+
+    @abstractmethod
+    def array(self) -> Tensor:
+        """An array node's values in their own shape, in any dtype that keeps them exact, and on any device."""
+
+    @abstractmethod
+    def _mask_and_slots(self) -> tuple[Tensor, Any]: ...
+
+    def at(self, route: Route) -> Self:
+        return reduce(type(self).field, route, self)
+
+    def integers(self) -> Tensor:
+        array = self.array()
+        if array.is_floating_point():
+            if array.dtype.itemsize < 4 and value_range(self.node)[1] > 2 / torch.finfo(array.dtype).eps:
+                raise SpaceError(
+                    f"{array.dtype} cannot hold every integer of {self.node.summary()}. Pass the observations "
+                    "as they are: the encoder casts them itself."
+                )
+            if not torch.equal(array, array.round()):
+                raise SpaceError(
+                    f"expected whole numbers of {self.node.summary()}, found others. Something has scaled the "
+                    "encoded observations. Normalise with use_spaces(..., normalize=True)."
+                )
+        return array.long().to(self.like.device)
+
+    def items(self) -> tuple[Packing, Self]:
+        """The real items of a list."""
+        mask, slots = self._mask_and_slots()
+        owners, places = _ones(self._real(mask))
+        index = (*(axis[owners] for axis in self.index), places) if self.index else (owners, places)
+        packing = self._packing(owners, places, self.node.max_len)
+        lead = (*self.lead, self.node.max_len)
+        return packing, type(self)(innermost(self.node.item), slots, lead, index, packing, self.like)
+
+    def rows(self, node: RowsNode) -> tuple[Packing, "Values"]:
+        """The real items of Rows that are made of arrays below this node."""
+        arrays = {key: self.at(route).array() for key, (route, _) in enumerate(node.arrays)}
+        everything = torch.ones((), device=arrays[0].device).expand(len(self), node.max_len)
+        mask = self.at(node.used[0]).array() if node.used else everything
+        return _Padded(
+            node, {"mask": mask, "values": arrays}, (len(self),), (), self.packing, self.like
+        ).items()
+
+    def _chosen(self, flags: Tensor, node: Node, data: Any) -> tuple[Packing, Self]:
+        (owners,) = _ones(flags)
+        index = tuple(axis[owners] for axis in self.index) or (owners,)
+        packing = self._packing(owners, None, 1)
+        return packing, replace(self, node=innermost(node), data=data, index=index, packing=packing)
+
+    def _packing(self, owners: Tensor, slots: Tensor | None, max_len: int) -> Packing:
+        device = self.like.device
+        if owners.device != device:
+            owners, slots = owners.to(device), None if slots is None else slots.to(device)
+        return Packing(owners, len(self), slots, max_len, self.packing)
+
+    def _real(self, tensor: Tensor) -> Tensor:
+        return tensor[self.index] if self.index else tensor
+
+    def _floats(self, tensor: Tensor) -> Tensor:
+        dtype, device = torch.float64 if self.like.dtype is torch.float64 else torch.float32, self.like.device
+        if tensor.dtype is dtype and tensor.device == device:
+            return tensor
+        # Images cross to the device as bytes. Some devices refuse float64.
+        return tensor.to(device).to(dtype) if tensor.dtype.itemsize < 4 else tensor.to(dtype).to(device)
+
+
+class _Flat(Values):
+    __slots__ = ()
+
+    def field(self, key: Any) -> "_Flat":
+        node, span = self.node.field_and_span(key)
+        return _Flat(innermost(node), self.data[..., span], self.lead, self.index, self.packing, self.like)
+
+    def option(self, number: int) -> tuple[Packing, "_Flat"]:
+        data = self.data[..., self.node.spans[number]]
+        return self._chosen(self._real(self.data[..., number]), self.node.options[number], data)
+
+    def numbers(self) -> Tensor:
+        return self._floats(self._real(self.data))
+
+    def array(self) -> Tensor:
+        node, rows = self.node, self._real(self.data)
+        if isinstance(node, CategoricalNode):
+            if len(set(node.widths)) == 1:
+                choices = rows.unflatten(1, (len(node.widths), -1)).argmax(2)
+            else:
+                choices = torch.stack([one_hot.argmax(1) for one_hot in rows.split(node.widths, 1)], 1)
+            rows = choices + choices.new_tensor(np.ravel(node.start).astype(np.int64))
+        return rows.reshape(len(rows), *node.shape)
+
+    def _mask_and_slots(self) -> tuple[Tensor, Tensor]:
+        max_len, size = self.node.max_len, self.node.item.size
+        mask, slots = self.data.split_with_sizes((max_len, max_len * size), -1)
+        return mask, slots.view(*self.lead, max_len, size)
+
+
+class _Padded(Values):
+    __slots__ = ()
+
+    def field(self, key: Any) -> "_Padded":
+        node, data = innermost(self.node.fields[key]), _field_of(self.node, self.data, key)
+        return _Padded(node, data, self.lead, self.index, self.packing, self.like)
+
+    def option(self, number: int) -> tuple[Packing, "_Padded"]:
+        chosen = self._real(self._shaped(_entry(self.data, "index"), ())) == number
+        data = _entry(_entry(self.data, "options"), str(number))
+        return self._chosen(chosen, self.node.options[number], data)
+
+    def numbers(self) -> Tensor:
+        node = self.node
+        if not node.size:
+            return self._floats(self.like.new_zeros(len(self), 0))
+        if isinstance(node, RecordNode):
+            return torch.cat([self.field(key).numbers() for key in node.fields], 1)
+        if not isinstance(node, CategoricalNode):
+            return self._floats(self.array().reshape(len(self), node.size))
+        # For each flat column: which choice it belongs to, and which value switches it on.
+        owners = np.repeat(np.arange(len(node.widths)), node.widths)
+        values = np.arange(node.size) - node.firsts[owners] + np.ravel(node.start).astype(np.int64)[owners]
+        choices = self.array().reshape(len(self), len(node.widths)).long().to(self.like.device)
+        return self._floats(choices[:, choices.new_tensor(owners)] == choices.new_tensor(values))
+
+    def array(self) -> Tensor:
+        return self._real(self._shaped(self.data, self.node.shape))
+
+    def _mask_and_slots(self) -> tuple[Tensor, Any]:
+        mask = _tensor(_entry(self.data, "mask"))
+        if mask.shape[-1:] != (self.node.max_len,):
+            raise SpaceError(f"expected a mask of {self.node.max_len} slots, found shape {tuple(mask.shape)}")
+        return self._shaped(mask, mask.shape[-1:]), _entry(
+            self.data, "values"
+        ) if self.node.item.size else None
+
+    def _shaped(self, array: Any, shape: tuple[int, ...]) -> Tensor:
+        tensor, ending = _tensor(array), (*self.lead[1:], *shape)
+        batch = _batch_shape(tensor, ending)
+        if math.prod(batch) != self.lead[0]:
+            raise SpaceError(
+                f"expected {self.lead[0]} values in every array, found shape {tuple(tensor.shape)}"
+            )
+        return tensor if len(batch) == 1 else tensor.reshape(self.lead[0], *ending)
+
+
+def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tuple[int, ...]]:
+    """Flat or padded observations as one batch, and the leading axes that they had."""
+    node = innermost(root)
+    if isinstance(observations, Tensor | np.ndarray) and not _is_padded_array(node, observations):
         if observations.shape[-1:] != (root.size,):
             raise SpaceError(
                 f"expected flat observations of shape (batch, {root.size}) or padded ones, found shape "
                 f"{tuple(observations.shape)}. Build the encoder from their codec (env.codec)."
             )
-        return _tensor(observations, like).to(like.dtype)
-    try:
-        return _flatten_padded(root, observations, like)
-    except (KeyError, IndexError, TypeError) as error:
-        raise SpaceError(
-            f"expected observations from codec.flatten_batch or codec.pad_batch, found "
-            f"{type(observations).__name__} ({error!r})"
-        ) from error
+        flat = _tensor(observations)
+        batch = flat.shape[:-1]
+        flat = flat if len(batch) == 1 else flat.reshape(-1, root.size)
+        return _Flat(node, flat, (len(flat),), (), None, like), batch
+    batch = _padded_batch_shape(node, observations)
+    return _Padded(node, observations, (math.prod(batch),), (), None, like), batch
 
 
 def _is_padded_array(node: Node, array: Tensor | np.ndarray) -> bool:
     """A space that is a single array has an array in both layouts."""
     if not isinstance(node, ArrayNode):
         return False
-    if array.shape[-1:] != (node.size,) or array.ndim < 2:
-        return array.shape[array.ndim - len(node.shape) :] == node.shape
+    fits_padded = array.shape[array.ndim - len(node.shape) :] == node.shape
+    if array.shape[-1:] != (node.size,) or not fits_padded:
+        return fits_padded
     if isinstance(node, CategoricalNode):
-        return not (array.is_floating_point() if isinstance(array, Tensor) else array.dtype.kind == "f")
-    return (
-        len(node.shape) > 1 and array.ndim > len(node.shape) and array.shape[-len(node.shape) :] == node.shape
+        tensor = _tensor(array)
+        if not tensor.is_floating_point():
+            return True
+        # Critics turn integers into floats too, so a lone vector must also look like a one-hot.
+        return tensor.ndim == 1 and not (tensor.count_nonzero() == tensor.sum() == len(node.widths))
+    return len(node.shape) > 1 and array.ndim > len(node.shape)
+
+
+def _padded_batch_shape(node: Any, padded: Any) -> tuple[int, ...]:
+    """Read off the first array."""
+    if isinstance(node, RecordNode):
+        key = next(key for key, field in node.fields.items() if field.size)
+        return _padded_batch_shape(innermost(node.fields[key]), _field_of(node, padded, key))
+    if isinstance(node, ListNode):
+        return _tensor(_entry(padded, "mask")).shape[:-1]
+    if isinstance(node, OneOfNode):
+        return _tensor(_entry(padded, "index")).shape
+    return _batch_shape(_tensor(padded), node.shape)
+
+
+def _field_of(node: RecordNode, padded: Any, key: Any) -> Any:
+    if isinstance(node, TupleNode) and not isinstance(padded, tuple | list):
+        raise SpaceError(
+            f"expected a tuple for a Tuple space, found {type(padded).__name__}. "
+            "Tianshou cannot store tuples: use tianshou_ext.use_spaces there."
+        )
+    return _entry(padded, key) if node.fields[key].size else None
+
+
+def _batch_shape(tensor: Tensor, ending: tuple[int, ...]) -> tuple[int, ...]:
+    batch = tensor.shape[: max(tensor.ndim - len(ending), 0)]
+    if tensor.shape[len(batch) :] != ending:
+        raise SpaceError(f"expected an array that ends in shape {ending}, found {tuple(tensor.shape)}")
+    return batch
+
+
+def _entry(padded: Any, key: Any) -> Any:
+    try:
+        return padded[key]
+    except (KeyError, IndexError, TypeError) as error:
+        raise _not_encoded(padded, error) from error
+
+
+def _tensor(array: Any) -> Tensor:
+    if isinstance(array, Tensor):
+        return array
+    if isinstance(array, np.ndarray):
+        if array.dtype in _TORCH_CANNOT_INDEX:
+            array = array.astype(np.float64 if array.dtype == np.uint64 else np.int64)
+        elif not array.flags.writeable or min(array.strides, default=0) < 0:
+            array = array.copy()  # torch takes neither
+    try:
+        return torch.as_tensor(array)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _not_encoded(array, error) from error
+
+
+def _not_encoded(found: Any, error: Exception) -> SpaceError:
+    return SpaceError(
+        f"expected observations from codec.flatten_batch or codec.pad_batch, found {type(found).__name__} "
+        f"({error!r})"
     )
 
 
-def _tensor(array: Any, like: Tensor) -> Tensor:
-    if isinstance(array, np.ndarray) and (not array.flags.writeable or min(array.strides, default=0) < 0):
-        array = array.copy()  # torch takes neither
-    # Images cross to the device as bytes, and become floats only there.
-    return torch.as_tensor(array, device=like.device)
-
-
-def _flatten_padded(node: Node, padded: Any, like: Tensor) -> Tensor:
-    """Unused slots keep whatever they hold: the encoders never read them."""
-    node = innermost(node)
-    if isinstance(node, ArrayNode):
-        return _flatten_array(node, _tensor(padded, like), like)
-    if isinstance(node, ListNode):
-        slots = [_flatten_padded(node.item, padded["values"], like).flatten(-2)] if node.item.size else []
-        mask = _tensor(padded["mask"], like).to(like.dtype)
-        if mask.shape[-1] != node.max_len:
-            raise SpaceError(f"expected a mask of {node.max_len} slots, found {mask.shape[-1]}")
-        return torch.cat([mask, *slots], -1)
-    if isinstance(node, OneOfNode):
-        parts: list[tuple[Node, Any]] = [(node.index, padded["index"])]
-        parts += [(option, padded["options"][str(i)]) for i, option in enumerate(node.options)]
-    else:
-        assert isinstance(node, RecordNode)
-        if isinstance(node, TupleNode) and not isinstance(padded, tuple | list):
-            raise SpaceError(
-                f"expected a tuple for a Tuple space, found {type(padded).__name__}. "
-                "Tianshou cannot store tuples: use tianshou_ext.use_spaces there."
-            )
-        parts = [(field, padded[key]) for key, field in node.fields.items()]
-    return torch.cat([_flatten_padded(part, value, like) for part, value in parts if part.size], -1)
-
-
-def _flatten_array(node: ArrayNode, array: Tensor, like: Tensor) -> Tensor:
-    lead = array.shape[: array.ndim - len(node.shape)]
-    if array.shape[len(lead) :] != node.shape:
-        raise SpaceError(f"expected an array that ends in shape {node.shape}, found {tuple(array.shape)}")
-    if not isinstance(node, CategoricalNode):
-        return array.reshape(*lead, node.size).to(like.dtype)
-    # For each flat column: which choice it belongs to, and which value switches it on.
-    owners = np.repeat(np.arange(len(node.widths)), node.widths)
-    values = np.arange(node.size) - node.firsts[owners] + np.ravel(node.start).astype(np.int64)[owners]
-    choices = array.reshape(*lead, len(node.widths)).long()
-    return (choices[..., _tensor(owners, like)] == _tensor(values, like)).to(like.dtype)
+def _ones(flags: Tensor) -> tuple[Tensor, ...]:
+    places = flags.nonzero(as_tuple=True)
+    if (wrong := flags[places] != 1).any():
+        raise SpaceError(
+            f"expected a mask of zeros and ones, found {flags[places][wrong][0].item():.3g} in it. "
+            "Something has scaled the encoded observations, so padding would be read as items. Normalise "
+            "with use_spaces(..., normalize=True), or with new statistics of tianshou_ext.VectorEnvNormObs."
+        )
+    return places

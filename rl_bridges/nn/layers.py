@@ -1,28 +1,30 @@
 """Building blocks that several encoders share."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from rl_bridges.spaces.errors import SpaceError
+Layer = TypeVar("Layer", nn.Linear, nn.Conv1d, nn.Conv2d)
 
-
-class Part(nn.Module):
-    """Maps rows in one node's flat layout, `(n, node.size)`, to features, `(n, dim)`."""
-
-    dim: int
+_EPSILON_OF_RLLIB = 1e-3  # so that the weights of its MLP fit
 
 
-def mlp(sizes: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU) -> nn.Sequential:
+def mlp(
+    sizes: Sequence[int], activation: Callable[[], nn.Module] = nn.ReLU, layer_norm: bool = False
+) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [initialised(nn.Linear(inputs, outputs)), activation()]
+        norm = [nn.LayerNorm(outputs, eps=_EPSILON_OF_RLLIB)] if layer_norm else []
+        layers += [initialised(nn.Linear(inputs, outputs)), *norm, activation()]
     return nn.Sequential(*layers)
 
 
-def initialised(layer: nn.Linear | nn.Conv1d | nn.Conv2d) -> nn.Module:
+def initialised(layer: Layer) -> Layer:
     """Torch's default shrinks the signal at each layer, which slows these deeper stacks."""
     nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
     if layer.bias is not None:
@@ -30,35 +32,18 @@ def initialised(layer: nn.Linear | nn.Conv1d | nn.Conv2d) -> nn.Module:
     return layer
 
 
-def as_mask(flags: Tensor) -> Tensor:
-    used = flags == 1
-    if not torch.equal(used.to(flags.dtype), flags):
-        raise SpaceError(
-            f"expected a mask of zeros and ones, found {flags[~used & (flags != 0)][0].item():.3g} in it. "
-            "Something has scaled the encoded observations, so padding would be read as items. Normalise "
-            "with use_spaces(..., normalize=True), or with new statistics of tianshou_ext.VectorEnvNormObs."
+def widened(weight: nn.Parameter, inputs: int) -> nn.Parameter:
+    """`weight` with columns for more inputs. However many they are, they weigh as much as the earlier ones."""
+    limit = math.sqrt(3 / max(inputs, 1))
+    return nn.Parameter(
+        torch.cat([weight.data, weight.new_empty(len(weight), inputs).uniform_(-limit, limit)], 1)
+    )
+
+
+def position_table(max_len: int, width: int) -> nn.Parameter:
+    """Its rows are the same under every bound and seed, so that weights can move to another bound."""
+    return nn.Parameter(
+        torch.tensor(
+            np.random.default_rng(0).normal(0, 0.5, (max_len, width)), dtype=torch.get_default_dtype()
         )
-    return used
-
-
-def split_slots(rows: Tensor, max_len: int) -> tuple[Tensor, Tensor]:
-    """A flat list as its mask `(n, max_len)` and its real items, so that padding is never read."""
-    used = as_mask(rows[:, :max_len])
-    return used, rows[:, max_len:].unflatten(1, (max_len, rows.shape[1] // max_len - 1))[used]
-
-
-def into_slots(items: Tensor, used: Tensor) -> Tensor:
-    slots = items.new_zeros(*used.shape, items.shape[-1])
-    slots[used] = items
-    return slots
-
-
-def pooled_dim(width: int) -> int:
-    return 2 * width + 1
-
-
-def pool(items: Tensor, used: Tensor) -> Tensor:
-    """Each list's maximum, mean and fill, all zero if it is empty. `items` must not be negative."""
-    slots = into_slots(items, used)
-    count = used.sum(1, keepdim=True).to(items.dtype)
-    return torch.cat([slots.max(1).values, slots.sum(1) / count.clamp(min=1), count / used.shape[1]], 1)
+    )

@@ -1,65 +1,131 @@
-"""Encoders for lists and text."""
+"""Encoders for lists and Rows."""
+
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from rl_bridges.nn.layers import Part, initialised, into_slots, mlp, pool, pooled_dim, split_slots
+from rl_bridges.nn.attention import AttentionBlock
+from rl_bridges.nn.indices import marks
+from rl_bridges.nn.inputs import Values
+from rl_bridges.nn.layers import mlp, position_table, widened
+from rl_bridges.nn.packed import Packing, pool, pooled_dim
+from rl_bridges.nn.part import Context, Items, Part, Scene, within
+from rl_bridges.nn.tokens import TextEncoder as TextEncoder  # pickles of format 1 look for it here
+from rl_bridges.spaces.nodes.rows import Route, RowsNode
 
-_CHARACTERS_PER_WINDOW = 5
+
+class ListSpec(NamedTuple):
+    name: str
+    max_len: int
+    width: int
+    rows: RowsNode | None
+    """If the items are the rows of arrays."""
+    named_by: dict[str, int]
+    """The paths of the indices that name these items, each with the number of marks that it leaves."""
+    route: Route = ()
+    """From the part's node to the list."""
 
 
-class SetEncoder(Part):
-    """The same network on every item, then pooling: order plays no part."""
+class Reading(NamedTuple):
+    packing: Packing
+    items: Any
+    edges: Any = None
 
-    def __init__(self, item: Part, max_len: int, width: int) -> None:
+
+class ListPart(Part):
+    """Each item's first layer gets its own fields and its context. The embeddings are pooled."""
+
+    has_lists = True
+    item_name = "item"
+    embed: nn.Sequential
+
+    def __init__(self, item: Part, spec: ListSpec) -> None:
         super().__init__()
-        self.item, self.max_len, self.dim = item, max_len, pooled_dim(width)
-        self.embed = mlp([item.dim + 1, width, width])
+        self.add_module(self.item_name, item)
+        self.spec, self.dim = spec, pooled_dim(spec.width)
+        # A constant gives an item of zeros, or one without features, an embedding of its own.
+        self.input_sizes = [item.dim + sum(spec.named_by.values()) + 1]
 
-    def embedded(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        used, items = split_slots(rows, self.max_len)
-        # The constant gives an item of zeros, or one without features, an embedding of its own.
-        return self.embed(nn.functional.pad(self.item(items), (0, 1), value=1.0)), used
+    @property
+    def item_part(self) -> Any:
+        return self._modules[self.item_name]
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return pool(*self.embedded(rows))
+    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
+        self.item_part.connect(context_sizes, beside_lists)
+        layer: Any = self.embed[0]
+        self.input_sizes += context_sizes
+        layer.weight, layer.in_features = widened(layer.weight, sum(context_sizes)), sum(self.input_sizes)
+
+    def read(self, values: Values, scene: Scene) -> Reading:
+        packing, items = values.rows(self.spec.rows) if self.spec.rows else values.at(self.spec.route).items()
+        reading = Reading(packing, self.item_part.read(items, scene))
+        scene.lists[self.spec.name] = self, reading
+        return reading
+
+    def lists(self, reading: Reading, scene: Scene) -> list[Items]:
+        fields = self.item_part.sketch(reading.items, scene)
+        return [Items(self._first_layer(fields, reading.packing, (), scene), reading.packing)]
+
+    def sketch(self, reading: Reading, scene: Scene) -> Tensor:
+        return pool(*self.lists(reading, scene)[0])
+
+    def forward(self, reading: Reading, context: Context, scene: Scene) -> Tensor:
+        packing, item = reading.packing, self.item_part
+        context = within(context, packing)
+        fields = item(reading.items, context, scene) if item.has_lists else item.sketch(reading.items, scene)
+        embeddings = self.embedded(
+            self._first_layer(fields, packing, context, scene), reading, context, scene
+        )
+        scene.items[self.spec.name] = Items(embeddings, packing)
+        return pool(embeddings, packing)
+
+    def embedded(self, items: Tensor, reading: Reading, context: Context, scene: Scene) -> Tensor:
+        """The layers after the first."""
+        raise NotImplementedError
+
+    def _first_layer(self, fields: Tensor, packing: Packing, context: Context, scene: Scene) -> Tensor:
+        if self.spec.named_by:
+            named = [marks(*scene.indices[path], packing).to(fields.dtype) for path in self.spec.named_by]
+            fields = torch.cat([fields, *named], 1)
+        layer = self.embed[0]
+        own, *others = layer.weight.split_with_sizes(self.input_sizes, 1)
+        total = functional.linear(functional.pad(fields, (0, 1), value=1.0), own, layer.bias)
+        # Projected once for each list, and not for each item.
+        for (features, _, rows), weight in zip(context, others, strict=False):
+            total = total + functional.linear(features, weight).index_select(0, rows)
+        return total.relu()
+
+
+class SetEncoder(ListPart):
+    """The same network on every item: order plays no part."""
+
+    def __init__(self, item: Part, spec: ListSpec) -> None:
+        super().__init__(item, spec)
+        self.embed = mlp([self.input_sizes[0], spec.width, spec.width])
+
+    def embedded(self, items: Tensor, reading: Reading, context: Context, scene: Scene) -> Tensor:
+        return self.embed[2](items).relu()
 
 
 class AttentionEncoder(SetEncoder):
-    """Items know their position and attend to each other before pooling."""
+    """Items know their position, and attend to each other and to those of other lists."""
 
-    def __init__(self, item: Part, max_len: int, width: int, heads: int, depth: int) -> None:
-        super().__init__(item, max_len, width)
-        self.positions = nn.Parameter(0.5 * torch.randn(max_len, width))
-        self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(
-                width, heads, 2 * width, dropout=0.0, batch_first=True, norm_first=True
-            )
-            for _ in range(depth)
+    def __init__(self, item: Part, spec: ListSpec, heads: int, depth: int) -> None:
+        super().__init__(item, spec)
+        self.positions = position_table(spec.max_len, spec.width)
+        self.blocks: Any = nn.ModuleList(AttentionBlock(spec.width, heads) for _ in range(depth))
+
+    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
+        super().connect(context_sizes, beside_lists)
+        for block in self.blocks if beside_lists else ():
+            block.look_at_other_lists()
+
+    def embedded(self, items: Tensor, reading: Reading, context: Context, scene: Scene) -> Tensor:
+        items = super().embedded(items, reading, context, scene) + self.positions.index_select(
+            0, reading.packing.slots
         )
-
-    def forward(self, rows: Tensor) -> Tensor:
-        items, used = self.embedded(rows)
-        slots = into_slots(items, used) + self.positions
-        # A softmax over nothing is NaN, so an empty list attends to blank slots, which pooling drops.
-        ignored = ~used & used.any(1, keepdim=True)
-        for block in self.blocks if len(rows) else ():
-            slots = block(slots, src_key_padding_mask=ignored)
-        return pool(slots[used].relu(), used)
-
-
-class TextEncoder(Part):
-    """Character and position embeddings, a convolution that sees short runs of them, then pooling."""
-
-    def __init__(self, characters: int, max_len: int, width: int) -> None:
-        super().__init__()
-        self.max_len, self.dim = max_len, pooled_dim(width)
-        self.characters = nn.Embedding(characters, width)
-        self.positions = nn.Parameter(0.5 * torch.randn(max_len, width))
-        self.windows = initialised(nn.Conv1d(width, width, _CHARACTERS_PER_WINDOW, padding="same"))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        used, one_hots = split_slots(rows, self.max_len)
-        embedded = self.characters(one_hots.argmax(1)) + self.positions[used.nonzero()[:, 1]]
-        windows = self.windows(into_slots(embedded, used).transpose(1, 2)).transpose(1, 2)
-        return pool(windows[used].relu(), used)
+        for block in self.blocks:
+            items = block(items, reading.packing, context)
+        return items.relu()

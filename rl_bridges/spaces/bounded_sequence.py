@@ -7,6 +7,7 @@ from gymnasium.spaces import Sequence
 from gymnasium.vector.utils import create_empty_array
 
 from rl_bridges.spaces.bounds import checked_length
+from rl_bridges.spaces.check import contains
 
 
 class BoundedSequence(Sequence):
@@ -42,8 +43,6 @@ class BoundedSequence(Sequence):
         )
 
     def contains(self, x: Any) -> bool:
-        from rl_bridges.spaces.check import contains  # check imports this module
-
         return contains(self, x)
 
     def __eq__(self, other: Any) -> bool:

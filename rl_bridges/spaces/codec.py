@@ -1,5 +1,6 @@
 """Turns the values of any space into fixed-shape arrays, and back."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -8,6 +9,7 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import raise_faults
 from rl_bridges.spaces.errors import SpaceError, brief
@@ -15,11 +17,12 @@ from rl_bridges.spaces.nodes.base import Column, Node, Refused, map_arrays
 from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import DiscreteNode
 from rl_bridges.spaces.nodes.record import RecordNode, StackedRecords
+from rl_bridges.spaces.plan import Plan, plan_for, roles_that_apply
 from rl_bridges.spaces.registry import Registration, Registrations, carrying
 from rl_bridges.spaces.tree import MAX_DEPTH, compile_space
 
 MAX_FLAT_SIZE = 100_000_000
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Part(NamedTuple):
@@ -38,6 +41,7 @@ class Codec:
 
     `max_len` bounds the variable-length parts: one int for all that have no bound of their own, or a dict
     from dotted path to int. A longer value is an error, or loses its last items with `overflow="truncate"`.
+    `roles` tells networks and normalisers how to read some parts: see `rl_bridges.roles`.
 
     >>> from gymnasium.spaces import Discrete, Sequence
     >>> codec = Codec(Sequence(Discrete(3)), max_len=2)
@@ -47,8 +51,12 @@ class Codec:
     {'mask': array([1, 0], dtype=int8), 'values': array([2, 0])}
     """
 
-    def __init__(self, space: Space, max_len: MaxLen = None, overflow: str = "error") -> None:
+    def __init__(
+        self, space: Space, max_len: MaxLen = None, overflow: str = "error", *, roles: Roles = None
+    ) -> None:
         bounds = Bounds(max_len, overflow)
+        self.roles = checked_roles(roles)
+        self._standardised: frozenset[str] = frozenset()
         self.space = space
         self.max_len = dict(max_len) if isinstance(max_len, Mapping) else max_len
         self.overflow = overflow
@@ -60,6 +68,7 @@ class Codec:
                 f"One value would take {self._root.size:,} numbers, and the limit is {MAX_FLAT_SIZE:,}. "
                 f"Lower max_len (now {bounds.given}) or use a smaller space."
             )
+        self._plan = plan_for(self._root, self.roles) if self.roles else None
 
     @cached_property
     def padded_space(self) -> Space:
@@ -134,7 +143,8 @@ class Codec:
         raise error
 
     def __repr__(self) -> str:
-        return f"Codec({self.space}, max_len={self.max_len}, overflow={self.overflow!r})"
+        roles = f", roles={self.roles}" if self.roles else ""
+        return f"Codec({self.space}, max_len={self.max_len}, overflow={self.overflow!r}{roles})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Codec":
         return self  # it never changes, and frameworks copy whatever holds it often
@@ -143,13 +153,15 @@ class Codec:
         # Only the recipe is stored, so the nodes can change. cloudpickle, as registrations are often lambdas.
         used = {cls: tuple(registration) for cls, registration in registrations_of(self).items()}
         recipe = cloudpickle.dumps((self.space, self.max_len, self.overflow, used))
-        return {"version": FORMAT_VERSION, "recipe": recipe}
+        hints = {"roles": self.roles, "standardised": sorted(self._standardised)}
+        return {"version": FORMAT_VERSION, "recipe": recipe, **hints}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format("codec", state["version"], FORMAT_VERSION)
         space, max_len, overflow, used = cloudpickle.loads(state["recipe"])
         with carrying({cls: Registration(*functions) for cls, functions in used.items()}):
-            Codec.__init__(self, space, max_len, overflow)
+            Codec.__init__(self, space, max_len, overflow, roles=state.get("roles"))
+        self._standardised = frozenset(state.get("standardised", ()))
 
 
 def root_of(codec: Codec) -> Node:
@@ -157,6 +169,24 @@ def root_of(codec: Codec) -> Node:
     if not isinstance(codec, Codec):
         raise TypeError(f"expected a Codec, such as env.codec or Codec(space), found {type(codec).__name__}")
     return codec._root
+
+
+def plan_of(codec: Codec) -> Plan:
+    root = root_of(codec)
+    if codec._plan is None:
+        codec._plan = plan_for(root, codec.roles)
+    return codec._plan
+
+
+def with_standardised(codec: Codec, paths: Iterable[str]) -> Codec:
+    """A copy that tells networks which Boxes reach them standardised, whatever the bounds say."""
+    marked = copy.copy(codec)
+    marked._standardised = frozenset(paths)
+    return marked
+
+
+def standardised_paths(codec: Codec) -> frozenset[str]:
+    return codec._standardised
 
 
 def registrations_of(codec: Codec) -> Registrations:
@@ -169,17 +199,26 @@ def codecs_for(
     overflow: str = "error",
     keyword: str = "max_len",
     complete: bool = True,
+    roles: Roles = None,
 ) -> dict[Any, Codec]:
-    """Codecs that share one `max_len`. If the spaces are `complete`, each entry must name a part of one."""
-    shared = Bounds(max_len, overflow, keyword)
-    own_entries = {}
+    """Codecs that share `max_len` and `roles`. If the spaces are `complete`, each entry must fit one."""
+    shared, roles = Bounds(max_len, overflow, keyword), checked_roles(roles)
+    own_entries, own_roles = {}, {}
     for key, space in spaces_by_key.items():
         own = Bounds(max_len)
         for bounds in (shared, own):
-            compile_space(space).bind(bounds, "")
+            (root := compile_space(space)).bind(bounds, "")
         own_entries[key] = own.entries_used()
+        own_roles[key] = roles_that_apply(root, roles) if roles else {}
     shared.verify(allow_unused=not complete)
-    return {key: Codec(space, own_entries[key], overflow) for key, space in spaces_by_key.items()}
+    # Any codec refuses these, and lists its parts.
+    strays = {
+        k: role for k, role in roles.items() if complete and all(k not in r for r in own_roles.values())
+    }
+    return {
+        key: Codec(space, own_entries[key], overflow, roles=own_roles[key] | strays)
+        for key, space in spaces_by_key.items()
+    }
 
 
 def _bound_tree(space: Space) -> Node:

@@ -6,7 +6,6 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.base import Compile, Node
 from rl_bridges.spaces.nodes.box import BoxNode, SimplexNode
@@ -24,8 +23,7 @@ MAX_DEPTH = 24  # each list adds an axis, and NumPy 1 allows 32
 _Maker = Callable[[Any, Compile], Node]
 
 
-def _sequence(space: spaces.Sequence, compile_part: Compile) -> Node:
-    bound = space.max_len if isinstance(space, BoundedSequence) else None
+def _sequence(space: spaces.Sequence, compile_part: Compile, bound: int | None = None) -> Node:
     return ListNode(space, compile_part(space.feature_space), bound, "stacked" if space.stack else "tuple")
 
 
@@ -41,6 +39,7 @@ _MAKERS: dict[tuple[str, str], _Maker] = {
     ("gymnasium", "Sequence"): _sequence,
     ("gymnasium", "OneOf"): OneOfNode,
     ("gymnasium", "Graph"): GraphNode,
+    ("rl_bridges", "BoundedSequence"): lambda space, part: _sequence(space, part, space.max_len),
     ("ray", "Repeated"): lambda space, part: ListNode(space, part(space.child_space), space.max_len, "list"),
     ("ray", "Simplex"): lambda space, _: SimplexNode(space),
 }

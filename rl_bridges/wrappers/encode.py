@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.encoding import Encoding, warn_if_bloated
 from rl_bridges.bridge.notes import WRAPPED_BY, noted
+from rl_bridges.roles import Roles
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import Codec
@@ -16,10 +17,16 @@ from rl_bridges.spaces.codec import Codec
 class _EncodeObservation(gym.ObservationWrapper, RecordConstructorArgs):
     _flat: ClassVar[bool]
 
-    def __init__(self, env: gym.Env, max_len: MaxLen = None, overflow: str = "error") -> None:
-        RecordConstructorArgs.__init__(self, max_len=max_len, overflow=overflow)
+    def __init__(
+        self, env: gym.Env, max_len: MaxLen = None, overflow: str = "error", *, roles: Roles = None
+    ) -> None:
+        RecordConstructorArgs.__init__(
+            self, max_len=max_len, overflow=overflow, **({"roles": roles} if roles else {})
+        )
         gym.ObservationWrapper.__init__(self, env)
-        self.codec = Codec(env.observation_space, max_len, overflow)
+        self.codec = Codec(env.observation_space, max_len, overflow, roles=roles)
+        if self._flat:
+            warn_if_bloated(self.codec)
         space = self.codec.flat_space if self._flat else self.codec.padded_space
         self.observation_space = noted(space, self._encoding, WRAPPED_BY)
 

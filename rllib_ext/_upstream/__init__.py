@@ -1,12 +1,17 @@
 """Every use of RLlib's private API. Read this folder for a new Ray."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
+from ray.rllib.algorithms.cql import CQLConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.connectors.common.flatten_observations import FlattenObservations
@@ -16,6 +21,7 @@ from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
+from ray.rllib.utils.metrics import ENV_TO_MODULE_CONNECTOR
 from ray.rllib.utils.numpy import SMALL_NUMBER, flatten_inputs_to_1d_tensor
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
@@ -177,8 +183,7 @@ def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[
     """
     name = "forward_exploration" if explore else "forward_inference"
     forward, stock = getattr(module, name), getattr(TorchRLModule, name)
-    only_switches_mode = set(stock.__code__.co_names) == {"training", "eval", f"_{name}", "train"}
-    if getattr(forward, "__func__", None) is not stock or not only_switches_mode:
+    if getattr(forward, "__func__", None) is not stock or not _only_switches_mode(name):
         yield forward
         return
     was_training = module.training
@@ -188,6 +193,28 @@ def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[
     finally:
         if was_training:
             module.train()
+
+
+@functools.cache
+def _only_switches_mode(name: str) -> bool:
+    """Tries RLlib's method on a stand-in that has nothing else to offer."""
+    calls: list[str] = []
+    batch = object()
+
+    def forward(given: Any) -> Any:
+        calls.append("forward" if torch.is_grad_enabled() else "forward without gradients")
+        return given
+
+    module = SimpleNamespace(
+        training=True, eval=lambda: calls.append("eval"), train=lambda: calls.append("train")
+    )
+    setattr(module, f"_{name}", forward)
+    try:
+        with torch.enable_grad():
+            result = getattr(TorchRLModule, name)(module, batch)
+    except Exception:
+        return False
+    return result is batch and calls == ["eval", "forward", "train"]
 
 
 def seed_replay_buffer(*, algorithm: Any, **_: Any) -> None:
@@ -325,6 +352,15 @@ def require_known_config(config: Any) -> None:
             raise RuntimeError(f"This Ray has changed AlgorithmConfig.{name}. {ray_advice()}")
 
 
+def is_frozen(config: Any) -> bool:
+    return bool(vars(config).get("_is_frozen"))
+
+
+def takes_only_vectors(config: Any) -> bool:
+    """CQL reads the shape of its observations, which a dict has not."""
+    return isinstance(config, SACConfig if SAC_NEEDS_A_VECTOR else CQLConfig)
+
+
 def registered_env_creator(name: str) -> Callable[[Any], Any] | None:
     return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
 
@@ -336,19 +372,8 @@ def stock_flatten_options(connector: Any) -> tuple[Any, ...] | None:
     return connector._agent_ids, getattr(connector, "_keys_to_remove", None)
 
 
-def inside_single_agent_runner() -> bool:
-    """Whether a single-agent runner is building its connectors, rather than a user who serves a policy.
-
-    A connector is told nothing about its caller until data flows, and by then a remote runner's error
-    would only get it restarted.
-    """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "__init__" and isinstance(
-            frame.f_locals.get("self"), SingleAgentEnvRunner
-        ):
-            return True
-    return False
+def come_from_a_runner(connector_arguments: dict[str, Any]) -> bool:
+    return connector_arguments.get("metrics_prefix_key") == (ENV_TO_MODULE_CONNECTOR,)
 
 
 def syncs_after_each_iteration(config: Any) -> bool:

@@ -8,21 +8,22 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
 from rl_bridges.bridge.encoding import encoding_of
+from rl_bridges.roles import Roles
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext._upstream import (
     CONNECTOR_FACTORY,
     MODEL_CONFIG,
     MODULE_SPEC,
-    SAC_NEEDS_A_VECTOR,
+    is_frozen,
     require_known_config,
+    takes_only_vectors,
 )
-from rllib_ext.spaces.catalog import with_our_catalog
+from rllib_ext.spaces.catalog import has_our_catalog, with_our_catalog
 from rllib_ext.spaces.driver import CALLBACKS
 from rllib_ext.spaces.envs import encoded_env_class
 from rllib_ext.spaces.pipeline import ConnectorFactory, settings_with_hand_placed
@@ -60,6 +61,7 @@ def use_spaces(
     layout: str = "auto",
     encoder: str | None = "set",
     encoder_kwargs: Mapping[str, Any] | None = None,
+    roles: Roles = None,
 ) -> Config:
     """Make `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
 
@@ -71,9 +73,11 @@ def use_spaces(
         overflow: "error", or "truncate" to keep the first items of an observation that is too long.
         validate: Check each observation against the env's space, bounds and dtypes included.
         normalize: Standardise the numbers in Boxes. Masks, one-hots, padding and images stay as they are.
-        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image, otherwise flat.
+        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image or a huge
+            discrete part, otherwise flat.
         encoder: "set", "attention", or None for RLlib's own MLP. Not used with your own module or catalog.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
+        roles: A dict from dotted path to a role of `rl_bridges.roles`, for the encoder and the normaliser.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
@@ -82,7 +86,7 @@ def use_spaces(
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError("use_spaces needs RLlib's new API stack: remove the config.api_stack(...) call.")
     require_known_config(config)
-    values = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs
+    values = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs, roles
     requested, earlier = (
         settings_from(dict(zip(KEYWORDS, copy.deepcopy(values), strict=True))),
         hook_of(config),
@@ -114,7 +118,7 @@ class KeepsSpaces(AlgorithmConfig):
 
     def validate(self) -> None:
         # An algorithm calls this on its own copy. One from a checkpoint gets the pieces of this release.
-        if (hook := hook_of(self)) and not vars(self).get("_is_frozen"):
+        if (hook := hook_of(self)) and not is_frozen(self):
             hook.requested.of_trial(self.env_config)
             _install(self, hook.requested)
         super().validate()
@@ -141,18 +145,21 @@ def restore_config(cls: type) -> Any:
 
 def _install(config: Any, requested: Settings) -> None:
     """Safe to repeat: each piece first sheds its earlier self. Nothing changes if anything fails."""
-    if vars(config).get("_is_frozen"):
+    if is_frozen(config):
         raise ValueError("This config is frozen. Call use_spaces(config.copy(copy_frozen=False)).")
     requested = dataclasses.replace(requested, registrations=requested.registrations.copy())
     factory = getattr(config, CONNECTOR_FACTORY)
     user_factory = factory.user_factory if isinstance(factory, ConnectorFactory) else factory
-    spec = with_our_catalog(getattr(config, MODULE_SPEC), _default_spec(config), config.policies)
+    spec = with_our_catalog(
+        getattr(config, MODULE_SPEC), _default_spec(config), config.policies, requested.format
+    )
     module_specs = _module_specs(spec)
     model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
     settings = dataclasses.replace(
         settings_with_hand_placed(requested, user_factory),
         use_lstm=any(map(_uses_lstm, model_configs)),
-        needs_one_array=SAC_NEEDS_A_VECTOR and isinstance(config, SACConfig),
+        needs_one_array=takes_only_vectors(config),
+        has_our_catalog=bool(module_specs) and all(map(has_our_catalog, module_specs.values())),
     )
     hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
@@ -224,7 +231,8 @@ def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
     if (space := holder.observation_space) is not None:
         if earlier := encoding_of(space):
             space = earlier.codec.space
-            settings = dataclasses.replace(settings, max_len=settings.max_len or earlier.codec.max_len)
+            max_len, roles = settings.max_len or earlier.codec.max_len, settings.roles or earlier.codec.roles
+            settings = dataclasses.replace(settings, max_len=max_len, roles=roles)
         changes["observation_space"] = settings.encodings({None: space}, all_agents=False)[None].space()
     if (space := holder.action_space) is not None:
         changes["action_space"] = settings.action_maps({None: space}, all_agents=False)[None].space

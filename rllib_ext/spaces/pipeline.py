@@ -13,7 +13,7 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.utils import force_list
 
 from rl_bridges.bridge.encoding import encoding_of
-from rl_bridges.nn.encoder import needs_more_than_an_mlp
+from rl_bridges.spaces.codec import plan_of
 from rllib_ext._upstream import stock_flatten_options
 from rllib_ext.connectors import BatchedConnector, FlattenObservations, PadObservations, ValidateObservations
 from rllib_ext.spaces.normalize import NormalizeObservations
@@ -53,7 +53,7 @@ class ConnectorFactory:
             # After our own leading pieces, which check and encode the env's values.
             place = len(list(takewhile(lambda piece: isinstance(piece, BatchedConnector), pieces)))
             pieces.insert(place, NormalizeObservations(multi_agent=multi_agent))
-        if any(e and e.encoder and needs_more_than_an_mlp(e.codec) for e in encodings):
+        if any(e and e.encoder and plan_of(e.codec).has_structure() for e in encodings):
             _warn_if_layout_is_lost(pieces, space, action_space, multi_agent)
         return pieces
 

@@ -11,6 +11,7 @@ from ray.rllib.utils import force_list
 
 from rl_bridges import SpaceError
 from rllib_ext._upstream import RunnerInternals
+from rllib_ext.connectors import BatchedConnector
 from rllib_ext.spaces.driver import begin_run
 from rllib_ext.spaces.normalize import normalizer_among
 from rllib_ext.spaces.pipeline import BUILD_ERROR
@@ -42,6 +43,9 @@ class ServesSpaces:
             # The error of an actor's constructor is only logged. This one travels with the spaces.
             self._build_error = cause
             return
+        for piece in RunnerInternals(self).env_to_module:
+            if isinstance(piece, BatchedConnector):
+                piece.refuse_mangled_values()
         if self._serves_spaces and (normalizer := normalizer_among(RunnerInternals(self).env_to_module)):
             normalizer.frozen = config.in_evaluation
 

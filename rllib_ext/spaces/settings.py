@@ -7,16 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gymnasium import Space
+from gymnasium.spaces import Box
 
-from rl_bridges import Codec
+from rl_bridges import Codec, SpaceError
 from rl_bridges._pickles import load_without_missing
 from rl_bridges.bridge.actions import ActionMap
-from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat
-from rl_bridges.nn.encoder import KINDS
+from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
+from rl_bridges.nn.build import KINDS
+from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.codec import codecs_for
 from rl_bridges.spaces.registry import Luggage, carrying, pack
+from rllib_ext._upstream import SAC_NEEDS_A_VECTOR
 
 logger = logging.getLogger("rllib_ext")
 
@@ -29,6 +32,7 @@ KEYWORDS = (
     "layout",
     "encoder",
     "encoder_kwargs",
+    "roles",
 )
 SEARCHED = "use_spaces"
 """The entry of `env_config` in which Tune finds the keywords to search over, and leaves its choice."""
@@ -44,10 +48,14 @@ class Settings:
     layout: str = "auto"
     encoder: str | None = "set"
     encoder_kwargs: Mapping[str, Any] | None = None
+    roles: Roles = None
     searched: Mapping[str, Any] | None = None
     """Tune's search spaces, by keyword. The fields above then hold their defaults."""
     use_lstm: bool = False
     needs_one_array: bool = False
+    has_our_catalog: bool = False
+    format: int = 2
+    """That of the release that made these settings. A restored run keeps the network that it had."""
     registrations: Luggage = field(default_factory=Luggage)
     """Those of the process that pickled these settings."""
     has_logged: bool = False
@@ -56,13 +64,14 @@ class Settings:
         Bounds(self.max_len, self.overflow)
         Bounds(self.action_max_len, keyword="action_max_len")
         check_layout(self.layout)
+        checked_roles(self.roles)
         if self.encoder is not None and self.encoder not in KINDS:
             raise ValueError(f"encoder must be one of {(*KINDS, None)}, found {self.encoder!r}")
 
     def keywords(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
         values = {name: getattr(self, name) for name in KEYWORDS}
-        values["encoder_kwargs"] = self.encoder_kwargs or None
+        values |= {"encoder_kwargs": self.encoder_kwargs or None, "roles": self.roles or None}
         given = {name: value for name, value in values.items() if value != getattr(Settings, name)}
         return given | dict(self.searched or {})
 
@@ -77,9 +86,11 @@ class Settings:
         return dataclasses.replace(self, searched=None, **env_config[SEARCHED])
 
     def encodings(self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True) -> dict[Any, Encoding]:
-        """Unless these are `all_agents`, entries of `max_len` may name parts of other spaces."""
+        """Unless these are `all_agents`, entries of `max_len` and `roles` may name parts of other spaces."""
         with carrying(self.registrations):
-            codecs = codecs_for(spaces_by_agent, self.max_len, self.overflow, complete=all_agents)
+            codecs = codecs_for(
+                spaces_by_agent, self.max_len, self.overflow, complete=all_agents, roles=self.roles
+            )
         options = self.validate, self.encoder, self.encoder_kwargs or {}, self.normalize
         return {agent: Encoding(codec, self._is_flat(codec), *options) for agent, codec in codecs.items()}
 
@@ -91,11 +102,18 @@ class Settings:
         return {agent: ActionMap(space, decoders.get(agent)) for agent, space in spaces_by_agent.items()}
 
     def _is_flat(self, codec: Codec) -> bool:
-        flat = is_flat(codec, self.layout) or (self.needs_one_array and self.layout == "auto")
+        takes_integers = self.has_our_catalog and self.encoder is not None and self.format > 1
+        flat = is_flat(codec, self.layout, takes_integers=takes_integers)
+        if self.needs_one_array and not flat:
+            if self.layout == "padded" and not isinstance(codec.padded_space, Box):
+                raise SpaceError('This algorithm cannot train on padded observations. Pass layout="flat".')
+            flat = self.layout == "auto" and (SAC_NEEDS_A_VECTOR or not isinstance(codec.space, Box))
         if self.use_lstm and not self.has_logged:
             self.has_logged = True
             level = logging.INFO if flat or codec.space.shape == codec.flat_space.shape else logging.WARNING
             logger.log(level, "use_lstm takes only a flat Box, so observations use the flat layout.")
+        if flat or self.use_lstm:
+            warn_if_bloated(codec)
         return flat or self.use_lstm
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Settings":
@@ -109,4 +127,4 @@ class Settings:
         packed = state["registrations"]
         if isinstance(packed, bytes):  # format 1 pickled them all together
             packed = pack(load_without_missing(packed))
-        vars(self).update(state, registrations=Luggage(packed))
+        vars(self).update({"format": 1} | state, registrations=Luggage(packed))

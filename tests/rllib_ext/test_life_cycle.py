@@ -16,6 +16,7 @@ from ray.rllib.core.models.base import Encoder
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_ext import BatchedEnvRunner, load_policy, use_envpool, use_spaces
+from rllib_ext._upstream import RunnerInternals
 from tests.life_cycle import Reference, all_pairs, assert_among, flat_rows, name_of
 from tests.rllib_ext.spaces.support import built, small
 from tests.spaces.catalogue import MAX_LEN, sample
@@ -136,6 +137,7 @@ def sampled(runner):
     """What the runner has seen so far, and what it and its network see in one more sample."""
     before, inputs = runner.raw_batches(), record_inputs(runner.module)
     runner.sample(num_timesteps=12, force_reset=True)
+    RunnerInternals(runner).request_reset()  # RLlib's buffers cannot take an episode without its start
     return before, {agent: new[len(before[agent]) :] for agent, new in runner.raw_batches().items()}, inputs
 
 

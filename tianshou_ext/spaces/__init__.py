@@ -1,1 +1,1 @@
-"""`use_spaces` and its parts."""
+"""`use_spaces`, `SpaceNet`, normalisation and their parts."""

@@ -7,18 +7,20 @@ from gymnasium import Space, spaces
 
 from rl_bridges import Codec
 from rl_bridges.bridge.actions import ActionMap
-from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat
+from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
 from rl_bridges.bridge.measurements import goal_keys
 from rl_bridges.bridge.normalize import Normalizer
 from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.pool.recipe import is_raw_pool
+from rl_bridges.roles import Roles
 from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import MaxLen
+from rl_bridges.spaces.codec import with_standardised
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import error_listing
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
+from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
-from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 def use_spaces(
@@ -30,6 +32,7 @@ def use_spaces(
     validate: bool = False,
     normalize: bool = False,
     layout: str = "auto",
+    roles: Roles = None,
     like: SpacesVectorEnv | BatchBridge | None = None,
 ) -> SpacesVectorEnv:
     """Wrap a vector env or a pool, so that every buffer, collector and net takes its spaces.
@@ -42,8 +45,9 @@ def use_spaces(
         overflow: "error", or "truncate" to keep the first items of an observation that is too long.
         validate: Check each observation against the env's space, bounds and dtypes included.
         normalize: Standardise the numbers in Boxes. Masks, one-hots, padding, images and goals stay exact.
-        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image and the actions
-            are discrete, otherwise flat.
+        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image or a huge
+            discrete part and the actions are discrete, otherwise flat.
+        roles: A dict from dotted path to a role of `rl_bridges.roles`, for SpaceNet and the normaliser.
         like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
             statistics, without adding to them.
 
@@ -69,12 +73,16 @@ def use_spaces(
     if like is not None:
         return SpacesVectorEnv(venv, _bridge_of(like, observation_space, action_space), False, action_spaces)
 
-    codec = Codec(observation_space, max_len, overflow)
+    codec = Codec(observation_space, max_len, overflow, roles=roles)
     decoder = decoders_for({None: action_space}, action_max_len).get(None)
     actions = ActionMap(action_space, decoder, as_vectors=True, clip=True)
     # ContinuousCritic takes nothing but one array.
     flat = is_flat(codec, layout, needs_one_array=isinstance(actions.space, spaces.Box))
     normalizer = Normalizer(codec, flat, exact=goal_keys(observation_space)) if normalize else None
+    if normalizer:
+        codec = with_standardised(codec, normalizer.paths)
+    if flat:
+        warn_if_bloated(codec)
     bridge = BatchBridge(Encoding(codec, flat, validate), actions, normalizer=normalizer)
     return SpacesVectorEnv(venv, bridge, True, action_spaces)
 

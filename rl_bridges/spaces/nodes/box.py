@@ -63,10 +63,17 @@ class BoxNode(ArrayNode):
             return 0
         if len(self.shape) != 3 or 0 in self.shape:
             return None
-        axis = -3 if self.shape[0] < self.shape[2] and self.shape[0] <= self.shape[1] else -1
+        axis = channel_axis(self.shape)
         sides = self.shape[1:] if axis == -3 else self.shape[:2]
         large = min(sides) >= _SMALLEST_FLOAT_IMAGE and self.shape[axis] in _CHANNEL_COUNTS
         return axis if is_bytes or large else None
+
+
+def channel_axis(shape: Shape) -> int:
+    """Of an array of rank 2 or 3, read as an image: -3 or -1, or 0 if it has no channels."""
+    if len(shape) == 2:
+        return 0
+    return -3 if shape[0] < shape[2] and shape[0] <= shape[1] else -1
 
 
 class SimplexNode(ArrayNode):

@@ -13,7 +13,7 @@ from rl_bridges.spaces.nodes.array import hides_numbers, masked_numbers
 from rl_bridges.spaces.nodes.base import Compile, Node, Refused
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.converted import ConvertedNode
-from rl_bridges.spaces.nodes.record import DictNode
+from rl_bridges.spaces.nodes.record import FieldsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
 _MOST_NODES = 2**24  # the flat layout holds node numbers as float32
@@ -26,12 +26,7 @@ class LinkNode(BoxNode):
         super().__init__(spaces.Box(0, node_count - 1, (2,), np.int32))
 
 
-class _Fields(DictNode):
-    def __init__(self, **fields: Node) -> None:
-        self.space, self.fields = spaces.Dict(), fields
-
-
-class _Edge(_Fields):
+class _Edge(FieldsNode):
     def field_path(self, path: str, key: Any) -> str:
         return path  # users know nothing of the "features" level
 
@@ -46,13 +41,13 @@ class GraphNode(ConvertedNode):
         )
         self.features: ListNode | None = None
         self.edges: ListNode | None = None
-        self.inner = _Fields(nodes=self.nodes)
+        self.inner = FieldsNode({"nodes": self.nodes})
         if space.edge_space is not None:
             listed = spaces.Sequence(space.edge_space)
             self.features = ListNode(listed, compile_part(space.edge_space), None, "stacked")
-            self.edge = _Edge(features=self.features.item, link=LinkNode())
+            self.edge = _Edge({"features": self.features.item, "link": LinkNode()})
             self.edges = ListNode(listed, self.edge, None, "list")
-            self.inner = _Fields(edges=self.edges, nodes=self.nodes)
+            self.inner = FieldsNode({"edges": self.edges, "nodes": self.nodes})
 
     def children(self) -> list[tuple[str, Node]]:
         return [*([(".edges", self.edges)] if self.edges else []), (".nodes", self.nodes)]

@@ -47,6 +47,10 @@ class RecordNode(Node):
             (key, node, slice(start, start + node.size))
             for (key, node), start in zip(self.fields.items(), self.offsets(), strict=True)
         ]
+        self._by_key = {key: (node, span) for key, node, span in self.spans}
+
+    def field_and_span(self, key: Any) -> tuple[Node, slice]:
+        return self._by_key[key]
 
     def _require_records(self, values: Column, mode: str) -> None:
         """With the right number of fields, a key too many shows as a missing one when it is looked up."""
@@ -155,6 +159,13 @@ class DictNode(RecordNode):
             if len(set(map(len, columns))) == 1:
                 return StackedRecords(self, columns)
         return self.unstack(stacked)
+
+
+class FieldsNode(DictNode):
+    """A Dict of nodes that exist already."""
+
+    def __init__(self, fields: dict[Any, Node]) -> None:
+        self.space, self.fields = spaces.Dict(), fields
 
 
 class TupleNode(RecordNode):

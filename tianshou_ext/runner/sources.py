@@ -12,9 +12,9 @@ from tianshou.env.worker import DummyEnvWorker
 from rl_bridges.pool.recipe import is_raw_pool
 from tianshou_ext._columns import Columns, concatenate, from_rows, take
 from tianshou_ext._sub_envs import known_observation_space, layers, replacing, workers_of
-from tianshou_ext.normalize import VectorEnvNormObs, normalized
+from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.spaces.normalize import VectorEnvNormObs, normalized
 from tianshou_ext.spaces.venv import SpacesVectorEnv
-from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class PoolSource:

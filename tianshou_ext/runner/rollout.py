@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from tianshou.data import Batch, Collector, CollectStats
 
-from tianshou_ext._acting import Actor, Decision, cleared
 from tianshou_ext._columns import Columns, from_rows, replaced, take, to_batch
-from tianshou_ext._interrupts import InterruptGate
-from tianshou_ext._sources import Source
-from tianshou_ext._stats import GameScores, Tally
-from tianshou_ext._writer import Writer, episode_rows
+from tianshou_ext.runner.acting import Actor, Decision, cleared
+from tianshou_ext.runner.interrupts import InterruptGate
+from tianshou_ext.runner.sources import Source
+from tianshou_ext.runner.stats import GameScores, Tally
+from tianshou_ext.runner.writer import Writer, episode_rows
 
 
 class Lane:

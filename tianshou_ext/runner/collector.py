@@ -13,14 +13,14 @@ from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 from rl_bridges.pool.recipe import is_raw_pool
 from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
-from tianshou_ext._interrupts import InterruptGate
-from tianshou_ext._rollout import Lane, Progress, Rollout
-from tianshou_ext._sources import PoolSource, source_for
-from tianshou_ext._stats import GameCollectStats, GameScores, summarize
 from tianshou_ext._sub_envs import is_vector_env, layers
-from tianshou_ext.buffers import VectorReplayBuffer
+from tianshou_ext.learner.buffers import VectorReplayBuffer
+from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.runner.interrupts import InterruptGate
+from tianshou_ext.runner.rollout import Lane, Progress, Rollout
+from tianshou_ext.runner.sources import PoolSource, source_for
+from tianshou_ext.runner.stats import GameCollectStats, GameScores, summarize
 from tianshou_ext.spaces.venv import SpacesVectorEnv
-from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class BatchedCollector(Collector[TCollectStats]):

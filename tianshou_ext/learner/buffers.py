@@ -1,13 +1,12 @@
 """Tianshou's vector buffers with a cheap `hasnull()`, which trainers call after every collect."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from tianshou import data as stock
 
 from tianshou_ext import _upstream
-from tianshou_ext._null_watch import NullWatch
+from tianshou_ext.learner.null_watch import NullWatch
 
 
 class WatchedBuffer(stock.ReplayBufferManager):
@@ -30,10 +29,13 @@ class WatchedBuffer(stock.ReplayBufferManager):
 
     def __getattr__(self, key: str) -> Any:
         column = super().__getattr__(key)
-        # `buffer.rew[3] = x` writes without telling us. Tianshou's own fetches only read.
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith(("tianshou.", "tianshou_ext.")):
-            self._watch.note_column(key)
+        # `buffer.rew[3] = x` writes without telling us.
+        self._watch.note_handed_out(key)
         return column
+
+    def __getitem__(self, index: Any) -> Any:
+        with self._watch.only_reading():
+            return super().__getitem__(index)
 
     def add(
         self, batch: Any, buffer_ids: Any = None

@@ -1,6 +1,7 @@
 """Finds the nulls in a buffer by looking only at what may have changed."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ class NullWatch:
     def __init__(self) -> None:
         self._suspects: list[np.ndarray] = []
         self._suspect_count = 0
+        self._readers = 0
         # Columns whose other rows are known to be clean. One that is new or replaced is not in here.
         self._trusted: dict[tuple[str, ...], Any] = {}
 
@@ -41,6 +43,18 @@ class NullWatch:
         for path in [path for path in self._trusted if path[0] == key]:
             del self._trusted[path]
 
+    def note_handed_out(self, key: str) -> None:
+        if not self._readers:
+            self.note_column(key)
+
+    @contextmanager
+    def only_reading(self) -> Iterator[None]:
+        self._readers += 1
+        try:
+            yield
+        finally:
+            self._readers -= 1
+
     def distrust(self) -> None:
         self._suspects, self._suspect_count, self._trusted = [], 0, {}
 
@@ -53,6 +67,8 @@ class NullWatch:
             block = max(1, _BLOCK_BYTES * len(column) // max(1, column.nbytes))
             if self._trusted.get(path) is column:
                 blocks: Any = (suspects[start : start + block] for start in range(0, len(suspects), block))
+            elif _is_clean_vector(column):  # every n-step return takes out the rewards
+                continue
             else:
                 blocks = _filled_rows(offsets, lengths, block)
             found += [rows for rows in (_null_rows(column, rows) for rows in blocks) if len(rows)]
@@ -68,6 +84,11 @@ def _nullable_leaves(columns: dict[str, Any], path: tuple[str, ...]) -> Iterator
             yield from _nullable_leaves(dict(column.items()), (*path, key))
         elif isinstance(column, torch.Tensor) or column.dtype.kind not in "biu":
             yield (*path, key), column
+
+
+def _is_clean_vector(column: Any) -> bool:
+    is_floats = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "f"
+    return is_floats and not np.isnan(column.min(initial=0))
 
 
 def _filled_rows(offsets: np.ndarray, lengths: np.ndarray, block: int) -> Iterator[np.ndarray]:

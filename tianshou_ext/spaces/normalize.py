@@ -16,8 +16,8 @@ from rl_bridges.spaces.nodes.base import map_arrays
 from rl_bridges.spaces.tree import is_ragged
 from tianshou_ext._columns import Columns, from_rows, to_rows
 from tianshou_ext._sub_envs import ForwardsAsyncState, known_observation_space, layers
+from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.spaces.venv import SpacesVectorEnv
-from tianshou_ext.venv import EnvPoolVectorEnv
 
 
 class ObservationStatistics(RunningMeanStd):
@@ -181,6 +181,8 @@ def _normalized_parts(encoding: Encoding) -> list[Measurement]:
 
 def _needs_the_layout(encoding: Encoding) -> bool:
     """Whether one float array holds both measured numbers and others."""
+    if encoding.codec.roles:
+        return True
     if not encoding.flat:
         return is_ragged(encoding.codec.space)
     measured = sum(measurement.columns().size for measurement in _normalized_parts(encoding))

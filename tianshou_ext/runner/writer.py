@@ -7,7 +7,7 @@ from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBu
 
 from tianshou_ext import _upstream
 from tianshou_ext._columns import Columns, can_hold, from_batch, shape_error, take, to_batch, widened
-from tianshou_ext.buffers import WatchedBuffer
+from tianshou_ext.learner.buffers import WatchedBuffer
 
 Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 

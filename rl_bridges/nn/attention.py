@@ -1,0 +1,90 @@
+"""Attention among packed items. Its cost follows the lists' real lengths."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rl_bridges.nn.layers import widened
+from rl_bridges.nn.packed import Packing
+from rl_bridges.nn.part import Context
+
+_TOLERATED_WASTE = 4
+_TOO_FEW_PAIRS_TO_MIND = 2**16
+
+
+class AttentionBlock(nn.TransformerEncoderLayer):
+    """Torch's layer for packed items, which can also attend to the items of other lists."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__(width, heads, 2 * width, dropout=0.0, batch_first=True, norm_first=True)
+
+    def look_at_other_lists(self) -> None:
+        """The projections for that stand beside those of self-attention, as further columns."""
+        attention = self.self_attn
+        attention.in_proj_weight = widened(attention.in_proj_weight, attention.embed_dim)
+        attention.out_proj.weight = widened(attention.out_proj.weight, attention.embed_dim)  # type: ignore[arg-type]
+
+    def forward(self, items: Tensor, packing: Packing, context: Context) -> Tensor:  # type: ignore[override]
+        """`context` is that of the items."""
+        attention, normed = self.self_attn, self.norm1(items)
+        own, *across = attention.in_proj_weight.split(attention.embed_dim, 1)
+        queries, entries = functional.linear(normed, own, attention.in_proj_bias).tensor_split(
+            [normed.shape[1]], 1
+        )
+        heard = attend(queries, packing.owners, entries, packing.owners, packing.lists, attention.num_heads)
+        if across:
+            heard = torch.cat([heard, self._from_other_lists(normed, across[0], context)], 1)
+        items = items + attention.out_proj(heard)
+        return items + self.linear2(self.linear1(self.norm2(items)).relu())
+
+    def _from_other_lists(self, items: Tensor, weight: Tensor, context: Context) -> Tensor:
+        to_queries, to_entries = weight.tensor_split([items.shape[1]])
+        queries, heard = functional.linear(items, to_queries), torch.zeros_like(items)
+        for features, lists, rows in context:
+            if lists and rows is not None:
+                owners, order = torch.cat([packing.owners for _, packing in lists]).sort(stable=True)
+                others = torch.cat([embeddings for embeddings, _ in lists])[order]
+                entries = functional.linear(functional.layer_norm(others, others.shape[1:]), to_entries)
+                heard = heard + attend(
+                    queries, rows, entries, owners, len(features), self.self_attn.num_heads
+                )
+        return heard
+
+
+def attend(
+    queries: Tensor, askers: Tensor, entries: Tensor, owners: Tensor, groups: int, heads: int
+) -> Tensor:
+    """What each query finds among the entries of its group, or zeros if there are none.
+
+    An entry is a key and a value side by side. `askers` and `owners` are the sorted group numbers.
+    """
+    if not (len(queries) and len(entries)):
+        # Every weight must get a gradient, or the other learners of a distributed run would wait for it.
+        return 0 * queries + entries.sum() * 0
+    asked, offered = (torch.bincount(numbers, minlength=groups) for numbers in (askers, owners))
+    most_asked, most_offered = int(asked.max()), int(offered.max())
+    if (pairs := groups * most_asked * most_offered) > _TOO_FEW_PAIRS_TO_MIND:
+        is_long = torch.maximum(asked, offered) > max(most_asked, most_offered) // 2
+        if pairs > _TOLERATED_WASTE * (asked * offered).sum() and not is_long.all():
+            found = torch.zeros_like(queries)
+            for chosen in (is_long, ~is_long):
+                numbers, asking, owned = chosen.cumsum(0) - 1, chosen[askers], chosen[owners]
+                sides = queries[asking], numbers[askers[asking]], entries[owned], numbers[owners[owned]]
+                found = found.index_put((asking,), attend(*sides, int(chosen.sum()), heads).to(found.dtype))
+            return found
+    query_places, query_grid = _on_a_grid(queries, askers, asked, most_asked, heads)
+    keys, values = _on_a_grid(entries, owners, offered, most_offered, 2 * heads)[1].chunk(2, 1)
+    # A softmax over nothing is NaN, so a group without entries attends to a blank one.
+    allowed = torch.arange(most_offered, device=offered.device) < offered.clamp(min=1)[:, None, None, None]
+    grid = functional.scaled_dot_product_attention(query_grid, keys, values, allowed)
+    return grid.transpose(1, 2).reshape(groups * most_asked, -1).index_select(0, query_places)
+
+
+def _on_a_grid(
+    items: Tensor, owners: Tensor, counts: Tensor, length: int, heads: int
+) -> tuple[Tensor, Tensor]:
+    """Each item's place among `groups * length`, and the items as `(groups, heads, length, features)`."""
+    shifts = torch.arange(len(counts), device=counts.device) * length - (counts.cumsum(0) - counts)
+    places = torch.arange(len(items), device=counts.device) + shifts[owners]
+    grid = items.new_zeros(len(counts) * length, items.shape[1]).index_copy(0, places, items)
+    return places, grid.view(len(counts), length, heads, -1).transpose(1, 2)

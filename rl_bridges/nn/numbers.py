@@ -1,0 +1,89 @@
+"""Arrays that enter as numbers, brought to a size that does not saturate a network."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_bridges.nn.inputs import Values
+from rl_bridges.nn.part import Part, Scene
+from rl_bridges.spaces.nodes.array import ArrayNode
+from rl_bridges.spaces.nodes.discrete import CategoricalNode
+from rl_bridges.spaces.nodes.ranges import ends, is_wide, reach
+
+_MOST_MAGNIFICATION = 1e4
+
+
+class Ranges(NamedTuple):
+    """One entry for each flat column."""
+
+    wide: np.ndarray
+    exponents: np.ndarray
+    """A division by 2 to this power brings the bounds within [-1, 1]."""
+    lows: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def of(cls, node: ArrayNode, is_standardised: bool) -> "Ranges":
+        if isinstance(node, CategoricalNode):
+            zeros = np.zeros(node.size)
+            return cls(zeros > 0, zeros, zeros, zeros)
+        wide, (lows, highs) = is_wide(node), (end.ravel().astype(np.float64) for end in ends(node))
+        exponents = np.ceil(np.log2(np.where(wide & (not is_standardised), reach(node), 1)))
+        return cls(wide, exponents, lows, highs)
+
+    def as_one_column(self) -> "Ranges":
+        ranges = self.wide.any(), self.exponents.max(), self.lows.min(), self.highs.max()
+        return Ranges(*map(np.atleast_1d, ranges))
+
+
+class Numbers(Part):
+    """Flat columns. Those with wide bounds are divided by them, and also enter in up to two other ways.
+
+    A double logarithm keeps small values apart where the bounds are far too generous. A range that lies far
+    from zero is also stretched to [-1, 1].
+    """
+
+    exponents: Tensor
+    centring: Tensor
+    wide: Tensor
+    offset: Tensor
+
+    def __init__(self, arrays: list[Ranges]) -> None:
+        super().__init__()
+        wide, exponents, lows, highs = (
+            map(np.concatenate, zip(*arrays, strict=True)) if arrays else [np.zeros(0)] * 4
+        )
+        self.size = self.dim = len(wide)
+        self.is_scaled = bool(wide.any())
+        if not self.is_scaled:
+            return
+        with np.errstate(all="ignore"):
+            lows, highs = lows / 2**exponents, highs / 2**exponents
+            middles, halves = (highs + lows) / 2, (highs - lows) / 2
+            offset = wide & (np.abs(middles) > 2 * halves)
+        centring = middles[offset], 1 / np.maximum(halves[offset], 1 / _MOST_MAGNIFICATION)
+        self.dim += int(wide.sum() + offset.sum())
+        # Weights are only right for their scales, so those are stored with them.
+        self.register_buffer("exponents", torch.tensor(exponents, dtype=torch.float32))
+        self.register_buffer("centring", torch.tensor(np.array(centring), dtype=torch.float32))
+        self.register_buffer("wide", torch.tensor(np.flatnonzero(wide)), persistent=False)
+        self.register_buffer("offset", torch.tensor(np.flatnonzero(offset)), persistent=False)
+
+    def read(self, values: Values, scene: Scene) -> Tensor:
+        return self.features(values.numbers()).to(values.like.dtype)
+
+    def features(self, numbers: Tensor) -> Tensor:
+        if not self.is_scaled:
+            return numbers
+        scaled, wide = divided(numbers, self.exponents), numbers[:, self.wide]
+        columns = [scaled, wide.abs().log1p().log1p().copysign(wide)]
+        if len(self.offset):
+            columns.append(((scaled[:, self.offset] - self.centring[0]) * self.centring[1]).clamp(-1, 1))
+        return torch.cat(columns, 1)
+
+
+def divided(numbers: Tensor, exponents: Tensor) -> Tensor:
+    # Rounded, since frameworks average buffers into their target networks.
+    return numbers / exponents.to(numbers.dtype).round().exp2()

@@ -1,0 +1,63 @@
+"""The real items of a batch of lists, one after another, so that unused slots cost nothing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+COUNT_UNIT = 1024
+
+
+@dataclass(eq=False)
+class Packing:
+    """Where each real item came from. Items are in the order of their lists, and of their slots."""
+
+    owners: Tensor
+    """For each item, the number of its list."""
+    lists: int
+    slots: Tensor | None = None
+    """None for an option of a OneOf, which a value either has or lacks."""
+    max_len: int = 1
+    outer: "Packing | None" = None
+    """That of the lists' owners, if those are items themselves."""
+
+    @cached_property
+    def observations(self) -> Tensor:
+        """For each item, its row of the batch."""
+        return self.owners if self.outer is None else self.outer.observations[self.owners]
+
+    def find(self, lists: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """The number of the item in each of these slots, and whether there is one."""
+        keys = torch.nn.functional.pad(self.owners * self.max_len + self.slots, (0, 1), value=2**62)
+        wanted = lists * self.max_len + slots.clamp(0, self.max_len - 1)
+        numbers = torch.searchsorted(keys, wanted.contiguous())
+        return numbers, (keys[numbers] == wanted) & (slots >= 0) & (slots < self.max_len)
+
+    def padded(self, items: Tensor) -> Tensor:
+        """`(batch, ..., max_len, *items.shape[1:])`, with zeros in unused slots."""
+        index: list[Tensor] = []
+        shape: list[int] = []
+        level, owners = self, torch.arange(len(items), device=items.device)
+        while True:
+            if level.slots is not None:
+                index, shape = [level.slots[owners], *index], [level.max_len, *shape]
+            owners = level.owners[owners]
+            if level.outer is None:
+                return items.new_zeros(level.lists, *shape, *items.shape[1:]).index_put(
+                    (owners, *index), items
+                )
+            level = level.outer
+
+
+def pooled_dim(width: int) -> int:
+    return 2 * width + 2
+
+
+def pool(items: Tensor, packing: Packing) -> Tensor:
+    """Each list's maximum and mean, and its length on two scales. `items` must not be negative."""
+    owners, nothing = packing.owners, items.new_zeros(packing.lists, items.shape[1])
+    counts = torch.bincount(owners, minlength=packing.lists).unsqueeze(1).to(items.dtype)
+    largest = nothing.scatter_reduce(0, owners.unsqueeze(1).expand_as(items), items, "amax")
+    mean = nothing.index_add(0, owners, items) / counts.clamp(min=1)
+    return torch.cat([largest, mean, counts / COUNT_UNIT, counts.log1p() / 2], 1)

@@ -1,0 +1,78 @@
+"""How the parts of an encoder work together."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from rl_bridges.nn.inputs import Values
+from rl_bridges.nn.packed import Packing
+
+
+class Items(NamedTuple):
+    embeddings: Tensor
+    packing: Packing
+
+
+class Level(NamedTuple):
+    """What lies beside a part at one level of the space."""
+
+    features: Tensor
+    lists: list[Items]
+    """The items of the lists among it, if attention needs them."""
+    rows: Tensor | None = None
+    """For each of the part's values, its row of `features`. None if they have the same rows."""
+
+
+Context = tuple[Level, ...]
+
+
+def within(context: Context, packing: Packing) -> Context:
+    """The context of some values, as that of their items."""
+    owners = packing.owners
+    return tuple(
+        Level(features, lists, owners if rows is None else rows[owners]) for features, lists, rows in context
+    )
+
+
+@dataclass(slots=True)
+class Scene:
+    """What the parts tell each other by name during one pass."""
+
+    lists: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """Each list's part and reading."""
+    indices: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """Of each IndexOf: the rows of the batch, and the slots that they name."""
+    items: dict[str, Items] = field(default_factory=dict)
+    follows_indices: bool = True
+    whole: Any = None
+    """The Values of the whole observation."""
+
+
+class Part(nn.Module):
+    """Encodes one part of a space to `dim` features for each of its values.
+
+    A pass has two steps, so that each part can see all others. `read` takes what the part needs from the
+    input. `forward` then gets that reading and the context: the `sketch` of everything around. For a part
+    without lists, the reading, the sketch and the features are the same tensor.
+    """
+
+    dim: int
+    has_lists = False
+
+    def read(self, values: Values, scene: Scene) -> Any:
+        raise NotImplementedError
+
+    def sketch(self, reading: Any, scene: Scene) -> Tensor:
+        """Rough features, which need no context."""
+        return reading
+
+    def lists(self, reading: Any, scene: Scene) -> list[Items]:
+        """Rough embeddings of the items that other lists may attend to."""
+        return []
+
+    def forward(self, reading: Any, context: Context, scene: Scene) -> Tensor:
+        return self.sketch(reading, scene)
+
+    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
+        """Make room for a context with levels of these sizes. Called once, when the whole tree stands."""

@@ -1,0 +1,46 @@
+"""What an array's shape and bounds tell about the numbers in it."""
+
+import numpy as np
+
+from rl_bridges.spaces.nodes.array import ArrayNode
+from rl_bridges.spaces.nodes.base import Shape
+from rl_bridges.spaces.nodes.box import BoxNode, channel_axis
+from rl_bridges.spaces.nodes.discrete import CategoricalNode
+
+_WIDEST_RAW_FLOAT = 10
+_AS_GOOD_AS_OPEN = 1e30  # envs often write the largest float for infinity
+_SMALLEST_GRID_SIDE = 5
+_MOST_GRID_CHANNELS = 32
+
+
+def ends(node: ArrayNode) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each element."""
+    if isinstance(node, CategoricalNode):
+        return np.asarray(node.start), np.asarray(node.start + (node.counts - 1))
+    if isinstance(node, BoxNode):
+        return node.space.low, node.space.high
+    return np.zeros(node.shape, node.dtype), np.ones(node.shape, node.dtype)
+
+
+def value_range(node: ArrayNode) -> tuple[int, int]:
+    low, high = ends(node)
+    return low.min().item(), high.max().item()
+
+
+def reach(node: ArrayNode) -> np.ndarray:
+    """For each element in flat order, the size of its larger bound. An open end counts as 0."""
+    sizes = np.abs(np.array([end.ravel() for end in ends(node)], np.float64))
+    return np.where(sizes < _AS_GOOD_AS_OPEN, sizes, 0).max(0)
+
+
+def is_wide(node: ArrayNode) -> np.ndarray:
+    """For each element in flat order, whether it could saturate a network if it entered as it is."""
+    return reach(node) > (_WIDEST_RAW_FLOAT if node.dtype.kind == "f" else 1)
+
+
+def is_grid(shape: Shape) -> bool:
+    if len(shape) != 3:
+        return False
+    sides = list(shape)
+    channels = sides.pop(channel_axis(shape))
+    return min(sides) >= _SMALLEST_GRID_SIDE and 0 < channels <= _MOST_GRID_CHANNELS

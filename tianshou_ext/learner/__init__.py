@@ -1,0 +1,1 @@
+"""What updates read from: the replay buffers."""

@@ -1,0 +1,1 @@
+"""EnvPool as a Tianshou vector env."""

@@ -1,0 +1,1 @@
+"""`BatchedCollector` and its parts."""

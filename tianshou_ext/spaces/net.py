@@ -1,0 +1,132 @@
+"""A preprocessing network for any space."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tianshou.data import Batch
+from tianshou.utils.net.common import ModuleWithVectorOutput
+
+from rl_bridges import Codec, SpaceError
+from rl_bridges.nn import SpaceEncoder
+from rl_bridges.nn.layers import mlp
+from rl_bridges.spaces.bounds import checked_length
+from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.sequence import ListNode
+from tianshou_ext.spaces.keys import StorableKeys
+
+_MOST_FIRST_STEPS_IN_A_ROW = 100
+
+
+class SpaceNet(ModuleWithVectorOutput):
+    """A `preprocess_net` for the observations of `use_spaces`, `FlattenObservation` or `PadObservation`.
+
+    Give `action_shape` for a Q critic (SAC, TD3, DDPG), which appends the action to a flat observation.
+    Give the buffer's `stack_num` if it stacks observations that the env does not: the net then reads that
+    many, and remembers the earlier ones in its state while it acts. `sizes` are the keywords of
+    `rl_bridges.nn.SpaceEncoder`.
+    """
+
+    # Pickles of format 1 lack these.
+    stack_num = 1
+    _first_steps_in_a_row = 0
+    _warnings: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        codec: Codec,
+        kind: str = "set",
+        *,
+        action_shape: int | Sequence[int] = 0,
+        stack_num: int = 1,
+        **sizes: Any,
+    ) -> None:
+        encoder = SpaceEncoder(codec, kind, **sizes)
+        width = encoder.output_dim
+        super().__init__(width)
+        self.encoder, self.stack_num = encoder, checked_length(stack_num, "stack_num")
+        self._is_lone_list = isinstance(innermost(root_of(codec)), ListNode)
+        self.action_size = int(np.prod(action_shape))
+        inputs = self.stack_num * width + self.action_size
+        self.join = mlp([inputs, width, width]) if inputs > width else None
+
+    def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[torch.Tensor, Any]:
+        if self._is_lone_list and isinstance(obs, Batch) and "mask" in obs:
+            self._warn(
+                "These observations have a padded list's mask at `obs.mask`, which Tianshou's Q-learning policies "
+                "read as a mask of legal actions. Use tianshou_ext.use_spaces in place of PadObservation."
+            )
+        if self.action_size:
+            obs, action = obs[..., : -self.action_size], obs[..., -self.action_size :]
+        features = self._features(obs)
+        if self.stack_num > 1:
+            features, state = self._with_earlier_ones(features, state)
+        elif features.ndim > 2:
+            self._warn(
+                f"SpaceNet got {features.shape[1]} observations in each row, and gives features for each. "
+                f"For Tianshou's own actors and critics, pass SpaceNet(codec, stack_num={features.shape[1]})."
+            )
+        if self.action_size:
+            features = torch.cat([features, torch.as_tensor(action).to(features)], -1)
+        return features if self.join is None else self.join(features), state
+
+    def _features(self, obs: Any) -> torch.Tensor:
+        size = root_of(self.encoder.codec).size
+        if self.stack_num > 1 and isinstance(obs, torch.Tensor) and obs.shape[1:] == (self.stack_num * size,):
+            obs = obs.unflatten(1, (self.stack_num, size))  # continuous critics join the stack
+        try:
+            return self.encoder(self._with_own_keys(obs))
+        except SpaceError as error:
+            if isinstance(obs, torch.Tensor) and not self.action_size:  # collectors pass arrays
+                error.add_note(
+                    "In a critic that also takes the action, use SpaceNet(codec, action_shape=...)."
+                )
+            raise
+
+    def _with_earlier_ones(self, features: torch.Tensor, state: Any) -> tuple[torch.Tensor, Any]:
+        """As the buffer stacks: oldest first, and an episode's first observation in place of missing ones."""
+        if features.ndim > 2:
+            if features.shape[1:-1] != (self.stack_num,):
+                raise SpaceError(
+                    f"expected stacks of stack_num={self.stack_num} observations, found {tuple(features.shape[1:-1])}"
+                )
+            return features.flatten(1), state
+        stack = features[:, None].repeat(1, self.stack_num, 1)
+        self._first_steps_in_a_row = self._first_steps_in_a_row + 1 if state is None else 0
+        if self._first_steps_in_a_row > _MOST_FIRST_STEPS_IN_A_ROW:
+            self._warn(
+                "SpaceNet never gets its state back, so it acts without the earlier observations. Tianshou's "
+                "ContinuousActorProbabilistic drops it. Stack in the env, with Gymnasium's FrameStackObservation."
+            )
+        if state is not None:
+            goes_on = torch.as_tensor(state["goes_on"], device=features.device)[:, None, None]
+            stack[:, :-1] = torch.where(
+                goes_on, torch.as_tensor(state["earlier"]).to(features), stack[:, :-1]
+            )
+        # Arrays, since Collector does not clear tensors at the end of an episode.
+        state = Batch(
+            earlier=stack[:, 1:].float().numpy(force=True).copy(), goes_on=np.ones(len(stack), bool)
+        )
+        return stack.flatten(1), state
+
+    def _with_own_keys(self, obs: Any) -> Any:
+        if not isinstance(obs, dict | Batch):
+            return obs
+        try:
+            return _storable_keys(self.encoder.codec).restored(obs)
+        except KeyError:  # the encoder says what is missing
+            return obs
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings += (message,)
+            warnings.warn(message, stacklevel=3)
+
+
+@functools.lru_cache(maxsize=64)
+def _storable_keys(codec: Codec) -> StorableKeys:
+    return StorableKeys(codec.padded_space)
