@@ -1,6 +1,7 @@
-"""What the encoder learns in 50k steps, beside a 256x256 MLP on the same padded vector."""
+"""What the encoder learns with its default settings, beside a 256x256 MLP on the same padded vector."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import ray
@@ -15,81 +16,110 @@ from tianshou.utils.net.common import Net
 from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
 from tianshou.utils.torch_utils import policy_within_training_step
 
+import rllib_ext
+import tianshou_ext
 from benchmarks.harness import Table
-from benchmarks.tasks import ROUNDS, MarkedItem, MarkedNeighbour
-from rl_bridges import Codec
-from rl_bridges.wrappers import FlattenObservation
-from rllib_ext import BatchedEnvRunner, use_spaces
-from tianshou_ext import BatchedCollector, SpaceNet, VectorReplayBuffer
+from benchmarks.tasks import ROUNDS, GoalId, KeysAndDoors, MarkedItem, MarkedNeighbour, NearestItem
+from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, SpaceNet, VectorReplayBuffer
 
-ENVS, BATCH, MINIBATCH, EPOCHS, LEARNING_RATE, ITERATIONS = 32, 2048, 256, 4, 1e-3, 24
-MLP = [256, 256]
+MINIGRID = "MiniGrid-Empty-Random-6x6-v0"
+TASKS = [MarkedItem, MarkedNeighbour, NearestItem, GoalId, KeysAndDoors, MINIGRID]
+EPOCHS, LEARNING_RATE, MLP = 4, 1e-3, [256, 256]
+
+
+class Schedule(NamedTuple):
+    envs: int
+    batch: int
+    minibatch: int
+    iterations: int
+    gamma: float
+    best_return: float
+
+
+def schedule_of(task) -> Schedule:
+    return (
+        Schedule(16, 512, 128, 48, 0.95, 1) if task == MINIGRID else Schedule(32, 2048, 256, 24, 0.0, ROUNDS)
+    )
 
 
 def rllib_curve(task, encoder: bool, seed: int, iterations: int) -> list[float]:
-    config = PPOConfig().environment(task).debugging(seed=seed)
-    config.env_runners(num_env_runners=0, num_envs_per_env_runner=ENVS, env_runner_cls=BatchedEnvRunner)
-    config.training(train_batch_size_per_learner=BATCH, minibatch_size=MINIBATCH, num_epochs=EPOCHS)
-    config.training(lr=[[0, LEARNING_RATE], [(ITERATIONS + 1) * BATCH, 0.0]], gamma=0.0)
+    plan, config = schedule_of(task), PPOConfig().debugging(seed=seed).env_runners(num_env_runners=0)
+    if task == MINIGRID:
+        rllib_ext.use_envpool(config, task, num_envs=plan.envs)
+    else:
+        config.environment(task)
+        config.env_runners(num_envs_per_env_runner=plan.envs, env_runner_cls=rllib_ext.BatchedEnvRunner)
+    config.training(train_batch_size_per_learner=plan.batch, minibatch_size=plan.minibatch, num_epochs=EPOCHS)
+    config.training(lr=[[0, LEARNING_RATE], [(plan.iterations + 1) * plan.batch, 0.0]], gamma=plan.gamma)
     config.rl_module(model_config={"fcnet_hiddens": MLP})
-    algorithm = use_spaces(config, max_len=task.max_len, encoder="set" if encoder else None).build_algo()
-    curve = [algorithm.train()["env_runners"]["episode_return_mean"] / ROUNDS for _ in range(iterations)]
+    options = {} if encoder else {"encoder": None, "layout": "flat"}
+    algorithm = rllib_ext.use_spaces(config, max_len=getattr(task, "max_len", None), **options).build_algo()
+    returns = [algorithm.train()["env_runners"].get("episode_return_mean", np.nan) for _ in range(iterations)]
     algorithm.stop()
-    return curve
+    return [one / plan.best_return for one in returns]
 
 
 def tianshou_curve(task, encoder: bool, seed: int, iterations: int) -> list[float]:
     torch.manual_seed(seed)
     np.random.seed(seed)
-    envs = DummyVectorEnv([lambda: FlattenObservation(task(), task.max_len)] * ENVS)
-    envs.seed(1000 * seed)
-    codec = Codec(task.observation_space, task.max_len)
-    net = SpaceNet(codec) if encoder else Net(state_shape=codec.flat_space.shape, hidden_sizes=MLP)
-    actor = DiscreteActor(preprocess_net=net, action_shape=4, softmax_output=False)
+    plan = schedule_of(task)
+    if task == MINIGRID:
+        envs = EnvPoolVectorEnv.make(task, plan.envs, seed=1000 * seed)
+    else:
+        envs = DummyVectorEnv([task] * plan.envs)
+        envs.seed(1000 * seed)
+    layout = "auto" if encoder else "flat"
+    envs = tianshou_ext.use_spaces(envs, max_len=getattr(task, "max_len", None), layout=layout)
+    actions = envs.action_space[0]
+    net = SpaceNet(envs.codec) if encoder else Net(state_shape=envs.codec.flat_space.shape, hidden_sizes=MLP)
+    actor = DiscreteActor(preprocess_net=net, action_shape=actions.n, softmax_output=False)
     algorithm = PPO(
-        policy=DiscreteActorPolicy(actor=actor, action_space=task.action_space),
+        policy=DiscreteActorPolicy(actor=actor, action_space=actions),
         critic=DiscreteCritic(preprocess_net=net),
         optim=AdamOptimizerFactory(lr=LEARNING_RATE).with_lr_scheduler_factory(
-            LRSchedulerFactoryLinear(1, ITERATIONS * BATCH, BATCH)
+            LRSchedulerFactoryLinear(1, plan.iterations * plan.batch, plan.batch)
         ),
-        gamma=0.0,
+        gamma=plan.gamma,
         max_grad_norm=0.5,
-        advantage_normalization=False,  # once every answer is right, it would blow up mere noise
+        # Once every answer of a quiz is right, it would blow up mere noise.
+        advantage_normalization=task == MINIGRID,
     )
-    collector = BatchedCollector(algorithm, envs, VectorReplayBuffer(BATCH, ENVS))
+    collector = BatchedCollector(algorithm, envs, VectorReplayBuffer(plan.batch, plan.envs))
     collector.reset()
-    curve = []
+    curve, returns = [], []
     with policy_within_training_step(algorithm.policy):
         for _ in range(iterations):
-            curve.append(collector.collect(n_step=BATCH).returns.mean() / ROUNDS)
-            algorithm.update(buffer=collector.buffer, batch_size=MINIBATCH, repeat=EPOCHS)
-            collector.reset_buffer()
+            returns += list(collector.collect(n_step=plan.batch).returns)
+            curve.append(np.mean(returns[-100:] or np.nan) / plan.best_return)  # as RLlib reports it
+            algorithm.update(buffer=collector.buffer, batch_size=plan.minibatch, repeat=EPOCHS)
+            collector.reset_buffer(keep_statistics=True)
+    collector.close()
     return curve
 
 
 def learning(quick: bool) -> Table:
     ray.init(address="local", include_dashboard=False, ignore_reinit_error=True)
-    iterations, seeds = (1, 1) if quick else (ITERATIONS, 3)
     table = Table(
-        f"Share of right answers while exploring, after {iterations * BATCH:,} steps (one figure per seed)",
-        ["Task", "Framework", "Encoder", "Padded MLP"],
+        "Score while exploring, at the end of training (one figure per seed)",
+        ["Task", "Steps", "Encoder, RLlib", "Encoder, Tianshou", "MLP, RLlib", "MLP, Tianshou"],
     )
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    cases = [(MarkedItem, "RLlib"), (MarkedItem, "Tianshou"), (MarkedNeighbour, "Tianshou")]
-    for axes, (task, framework) in zip(figure.subplots(1, 3, sharey=True), cases, strict=True):
-        train, row = rllib_curve if framework == "RLlib" else tianshou_curve, [task.__name__, framework]
-        for encoder, label, colour in [
-            (True, "SpaceEncoder", "tab:blue"),
-            (False, "padded MLP", "tab:orange"),
-        ]:
-            curves = [train(task, encoder, seed, iterations) for seed in range(seeds)]
-            lines = axes.plot(np.arange(1, iterations + 1) * BATCH / 1000, np.transpose(curves), color=colour)
-            lines[0].set_label(label)
-            row.append(", ".join(f"{curve[-1]:.2f}" for curve in curves))
-        axes.set(title=f"{task.__name__}, {framework} PPO", xlabel="thousand env steps", ylim=(0, 1.02))
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    for axes, task in zip(figure.subplots(2, 3, sharey=True).flat, TASKS, strict=True):
+        plan, name = schedule_of(task), getattr(task, "__name__", task)
+        iterations, seeds = (1, 1) if quick else (plan.iterations, 3)
+        steps = np.arange(1, iterations + 1) * plan.batch
+        row = [name, f"{steps[-1]:,}"]
+        for encoder, label, colour in [(True, "SpaceEncoder", "tab:blue"), (False, "MLP", "tab:orange")]:
+            for train, framework, style in [(rllib_curve, "RLlib", "-"), (tianshou_curve, "Tianshou", "--")]:
+                curves = [train(task, encoder, seed, iterations) for seed in range(seeds)]
+                lines = axes.plot(steps / 1000, np.transpose(curves), style, color=colour, linewidth=1)
+                lines[0].set_label(f"{label}, {framework}")
+                row.append(", ".join(f"{curve[-1]:.2f}" for curve in curves))
+        axes.set(title=name, ylim=(0, 1.02))
         table.rows.append(row)
-    figure.axes[0].set_ylabel("share of right answers")
-    figure.axes[0].legend(loc="lower right")
+    figure.supxlabel("thousand env steps")
+    figure.supylabel("score")
+    figure.axes[0].legend(loc="lower right", fontsize="small")
     if not quick:
         figure.savefig(Path(__file__).parents[1] / "docs" / "learning.png", dpi=100)
     ray.shutdown()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rl_bridges.nn.inputs import Values
 from rl_bridges.nn.packed import Packing
-from rl_bridges.nn.part import Context, Items, Level, Part, Scene, within
+from rl_bridges.nn.part import Context, Items, Level, Outline, Part, Scene, side_by_side, within
 from rl_bridges.spaces.nodes.rows import Route
 
 
@@ -18,13 +18,18 @@ class Fields(Part):
         super().__init__()
         self.parts: Any = nn.ModuleList(parts)
         self.routes, self.attends = routes, attends
+        self._has_several_lists = sum(part.has_lists for part in parts) > 1
         self.dim, self.has_lists = sum(part.dim for part in parts), any(part.has_lists for part in parts)
 
-    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
+    def connect(self, levels: list[Outline], beside_lists: bool) -> None:
         for part in self.parts:
             others = [other for other in self.parts if other is not part]
-            sizes = [*context_sizes, self.dim - part.dim] if others else context_sizes
-            part.connect(sizes, beside_lists or any(other.has_lists for other in others))
+            if part.has_lists:
+                beside = [side_by_side(other.outline() for other in others)] if others else []
+                part.connect(levels + beside, beside_lists or any(other.has_lists for other in others))
+
+    def outline(self) -> Outline:
+        return side_by_side(part.outline() for part in self.parts)
 
     def read(self, values: Values, scene: Scene) -> list[tuple[Part, Any]]:
         return [
@@ -39,7 +44,7 @@ class Fields(Part):
         return [items for part, own in reading for items in part.lists(own, scene)]
 
     def forward(self, reading: list[tuple[Part, Any]], context: Context, scene: Scene) -> Tensor:
-        several = sum(part.has_lists for part, _ in reading) > 1
+        several = self._has_several_lists
         # A lone list is seen by no other, so it needs no sketch.
         sketches: list[Any] = [
             part.sketch(own, scene) if several or not part.has_lists else None for part, own in reading
@@ -65,9 +70,9 @@ class Choice(Part):
         self.dim = len(parts) + sum(part.dim for part in parts)
         self.has_lists = any(part.has_lists for part in parts)
 
-    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
+    def connect(self, levels: list[Outline], beside_lists: bool) -> None:
         for part in self.parts:
-            part.connect(context_sizes, beside_lists)
+            part.connect(levels, beside_lists)
 
     def read(self, values: Values, scene: Scene) -> list[tuple[Part, Packing, Any]]:
         options = [values.option(number) for number in range(len(self.parts))]
@@ -89,7 +94,7 @@ class Nothing(Part):
     dim = 0
 
     def read(self, values: Values, scene: Scene) -> Tensor:
-        return values.like.new_zeros(len(values), 0)
+        return values.like.new_zeros(values.count, 0)
 
 
 def _joined(features: list[Tensor]) -> Tensor:
@@ -97,7 +102,7 @@ def _joined(features: list[Tensor]) -> Tensor:
 
 
 def _beside_zeros(options: list[Items]) -> Tensor:
-    flags = [Items(features.new_ones(len(features), 1), chosen) for features, chosen in options]
+    flags = [Items(features.new_ones(features.shape[0], 1), chosen) for features, chosen in options]
     return torch.cat(
         [
             own.new_zeros(chosen.lists, own.shape[1]).index_copy(0, chosen.owners, own)

@@ -89,12 +89,12 @@ class SpaceEncoder(nn.Module):
     def _encode(self, observations: Any) -> tuple[Tensor, Scene]:
         values, batch_shape = values_of(root_of(self.codec), observations, self._like)
         scene = Scene(whole=values)
-        first = next(self.mlp.children(), None)
-        with first.lending() if isinstance(first, HostLinear) else nullcontext():
-            features = self.parts(self.parts.read(values, scene), (), scene)
-        if first is None and not self.codec.roles:
-            features = format_1.features(self.parts, features)
-        features = self.mlp(features)
+        parts, layers = self.parts, self.mlp
+        with layers[0].lending() if self._has_host else nullcontext():
+            features = parts.forward(parts.read(values, scene), (), scene)
+        if self._is_as_format_1:
+            features = format_1.features(parts, features)
+        features = layers(features)
         return features if len(batch_shape) == 1 else features.reshape(*batch_shape, self.output_dim), scene
 
     def _build(
@@ -118,7 +118,9 @@ class SpaceEncoder(nn.Module):
             if initializer and isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
                 with torch.no_grad():
                     initializer(layer)
-        if builder.unasked and not codec.roles:
+        self._is_as_format_1 = not (layers or codec.roles)
+        self._has_host = bool(builder.unasked) and not codec.roles
+        if self._has_host:
             self.mlp[0] = HostLinear(layers[0], builder.unasked)
         # Follows `.to(...)`, so that inputs can be brought to the model's device and dtype.
         self._like: Tensor
@@ -145,6 +147,7 @@ class SpaceEncoder(nn.Module):
             owner, _, attribute = name.rpartition(".")
             setattr(new.get_submodule(owner), attribute, own)
         self.parts, self.mlp, self._options = new.parts, new.mlp, new._options
+        self._has_host, self._is_as_format_1 = new._has_host, new._is_as_format_1
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if not self.codec.roles and len(self.mlp) and _has_large_discretes(self.codec):

@@ -10,7 +10,7 @@ from rl_bridges.nn.layers import mlp
 from rl_bridges.nn.lists import ListPart, ListSpec, Reading
 from rl_bridges.nn.numbers import Numbers
 from rl_bridges.nn.packed import Packing
-from rl_bridges.nn.part import Context, Part, Scene, within
+from rl_bridges.nn.part import Context, Outline, Part, Scene, within
 from rl_bridges.spaces.nodes.rows import Route
 
 
@@ -33,9 +33,9 @@ class GraphEncoder(ListPart):
         self.messages = nn.ModuleList(mlp([2 * width + edge.dim, 2 * width]) for _ in range(rounds))
         self.updates = nn.ModuleList(mlp([3 * width, width]) for _ in range(rounds))
 
-    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
-        super().connect(context_sizes, beside_lists)
-        self.edge.connect(context_sizes, beside_lists)
+    def connect(self, levels: list[Outline], beside_lists: bool) -> None:
+        super().connect(levels, beside_lists)
+        self.edge.connect(levels, beside_lists)
 
     def read(self, values: Values, scene: Scene) -> Reading:
         packing, edges = values.field("edges").items()
@@ -77,5 +77,5 @@ class AdjacencyEncoder(GraphEncoder):
         owners, places = entries.any(2).nonzero(as_tuple=True)
         links = torch.stack([places // self.spec.max_len, places % self.spec.max_len], 1)
         features = self.edge.features(entries[owners, places]).to(values.like.dtype)
-        edges = Edges(Packing(owners, len(values)), links, features)
+        edges = Edges(Packing(owners, values.count), links, features)
         return ListPart.read(self, values, scene)._replace(edges=edges)

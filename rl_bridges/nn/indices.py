@@ -25,7 +25,7 @@ class IndexEncoder(Part):
         self.project = initialised(nn.Linear(item_dim + 1, self.width, bias=False))
 
     def read(self, values: Values, scene: Scene) -> None:
-        slots = values.integers().reshape(len(values), self.count) - self.start
+        slots = values.integers().reshape(values.count, self.count) - self.start
         rows = (
             values.packing.observations if values.packing else torch.arange(len(slots), device=slots.device)
         )

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,9 @@ from rl_bridges.spaces.nodes.record import RecordNode, TupleNode
 from rl_bridges.spaces.nodes.rows import Route, RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
+Array = Any
+"""A tensor, or a NumPy view of one."""
+
 _TORCH_CANNOT_INDEX = (np.uint16, np.uint32, np.uint64)
 
 
@@ -33,14 +35,15 @@ class Values(ABC):
     data: Any
     """Its first axes are `lead`: the batch's, and then one for each list that lies above."""
     lead: tuple[int, ...]
-    index: tuple[Tensor, ...]
+    index: tuple[Any, ...]
     """Into those axes, the values that are real. Empty if all are."""
     packing: Packing | None
     like: Tensor
     """Has the model's device and dtype."""
 
-    def __len__(self) -> int:
-        return len(self.index[0]) if self.index else self.lead[0]
+    @property
+    def count(self) -> int:
+        return self.index[0].shape[0] if self.index else self.lead[0]
 
     @abstractmethod
     def field(self, key: Any) -> Self: ...
@@ -61,7 +64,9 @@ class Values(ABC):
     def _mask_and_slots(self) -> tuple[Tensor, Any]: ...
 
     def at(self, route: Route) -> Self:
-        return reduce(type(self).field, route, self)
+        for key in route:
+            self = self.field(key)
+        return self
 
     def integers(self) -> Tensor:
         array = self.array()
@@ -71,7 +76,7 @@ class Values(ABC):
                     f"{array.dtype} cannot hold every integer of {self.node.summary()}. Pass the observations "
                     "as they are: the encoder casts them itself."
                 )
-            if not torch.equal(array, array.round()):
+            if checks_values() and not torch.equal(array, array.round()):
                 raise SpaceError(
                     f"expected whole numbers of {self.node.summary()}, found others. Something has scaled the "
                     "encoded observations. Normalise with use_spaces(..., normalize=True)."
@@ -81,37 +86,40 @@ class Values(ABC):
     def items(self) -> tuple[Packing, Self]:
         """The real items of a list."""
         mask, slots = self._mask_and_slots()
-        owners, places = _ones(self._real(mask))
+        mask = self._real(mask)
+        owners, places = _ones(mask)
         index = (*(axis[owners] for axis in self.index), places) if self.index else (owners, places)
-        packing = self._packing(owners, places, self.node.max_len)
+        packing = Packing(
+            self._moved(owners), self.count, self._moved(places), self.node.max_len, self.packing
+        )
+        packing.lengths = self._floats(mask.sum(1, keepdims=True))
         lead = (*self.lead, self.node.max_len)
         return packing, type(self)(innermost(self.node.item), slots, lead, index, packing, self.like)
 
     def rows(self, node: RowsNode) -> tuple[Packing, "Values"]:
         """The real items of Rows that are made of arrays below this node."""
         arrays = {key: self.at(route).array() for key, (route, _) in enumerate(node.arrays)}
-        everything = torch.ones((), device=arrays[0].device).expand(len(self), node.max_len)
+        everything = torch.ones((), device=arrays[0].device).expand(self.count, node.max_len)
         mask = self.at(node.used[0]).array() if node.used else everything
         return _Padded(
-            node, {"mask": mask, "values": arrays}, (len(self),), (), self.packing, self.like
+            node, {"mask": mask, "values": arrays}, (self.count,), (), self.packing, self.like
         ).items()
 
-    def _chosen(self, flags: Tensor, node: Node, data: Any) -> tuple[Packing, Self]:
+    def _chosen(self, flags: Array, node: Node, data: Any) -> tuple[Packing, Self]:
         (owners,) = _ones(flags)
         index = tuple(axis[owners] for axis in self.index) or (owners,)
-        packing = self._packing(owners, None, 1)
+        packing = Packing(self._moved(owners), self.count, outer=self.packing)
         return packing, replace(self, node=innermost(node), data=data, index=index, packing=packing)
 
-    def _packing(self, owners: Tensor, slots: Tensor | None, max_len: int) -> Packing:
-        device = self.like.device
-        if owners.device != device:
-            owners, slots = owners.to(device), None if slots is None else slots.to(device)
-        return Packing(owners, len(self), slots, max_len, self.packing)
+    def _moved(self, array: Array) -> Tensor:
+        tensor = array if isinstance(array, Tensor) else torch.from_numpy(array)
+        return tensor if tensor.device == self.like.device else tensor.to(self.like.device)
 
-    def _real(self, tensor: Tensor) -> Tensor:
-        return tensor[self.index] if self.index else tensor
+    def _real(self, array: Array) -> Array:
+        return array[self.index] if self.index else array
 
-    def _floats(self, tensor: Tensor) -> Tensor:
+    def _floats(self, array: Array) -> Tensor:
+        tensor = array if isinstance(array, Tensor) else torch.from_numpy(array)
         dtype, device = torch.float64 if self.like.dtype is torch.float64 else torch.float32, self.like.device
         if tensor.dtype is dtype and tensor.device == device:
             return tensor
@@ -134,19 +142,19 @@ class _Flat(Values):
         return self._floats(self._real(self.data))
 
     def array(self) -> Tensor:
-        node, rows = self.node, self._real(self.data)
+        node, rows = self.node, torch.as_tensor(self._real(self.data))
         if isinstance(node, CategoricalNode):
             if len(set(node.widths)) == 1:
                 choices = rows.unflatten(1, (len(node.widths), -1)).argmax(2)
             else:
                 choices = torch.stack([one_hot.argmax(1) for one_hot in rows.split(node.widths, 1)], 1)
             rows = choices + choices.new_tensor(np.ravel(node.start).astype(np.int64))
-        return rows.reshape(len(rows), *node.shape)
+        return rows.reshape(self.count, *node.shape)
 
     def _mask_and_slots(self) -> tuple[Tensor, Tensor]:
         max_len, size = self.node.max_len, self.node.item.size
-        mask, slots = self.data.split_with_sizes((max_len, max_len * size), -1)
-        return mask, slots.view(*self.lead, max_len, size)
+        # Splitting the last axis never copies.
+        return self.data[..., :max_len], self.data[..., max_len:].reshape(*self.lead, max_len, size)
 
 
 class _Padded(Values):
@@ -164,15 +172,15 @@ class _Padded(Values):
     def numbers(self) -> Tensor:
         node = self.node
         if not node.size:
-            return self._floats(self.like.new_zeros(len(self), 0))
+            return self._floats(self.like.new_zeros(self.count, 0))
         if isinstance(node, RecordNode):
             return torch.cat([self.field(key).numbers() for key in node.fields], 1)
         if not isinstance(node, CategoricalNode):
-            return self._floats(self.array().reshape(len(self), node.size))
+            return self._floats(self.array().reshape(self.count, node.size))
         # For each flat column: which choice it belongs to, and which value switches it on.
         owners = np.repeat(np.arange(len(node.widths)), node.widths)
         values = np.arange(node.size) - node.firsts[owners] + np.ravel(node.start).astype(np.int64)[owners]
-        choices = self.array().reshape(len(self), len(node.widths)).long().to(self.like.device)
+        choices = self.array().reshape(self.count, len(node.widths)).long().to(self.like.device)
         return self._floats(choices[:, choices.new_tensor(owners)] == choices.new_tensor(values))
 
     def array(self) -> Tensor:
@@ -208,9 +216,23 @@ def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tupl
         flat = _tensor(observations)
         batch = flat.shape[:-1]
         flat = flat if len(batch) == 1 else flat.reshape(-1, root.size)
-        return _Flat(node, flat, (len(flat),), (), None, like), batch
+        # NumPy finds and gathers a few items several times faster, and sampling has few.
+        data = flat.numpy() if _is_mere_data(flat) else flat
+        return _Flat(node, data, (flat.shape[0],), (), None, like), batch
     batch = _padded_batch_shape(node, observations)
     return _Padded(node, observations, (math.prod(batch),), (), None, like), batch
+
+
+def checks_values() -> bool:
+    """A compiled or exported graph cannot raise errors that depend on the data."""
+    return not torch.compiler.is_compiling()
+
+
+def _is_mere_data(tensor: Tensor) -> bool:
+    """Whether nothing follows what is done with it, as autograd and exporters do."""
+    if torch.jit.is_tracing() or torch.compiler.is_compiling() or tensor.requires_grad:
+        return False
+    return type(tensor) is Tensor and tensor.is_cpu and tensor.dtype is torch.float32
 
 
 def _is_padded_array(node: Node, array: Tensor | np.ndarray) -> bool:
@@ -285,9 +307,9 @@ def _not_encoded(found: Any, error: Exception) -> SpaceError:
     )
 
 
-def _ones(flags: Tensor) -> tuple[Tensor, ...]:
-    places = flags.nonzero(as_tuple=True)
-    if (wrong := flags[places] != 1).any():
+def _ones(flags: Array) -> tuple[Array, ...]:
+    places = flags.nonzero(as_tuple=True) if isinstance(flags, Tensor) else flags.nonzero()
+    if checks_values() and (wrong := flags[places] != 1).any():
         raise SpaceError(
             f"expected a mask of zeros and ones, found {flags[places][wrong][0].item():.3g} in it. "
             "Something has scaled the encoded observations, so padding would be read as items. Normalise "

@@ -47,3 +47,8 @@ def position_table(max_len: int, width: int) -> nn.Parameter:
             np.random.default_rng(0).normal(0, 0.5, (max_len, width)), dtype=torch.get_default_dtype()
         )
     )
+
+
+def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """`tensor.to(dtype)`, whose call alone takes as long as a small layer."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)

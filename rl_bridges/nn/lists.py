@@ -7,13 +7,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_bridges.nn.attention import AttentionBlock
+from rl_bridges.nn.closeness import Closeness
 from rl_bridges.nn.indices import marks
 from rl_bridges.nn.inputs import Values
 from rl_bridges.nn.layers import mlp, position_table, widened
 from rl_bridges.nn.packed import Packing, pool, pooled_dim
-from rl_bridges.nn.part import Context, Items, Part, Scene, within
+from rl_bridges.nn.part import Context, Items, Outline, Part, Scene, within
 from rl_bridges.nn.tokens import TextEncoder as TextEncoder  # pickles of format 1 look for it here
 from rl_bridges.spaces.nodes.rows import Route, RowsNode
+
+_SMALL_CONTEXT = 48
 
 
 class ListSpec(NamedTuple):
@@ -52,11 +55,18 @@ class ListPart(Part):
     def item_part(self) -> Any:
         return self._modules[self.item_name]
 
-    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
-        self.item_part.connect(context_sizes, beside_lists)
+    def connect(self, levels: list[Outline], beside_lists: bool) -> None:
+        self.item_part.connect(levels, beside_lists)
+        comparisons = {str(i): Closeness(self.item_part.outline(), level) for i, level in enumerate(levels)}
+        comparisons = {number: comparison for number, comparison in comparisons.items() if comparison.dim}
+        self.comparisons = nn.ModuleDict(comparisons) if comparisons else None
         layer: Any = self.embed[0]
-        self.input_sizes += context_sizes
-        layer.weight, layer.in_features = widened(layer.weight, sum(context_sizes)), sum(self.input_sizes)
+        for sizes in (
+            [level.dim for level in levels],
+            [comparison.dim for comparison in comparisons.values()],
+        ):
+            self.input_sizes += sizes
+            layer.weight, layer.in_features = widened(layer.weight, sum(sizes)), sum(self.input_sizes)
 
     def read(self, values: Values, scene: Scene) -> Reading:
         packing, items = values.rows(self.spec.rows) if self.spec.rows else values.at(self.spec.route).items()
@@ -86,16 +96,23 @@ class ListPart(Part):
         raise NotImplementedError
 
     def _first_layer(self, fields: Tensor, packing: Packing, context: Context, scene: Scene) -> Tensor:
-        if self.spec.named_by:
-            named = [marks(*scene.indices[path], packing).to(fields.dtype) for path in self.spec.named_by]
-            fields = torch.cat([fields, *named], 1)
-        layer = self.embed[0]
-        own, *others = layer.weight.split_with_sizes(self.input_sizes, 1)
-        total = functional.linear(functional.pad(fields, (0, 1), value=1.0), own, layer.bias)
-        # Projected once for each list, and not for each item.
+        """Without a context, its columns are left out."""
+        named = [marks(*scene.indices[path], packing).to(fields.dtype) for path in self.spec.named_by]
+        own = [fields, *named, fields.new_ones(fields.shape[0], 1)]
+        comparisons = self.comparisons.items() if context and self.comparisons else ()
+        compared = [compare(fields, context[int(level)]) for level, compare in comparisons]
+        layer, *_ = self.embed
+        if context and layer.in_features - self.input_sizes[0] <= _SMALL_CONTEXT:
+            around = [features.index_select(0, rows) for features, _, rows in context]
+            return functional.linear(torch.cat(own + around + compared, 1), layer.weight, layer.bias).relu_()
+        first, *others = layer.weight.split_with_sizes(self.input_sizes, 1)
+        total = functional.linear(torch.cat(own, 1), first, layer.bias)
+        # A large context is projected once for each list, and not for each item.
         for (features, _, rows), weight in zip(context, others, strict=False):
             total = total + functional.linear(features, weight).index_select(0, rows)
-        return total.relu()
+        for closeness, weight in zip(compared, others[len(context) :], strict=False):
+            total = total + functional.linear(closeness, weight)
+        return total.relu_()
 
 
 class SetEncoder(ListPart):
@@ -106,7 +123,8 @@ class SetEncoder(ListPart):
         self.embed = mlp([self.input_sizes[0], spec.width, spec.width])
 
     def embedded(self, items: Tensor, reading: Reading, context: Context, scene: Scene) -> Tensor:
-        return self.embed[2](items).relu()
+        _, _, second, _ = self.embed
+        return second(items).relu_()
 
 
 class AttentionEncoder(SetEncoder):
@@ -117,8 +135,8 @@ class AttentionEncoder(SetEncoder):
         self.positions = position_table(spec.max_len, spec.width)
         self.blocks: Any = nn.ModuleList(AttentionBlock(spec.width, heads) for _ in range(depth))
 
-    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
-        super().connect(context_sizes, beside_lists)
+    def connect(self, levels: list[Outline], beside_lists: bool) -> None:
+        super().connect(levels, beside_lists)
         for block in self.blocks if beside_lists else ():
             block.look_at_other_lists()
 

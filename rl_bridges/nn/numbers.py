@@ -1,5 +1,6 @@
 """Arrays that enter as numbers, brought to a size that does not saturate a network."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,14 @@ import torch
 from torch import Tensor
 
 from rl_bridges.nn.inputs import Values
-from rl_bridges.nn.part import Part, Scene
+from rl_bridges.nn.layers import cast
+from rl_bridges.nn.part import Outline, Part, Scene, side_by_side
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.ranges import ends, is_wide, reach
 
 _MOST_MAGNIFICATION = 1e4
+_LONGEST_COMPARED = 64
 
 
 class Ranges(NamedTuple):
@@ -23,15 +26,18 @@ class Ranges(NamedTuple):
     """A division by 2 to this power brings the bounds within [-1, 1]."""
     lows: np.ndarray
     highs: np.ndarray
+    kind: Hashable = None
+    """Equal for the vectors and choices whose distance means something."""
 
     @classmethod
     def of(cls, node: ArrayNode, is_standardised: bool) -> "Ranges":
         if isinstance(node, CategoricalNode):
             zeros = np.zeros(node.size)
-            return cls(zeros > 0, zeros, zeros, zeros)
+            return cls(zeros > 0, zeros, zeros, zeros, (tuple(node.widths), *np.ravel(node.start).tolist()))
         wide, (lows, highs) = is_wide(node), (end.ravel().astype(np.float64) for end in ends(node))
         exponents = np.ceil(np.log2(np.where(wide & (not is_standardised), reach(node), 1)))
-        return cls(wide, exponents, lows, highs)
+        is_vector = len(node.shape) == 1 and 1 < node.size <= _LONGEST_COMPARED
+        return cls(wide, exponents, lows, highs, (lows.tobytes(), highs.tobytes()) if is_vector else None)
 
     def as_one_column(self) -> "Ranges":
         ranges = self.wide.any(), self.exponents.max(), self.lows.min(), self.highs.max()
@@ -52,9 +58,10 @@ class Numbers(Part):
 
     def __init__(self, arrays: list[Ranges]) -> None:
         super().__init__()
-        wide, exponents, lows, highs = (
-            map(np.concatenate, zip(*arrays, strict=True)) if arrays else [np.zeros(0)] * 4
-        )
+        wide, exponents, lows, highs = (np.concatenate([one[i] for one in arrays] or [[]]) for i in range(4))
+        self.arrays = side_by_side(
+            Outline(len(one.wide), [(one.kind, range(len(one.wide)))] if one.kind else []) for one in arrays
+        ).arrays
         self.size = self.dim = len(wide)
         self.is_scaled = bool(wide.any())
         if not self.is_scaled:
@@ -71,8 +78,11 @@ class Numbers(Part):
         self.register_buffer("wide", torch.tensor(np.flatnonzero(wide)), persistent=False)
         self.register_buffer("offset", torch.tensor(np.flatnonzero(offset)), persistent=False)
 
+    def outline(self) -> Outline:
+        return Outline(self.dim, self.arrays)
+
     def read(self, values: Values, scene: Scene) -> Tensor:
-        return self.features(values.numbers()).to(values.like.dtype)
+        return cast(self.features(values.numbers()), values.like.dtype)
 
     def features(self, numbers: Tensor) -> Tensor:
         if not self.is_scaled:

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from rl_bridges.nn.layers import cast
 
 COUNT_UNIT = 1024
 
@@ -21,6 +24,9 @@ class Packing:
     max_len: int = 1
     outer: "Packing | None" = None
     """That of the lists' owners, if those are items themselves."""
+
+    lengths: Any = None
+    """`(lists, 1)`, as floats. Only pooling needs it."""
 
     @cached_property
     def observations(self) -> Tensor:
@@ -56,8 +62,7 @@ def pooled_dim(width: int) -> int:
 
 def pool(items: Tensor, packing: Packing) -> Tensor:
     """Each list's maximum and mean, and its length on two scales. `items` must not be negative."""
-    owners, nothing = packing.owners, items.new_zeros(packing.lists, items.shape[1])
-    counts = torch.bincount(owners, minlength=packing.lists).unsqueeze(1).to(items.dtype)
+    owners, lengths, nothing = packing.owners, packing.lengths, items.new_zeros(packing.lists, items.shape[1])
     largest = nothing.scatter_reduce(0, owners.unsqueeze(1).expand_as(items), items, "amax")
-    mean = nothing.index_add(0, owners, items) / counts.clamp(min=1)
-    return torch.cat([largest, mean, counts / COUNT_UNIT, counts.log1p() / 2], 1)
+    mean = nothing.index_add(0, owners, items) / lengths.clamp(min=1)
+    return cast(torch.cat([largest, mean, lengths / COUNT_UNIT, lengths.log1p()], 1), items.dtype)

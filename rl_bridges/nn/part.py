@@ -1,5 +1,6 @@
 """How the parts of an encoder work together."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,22 @@ from rl_bridges.nn.packed import Packing
 class Items(NamedTuple):
     embeddings: Tensor
     packing: Packing
+
+
+class Outline(NamedTuple):
+    """What is known of some features before there are any."""
+
+    dim: int
+    arrays: list[tuple[Hashable, range]]
+    """The columns that hold a vector or a one-hot, each with a key that is equal for equal spaces."""
+
+
+def side_by_side(outlines: Iterable[Outline]) -> Outline:
+    dim, arrays = 0, []
+    for outline in outlines:
+        arrays += [(key, range(dim + columns.start, dim + columns.stop)) for key, columns in outline.arrays]
+        dim += outline.dim
+    return Outline(dim, arrays)
 
 
 class Level(NamedTuple):
@@ -74,5 +91,8 @@ class Part(nn.Module):
     def forward(self, reading: Any, context: Context, scene: Scene) -> Tensor:
         return self.sketch(reading, scene)
 
-    def connect(self, context_sizes: list[int], beside_lists: bool) -> None:
-        """Make room for a context with levels of these sizes. Called once, when the whole tree stands."""
+    def outline(self) -> Outline:
+        return Outline(self.dim, [])
+
+    def connect(self, levels: list[Outline], beside_lists: bool) -> None:
+        """Make room for a context with these levels. Called once, when the whole tree stands."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_bridges.nn.inputs import Values
+from rl_bridges.nn.inputs import Values, checks_values
 from rl_bridges.nn.layers import initialised, position_table
 from rl_bridges.nn.packed import Packing, pool, pooled_dim
 from rl_bridges.nn.part import Part, Scene
@@ -38,7 +38,7 @@ class Embeddings(Part):
 
     def read(self, values: Values, scene: Scene) -> Tensor:
         low, high, shift = self.shifts
-        symbols = _within(values.integers().reshape(len(values), len(shift)), low, high, values)
+        symbols = _within(values.integers().reshape(values.count, len(shift)), low, high, values)
         return self.table(symbols + shift).flatten(1)
 
 
@@ -58,22 +58,23 @@ class TextEncoder(Part):
 
     def read(self, values: Values, scene: Scene) -> Tensor:
         if isinstance(values.node, ArrayNode):
-            counted = torch.arange(len(values) * self.max_len, device=values.like.device)
-            packing = Packing(counted // self.max_len, len(values), counted % self.max_len)
+            counted = torch.arange(values.count * self.max_len, device=values.like.device)
+            packing = Packing(counted // self.max_len, values.count, counted % self.max_len)
+            packing.lengths = counted.new_full((values.count, 1), self.max_len, dtype=torch.float32)
         else:
             packing, values = values.items()
         symbols = _within(values.integers().flatten(), self.low, self.high, values)
         embedded = self.characters(symbols - self.low) + self.positions[packing.slots]
         # All texts stand in one row, with gaps that no window reaches across.
         gap = _CHARACTERS_PER_WINDOW // 2
-        places = torch.arange(len(symbols), device=symbols.device) + gap * packing.owners
-        row = embedded.new_zeros(len(symbols) + gap * packing.lists + 1, embedded.shape[1])
+        places = torch.arange(symbols.shape[0], device=symbols.device) + gap * packing.owners
+        row = embedded.new_zeros(symbols.shape[0] + gap * packing.lists + 1, embedded.shape[1])
         windows = self.windows(row.index_copy(0, places, embedded).T).T
         return pool(windows[places].relu(), packing)
 
 
 def _within(symbols: Tensor, low: Tensor | int, high: Tensor | int, values: Values) -> Tensor:
-    if (outside := (symbols < low) | (symbols > high)).any():
+    if checks_values() and (outside := (symbols < low) | (symbols > high)).any():
         raise SpaceError(
             f"expected values of {values.node.summary()}, found {symbols[outside][0].item()}, which has no "
             "embedding. Give the space bounds that hold every value."
