@@ -1,15 +1,19 @@
-"""How fast the codec is, alone and inside RLlib."""
+"""How fast the codec and the encoder are, alone and inside RLlib."""
 
 import tracemalloc
+from itertools import product
 
 from gymnasium.spaces import flatten
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.harness import Table, rates, thousands
 from benchmarks.rllib_pool import sampler
 from benchmarks.tasks import Replay, entity_observations, entity_space
 from rl_bridges import Codec, contains
+from rl_bridges.nn import SpaceEncoder
+from rl_bridges.nn.build import KINDS
 from rllib_ext import BatchedEnvRunner, use_spaces
 
 
@@ -65,6 +69,33 @@ def scaling(quick: bool) -> Table:
     return table
 
 
+def training_pass(kind, layout, max_len, values):
+    codec = Codec(entity_space(), max_len)
+    encoder, batch = SpaceEncoder(codec, kind), getattr(codec, layout)(values)
+    return lambda _=None: encoder(batch).sum().backward()
+
+
+def megabytes_allocated(function) -> float:
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
+        function()
+    return sum(max(event.self_cpu_memory_usage, 0) for event in run.events()) / 1e6
+
+
+def encoder_cost(quick: bool) -> Table:
+    table = Table(
+        "The encoder's forward and backward pass on 256 lists of 1 to 12 entities",
+        ["Kind", "Layout", "ms at max_len 12", "ms at 256", "Ratio", "MB allocated at 12", "MB at 256"],
+    )
+    values = entity_observations(256, 12)
+    for kind, (name, layout) in product(KINDS, {"flat": "flatten_batch", "padded": "pad_batch"}.items()):
+        passes = {str(max_len): training_pass(kind, layout, max_len, values) for max_len in (12, 256)}
+        found = rates({bound: timed(one, [None], 5) for bound, one in passes.items()}, 1 if quick else 15)
+        times = [f"{1e3 / rate:.1f}" for rate in found.values()]
+        memory = [f"{megabytes_allocated(one):.1f}" for one in passes.values()]
+        table.rows.append([kind, name, *times, f"{found['12'] / found['256']:.2f}x", *memory])
+    return table
+
+
 def entity_sampler(runner_class, num_envs, steps, space, observations, **options):
     config = PPOConfig().environment(Replay, env_config={"space": space, "observations": observations})
     config.env_runners(num_envs_per_env_runner=num_envs).rl_module(model_config={"fcnet_hiddens": [64, 64]})
@@ -101,4 +132,4 @@ def rllib_sampling(quick: bool) -> Table:
     return table
 
 
-CASES = {"codec": codec_speed, "scaling": scaling, "rllib": rllib_sampling}
+CASES = {"codec": codec_speed, "scaling": scaling, "encoder": encoder_cost, "rllib": rllib_sampling}

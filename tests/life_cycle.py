@@ -1,12 +1,16 @@
 """For both frameworks' life-cycle tests: the cases, and what a network must get. Uses none of the product."""
 
 from collections import defaultdict
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Sequence, Tuple
+from gymnasium.spaces import Box, Dict, MultiBinary, Sequence, Tuple
 
 from tests.spaces.oracle import reference_flatten
+
+# Parts of each env's observations that take roles.
+SHELVES = {"shelves": Box(200, 300, (3, 2)), "stocked": MultiBinary(3), "picked": Box(-1, 2, (), np.int32)}
 
 
 def pairs_in(case):
@@ -42,21 +46,41 @@ def with_boxes(function, space, value, path=()):
 class Reference:
     """Keeps every number that it was shown, and standardises with NumPy's mean and variance of them all."""
 
-    def __init__(self, space, normalize):
+    def __init__(self, space, normalize, roles=None):
         self.space, self.normalize, self.shown = space, normalize, defaultdict(list)
+        roles = roles or {}
+        self.exact = [(key,) for key, role in roles.items() if not hasattr(role, "paths")]
+        self.flags_by_rows = {
+            (path,): role.used for role in roles.values() for path in getattr(role, "paths", ())
+        }
 
     def show(self, observations):
+        def note(observation, path, numbers):
+            rows = numbers[self._real_rows(observation, path)] if path in self.flags_by_rows else [numbers]
+            self.shown[path].extend(rows)
+
         for observation in observations:
-            with_boxes(lambda path, numbers: self.shown[path].append(numbers), self.space, observation)
+            with_boxes(partial(note, observation), self.space, observation)
 
     def inputs(self, observations):
-        def standardised(path, numbers):
-            shown = np.array(self.shown[path])
-            return np.clip((numbers - shown.mean(0)) / np.sqrt(shown.var(0) + 1e-8), -10, 10)
+        def standardised(observation, path, numbers):
+            if path in self.exact:
+                return numbers
+            shown = np.array(self.shown[path] or [numbers])
+            result = np.clip((numbers - shown.mean(0)) / np.sqrt(shown.var(0) + 1e-8), -10, 10)
+            if path in self.flags_by_rows:
+                result[~self._real_rows(observation, path)] = 0
+            return result
 
         if self.normalize:
-            observations = [with_boxes(standardised, self.space, one) for one in observations]
+            observations = [with_boxes(partial(standardised, one), self.space, one) for one in observations]
         return [reference_flatten(self.space, one) for one in observations]
+
+    def _real_rows(self, observation, path):
+        flags = self.flags_by_rows[path]
+        return (
+            np.ones(len(observation[path[0]]), bool) if flags is None else np.array(observation[flags], bool)
+        )
 
     def running_inputs(self, batches):
         """As in training, where each batch first joins the statistics."""

@@ -5,6 +5,8 @@ import importlib
 import re
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ PUBLIC = {
     "rl_bridges": "BoundedSequence Codec Mismatch Report SpaceError "
     "contains diagnose diff register_space validate",
     "rl_bridges.wrappers": "AlignObservation FlattenObservation PadAction PadObservation SortKeys",
+    "rl_bridges.roles": "Adjacency Ignore Image IndexOf PerItem Rows Tokens",
     "rl_bridges.nn": "SpaceEncoder",
     "rl_bridges.pool": "make_vec",
     "rl_bridges.compat.sb3": "VecAlignObservation VecEpisodeRecorder",
@@ -68,6 +71,74 @@ def test_imports_point_one_way():
             wrong += [(file, p) for p in packages if not file.startswith(IMPORTERS.get(p, ("",)))]
     assert {"ray", "tianshou", "envpool"} <= seen
     assert wrong == []
+
+
+def sources():
+    for package in ("rl_bridges", "rllib_ext", "tianshou_ext"):
+        for path in (ROOT / package).rglob("*.py"):
+            yield path.relative_to(ROOT).with_suffix("").parts, ast.parse(path.read_text())
+
+
+def test_no_files_or_folders_import_each_other():
+    modules, imports = {parts for parts, _ in sources()}, defaultdict(set)
+    for own, tree in sources():
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
+            for alias in node.names:
+                named = (*node.module.split("."), alias.name)
+                candidates = named, (*named, "__init__"), named[:-1], (*named[:-1], "__init__")
+                if other := next((parts for parts in candidates if parts in modules), None):
+                    # Seen from the folder that holds both, as its files and folders.
+                    depth = next(i for i, (a, b) in enumerate(zip(own, other, strict=False)) if a != b) + 1
+                    imports[own[:depth]].add(other[:depth])
+    assert ("rllib_ext", "pool") in imports["rllib_ext", "runner"]
+    TopologicalSorter(imports).prepare()
+
+
+def test_private_names_of_the_frameworks_are_used_in_upstream_alone():
+    """A private name that the packages do not define is someone else's."""
+    defined, used = {"_asdict", "_replace"}, set()
+    for parts, tree in sources():
+        for node in ast.walk(tree) if "_upstream" not in parts else ():
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defined.add(node.name)
+            elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+                defined.add(node.id if isinstance(node, ast.Name) else node.attr)
+            elif isinstance(node, ast.keyword):
+                defined.add(node.arg)
+            if not parts[0].endswith("_ext") or parts[-1] == "_moved":
+                continue
+            if isinstance(node, ast.Attribute):
+                used.add(node.attr)
+            elif isinstance(node, ast.Call | ast.Subscript):  # such as getattr(x, "_y") or vars(x)["_y"]
+                used.update(
+                    str(part.value) for part in ast.iter_child_nodes(node) if isinstance(part, ast.Constant)
+                )
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith(("ray", "tianshou.")):
+                used.update(node.module.split("."), (alias.name for alias in node.names))
+    private = {name for name in used if re.fullmatch(r"_[a-zA-Z]\w+", name)}
+    assert "_watch" in private
+    assert private - defined == set()
+
+
+def test_nothing_reads_the_stack_or_bytecode():
+    names = {"_getframe", "currentframe", "walk_stack", "f_back", "f_locals", "__code__"}
+    found = [
+        parts
+        for parts, tree in sources()
+        if any(
+            isinstance(node, ast.Attribute) and (node.attr in names or ast.unparse(node) == "inspect.stack")
+            for node in ast.walk(tree)
+        )
+    ]
+    assert found == []
+
+
+@pytest.mark.parametrize(
+    "name", ["collector.BatchedCollector", "net.SpaceNet", "venv.EnvPoolVectorEnv", "_stats.GameCollectStats"]
+)
+def test_moved_classes_are_importable_where_they_were(name):
+    module, cls = name.split(".")
+    assert getattr(importlib.import_module(f"tianshou_ext.{module}"), cls).__name__ == cls
 
 
 def test_the_core_loads_nothing_beyond_numpy_and_gymnasium():

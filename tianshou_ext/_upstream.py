@@ -43,6 +43,13 @@ def check_collector_class(cls: type) -> None:
             )
 
 
+def envpool_arguments(
+    factory: Any, task: str, kwargs: dict[str, Any], mode: Any
+) -> tuple[str, dict[str, Any]]:
+    """As the two methods give them that subclasses of Tianshou's EnvPoolFactory override."""
+    return factory._transform_task(task), factory._transform_kwargs(kwargs, mode)
+
+
 def all_modules(root: torch.nn.Module) -> list[Any]:
     """`root.modules()` at a tenth of the cost, which one-step collects feel."""
     found: list[Any] = [root]

@@ -7,6 +7,7 @@ from tianshou.env import BaseVectorEnv
 from tianshou.highlevel import env as stock
 from tianshou.highlevel.params.collector import CollectorFactory
 
+from tianshou_ext import _upstream
 from tianshou_ext.learner.buffers import VectorReplayBuffer
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.runner.collector import BatchedCollector
@@ -28,11 +29,12 @@ class EnvPoolFactory(stock.EnvPoolFactory, CollectorFactory):
     def create_venv(
         self, task: str, num_envs: int, mode: stock.EnvMode, seed: int, kwargs: dict
     ) -> BaseVectorEnv:
-        options = {**self._transform_kwargs(kwargs, mode), **(self._envpool_kwargs or {})}
+        task, options = _upstream.envpool_arguments(self, task, kwargs, mode)
+        options = {**options, **(self._envpool_kwargs or {})}
         options.setdefault("render_mode", kwargs.get("render_mode"))
         if mode is not stock.EnvMode.TRAINING:
             options.pop("batch_size", None)
-        return EnvPoolVectorEnv.make(self._transform_task(task), num_envs, seed, **options)
+        return EnvPoolVectorEnv.make(task, num_envs, seed, **options)
 
     def create_collector(
         self, algorithm: Any, vector_env: BaseVectorEnv, buffer: Any = None, exploration_noise: bool = False

@@ -30,7 +30,7 @@ class Measurement(NamedTuple):
     """Flat: where each slot's numbers start."""
     flags: np.ndarray | None
     """Flat: the column that tells whether each slot is used."""
-    hides_numbers: bool = False
+    has_stale_rows: bool = False
     """Whether unused slots can hold anything but zeros, as those of Rows can."""
 
     def columns(self) -> np.ndarray:
@@ -72,7 +72,7 @@ def mapped(
             place = measurement.place_in_flat(batch)
             values = batch[place]
             results = function(index, values.reshape(-1, measurement.box.size) if values.size else values[:0])
-            if measurement.hides_numbers:
+            if measurement.has_stale_rows:
                 batch[:, measurement.columns()] = 0
             batch[place] = results.reshape(values.shape)
         else:
@@ -149,7 +149,7 @@ def _in_rows(rows: Plan, holder: Any, at: Measurement) -> Iterator[Measurement]:
             whole = _field_at(holder, at, route)
             starts = np.add.outer(whole.starts, slots * row.node.size)
             place = whole._replace(
-                gates=gates, starts=starts, flags=flags, hides_numbers=bool(rows.node.used)
+                gates=gates, starts=starts, flags=flags, has_stale_rows=bool(rows.node.used)
             )
             yield from _walk(row, place)
 

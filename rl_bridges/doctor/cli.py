@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.set_defaults(command=_check)
     show = commands.add_parser(
-        "show", parents=[common], help="print the observation space with its flat layout"
+        "show", parents=[common], help="print the observation space with its flat layout and its networks"
     )
     show.add_argument(
         "--max-len",
@@ -126,6 +126,8 @@ def _show(options: argparse.Namespace) -> int:
     print(json.dumps(parts, indent=2) if options.json else layout.as_tree(parts))
     if note:
         print(f"No flat layout. {note}", file=sys.stderr)
+    elif not options.json:
+        print(f"\n{layout.as_networks(parts)}")
     return HEALTHY
 
 

@@ -1,4 +1,4 @@
-"""Fetches an env's observation space from a child process, and draws it as a tree."""
+"""Fetches an env's observation space from a child process, and draws it as a tree, with its networks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +8,14 @@ import gymnasium as gym
 
 from rl_bridges.doctor.inspection import spaces_of
 from rl_bridges.doctor.player import Player, Script
+from rl_bridges.doctor.suggestions import suggested_roles
 from rl_bridges.doctor.targets import TargetError
 from rl_bridges.doctor.worker import Channel
-from rl_bridges.spaces.codec import Codec
+from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import UnknownNode
+from rl_bridges.spaces.plan import Network
 from rl_bridges.spaces.tree import compile_space
 
 Row = dict[str, Any]
@@ -27,7 +29,7 @@ def send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | No
     """Answer with a row for each part and, if the parts have no offsets, the reason."""
     space = _observation_space(channel, source)
     try:
-        channel.send("answer", ([part._asdict() for part in Codec(space, max_len).describe()], ""))
+        channel.send("answer", (_rows(Codec(space, max_len)), ""))
     except SpaceError as error:
         root = compile_space(space)
         if not any(isinstance(node, UnknownNode) for node in root.descendants()):
@@ -47,6 +49,28 @@ def as_tree(parts: list[Row]) -> str:
         f"{name:{widths[0]}}  {offset:>{widths[1]}}  {size:>{widths[2]}}  {summary}"
         for name, offset, size, summary in table
     )
+
+
+def as_networks(parts: list[Row]) -> str:
+    """What the encoder makes of each part, under its dotted path, and the roles that might fit."""
+    read = [part for part in parts if part.get("network") not in (None, Network.FIELDS.value)]
+    table = [("path", "network"), *((part["dotted_path"] or '""', part["network"]) for part in read)]
+    width = max(len(path) for path, _ in table)
+    lines = [f"{path:{width}}  {network}" for path, network in table]
+    if roles := parts[0].get("suggested_roles"):
+        lines += ["", "Judging by shapes alone, these roles from rl_bridges.roles may fit:", "roles={"]
+        lines += [*(f"    {key!r}: {role}," for key, role in roles.items()), "}"]
+    return "\n".join(lines)
+
+
+def _rows(codec: Codec) -> list[Row]:
+    plans = {id(plan.node): plan for plan in plan_of(codec).descendants()}
+    rows = [part._asdict() for part in codec.describe()]
+    for row, node in zip(rows, root_of(codec).descendants(), strict=True):
+        plan = plans.get(id(node))
+        row |= {"dotted_path": plan and plan.path, "network": plan and plan.network.value}
+    rows[0]["suggested_roles"] = {key: repr(role) for key, role in suggested_roles(plan_of(codec)).items()}
+    return rows
 
 
 def _observation_space(channel: Channel, source: Any) -> gym.Space:

@@ -19,6 +19,7 @@ from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import Codec, plan_of, standardised_paths
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.plan import Network, Plan
@@ -59,7 +60,8 @@ class Options:
                 or list(layer[3:]) not in ([], ["same"], ["valid"])
             ):
                 raise ValueError(
-                    f'conv_filters: expected [channels, kernel, stride] and perhaps "same" or "valid", found {layer!r}'
+                    'conv_filters: expected [channels, kernel, stride] and perhaps "same" or "valid", '
+                    f"found {layer!r}"
                 )
 
 
@@ -127,7 +129,8 @@ class Builder:
         return TextEncoder(characters, max_len, self.options.width)  # type: ignore[arg-type]
 
     def _image(self, plan: Plan) -> ImageEncoder:
-        options, is_bytes = self.options, plan.node.dtype == np.uint8
+        options = self.options
+        is_bytes = plan.node.dtype == np.uint8 and (plan.role is None or value_range(plan.node)[1] == 255)
         ranges = None if is_bytes else self._ranges(plan)
         exponent = float(ranges.exponents.max()) if ranges and ranges.wide.any() else None
         sizes = options.image_channels, options.image_features, options.conv_filters, options.conv_activation

@@ -22,7 +22,7 @@ from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.plan import Network
 
-# Pickles of format 1 name these classes, which only have to hold their attributes until the encoder is rebuilt.
+# Pickles of format 1 name these classes. They only hold attributes until the encoder is rebuilt.
 _Plain = _Fields = _Choice = Part
 
 
@@ -108,7 +108,7 @@ class SpaceEncoder(nn.Module):
         self.parts = builder.whole()
         if not self.parts.dim:
             raise SpaceError(f"The roles {codec.roles} leave nothing to encode")
-        self.mlp = make_mlp(self.parts.dim)
+        self.mlp: Any = make_mlp(self.parts.dim)
         layers = [layer for layer in self.mlp if isinstance(layer, nn.Linear)]
         if layers:
             self.output_dim = layers[-1].out_features

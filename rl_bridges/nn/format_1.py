@@ -76,7 +76,7 @@ def migrate(encoder: Any, state: dict[str, Tensor], prefix: str) -> None:
             if first in state and exponent not in state:
                 is_stored = True
                 state[first] = state[first] * 2 ** round(float(module.exponent))
-    if is_stored or not any(True for _ in encoder.parameters()):
+    if is_stored or not len(encoder.mlp):
         for name, value in encoder.state_dict(prefix=prefix).items():
             if name.endswith((".exponent", ".exponents", ".centring")):
                 state.setdefault(name, value)
@@ -154,7 +154,7 @@ def _widened_weights(encoder: Any) -> Iterator[tuple[Any, int, Factors]]:
         return
     if len(encoder.mlp) and not (factors := factors_of(encoder.parts)).all():
         yield encoder.mlp[0].weight, encoder.mlp[0].out_features, factors
-    layers = []
+    layers: list[tuple[Any, Factors]] = []
     module: Any
     for module in encoder.parts.modules():
         if isinstance(module, ListPart):

@@ -30,7 +30,7 @@ class GraphEncoder(ListPart):
         super().__init__(node, spec)
         self.edge, width = edge, spec.width
         self.embed = mlp([self.input_sizes[0], width])
-        self.messages = nn.ModuleList(mlp([2 * width + edge.dim, 2 * width]) for _ in range(rounds))
+        self.messages: Any = nn.ModuleList(mlp([2 * width + edge.dim, 2 * width]) for _ in range(rounds))
         self.updates = nn.ModuleList(mlp([3 * width, width]) for _ in range(rounds))
 
     def connect(self, levels: list[Outline], beside_lists: bool) -> None:

@@ -44,6 +44,8 @@ class ImageEncoder(Part):
         depth, *sides = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
         self.is_grid = max(sides) < _GRID_SIDE
         layers: list[nn.Module] = []
+        kernel: Any
+        stride: Any
         for outputs, kernel, stride, *padding in filters or list(_filters_for(sides, channels)):
             kernel, stride = (
                 size if isinstance(size, Sequence) else (size, size) for size in (kernel, stride)

@@ -1,4 +1,4 @@
-"""Integers that name items. The integer stands for its item's fields, and the item learns that it is named."""
+"""Integers that name items. Each stands for its item's fields, and the item learns that it is named."""
 
 import math
 

@@ -58,7 +58,7 @@ class Values(ABC):
 
     @abstractmethod
     def array(self) -> Tensor:
-        """An array node's values in their own shape, in any dtype that keeps them exact, and on any device."""
+        """An array node's values in their own shape, in any exact dtype, and on any device."""
 
     @abstractmethod
     def _mask_and_slots(self) -> tuple[Tensor, Any]: ...
@@ -73,26 +73,25 @@ class Values(ABC):
         if array.is_floating_point():
             if array.dtype.itemsize < 4 and value_range(self.node)[1] > 2 / torch.finfo(array.dtype).eps:
                 raise SpaceError(
-                    f"{array.dtype} cannot hold every integer of {self.node.summary()}. Pass the observations "
-                    "as they are: the encoder casts them itself."
+                    f"{array.dtype} cannot hold every integer of {self.node.summary()}. Pass the "
+                    "observations as they are: the encoder casts them itself."
                 )
             if checks_values() and not torch.equal(array, array.round()):
                 raise SpaceError(
-                    f"expected whole numbers of {self.node.summary()}, found others. Something has scaled the "
-                    "encoded observations. Normalise with use_spaces(..., normalize=True)."
+                    f"expected whole numbers of {self.node.summary()}, found others. Something has scaled "
+                    "the encoded observations. Normalise with use_spaces(..., normalize=True)."
                 )
         return array.long().to(self.like.device)
 
     def items(self) -> tuple[Packing, Self]:
         """The real items of a list."""
         mask, slots = self._mask_and_slots()
-        mask = self._real(mask)
-        owners, places = _ones(mask)
+        owners, places = _ones(self._real(mask))
         index = (*(axis[owners] for axis in self.index), places) if self.index else (owners, places)
         packing = Packing(
             self._moved(owners), self.count, self._moved(places), self.node.max_len, self.packing
         )
-        packing.lengths = self._floats(mask.sum(1, keepdims=True))
+        packing.lengths = self._floats(_counts(owners, self.count))
         lead = (*self.lead, self.node.max_len)
         return packing, type(self)(innermost(self.node.item), slots, lead, index, packing, self.like)
 
@@ -214,7 +213,7 @@ def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tupl
                 f"{tuple(observations.shape)}. Build the encoder from their codec (env.codec)."
             )
         flat = _tensor(observations)
-        batch = flat.shape[:-1]
+        batch: tuple[int, ...] = flat.shape[:-1]
         flat = flat if len(batch) == 1 else flat.reshape(-1, root.size)
         # NumPy finds and gathers a few items several times faster, and sampling has few.
         data = flat.numpy() if _is_mere_data(flat) else flat
@@ -305,6 +304,12 @@ def _not_encoded(found: Any, error: Exception) -> SpaceError:
         f"expected observations from codec.flatten_batch or codec.pad_batch, found {type(found).__name__} "
         f"({error!r})"
     )
+
+
+def _counts(owners: Array, lists: int) -> Array:
+    if isinstance(owners, np.ndarray):
+        return np.bincount(owners, minlength=lists).astype(np.float32)[:, None]
+    return owners.new_zeros(lists).index_add(0, owners, torch.ones_like(owners))[:, None]
 
 
 def _ones(flags: Array) -> tuple[Array, ...]:

@@ -33,7 +33,7 @@ def initialised(layer: Layer) -> Layer:
 
 
 def widened(weight: nn.Parameter, inputs: int) -> nn.Parameter:
-    """`weight` with columns for more inputs. However many they are, they weigh as much as the earlier ones."""
+    """`weight` with columns for more inputs. However many they are, they weigh as much as the others."""
     limit = math.sqrt(3 / max(inputs, 1))
     return nn.Parameter(
         torch.cat([weight.data, weight.new_empty(len(weight), inputs).uniform_(-limit, limit)], 1)

@@ -42,7 +42,7 @@ class ListPart(Part):
 
     has_lists = True
     item_name = "item"
-    embed: nn.Sequential
+    embed: Any
 
     def __init__(self, item: Part, spec: ListSpec) -> None:
         super().__init__()

@@ -41,7 +41,8 @@ class Ranges(NamedTuple):
 
     def as_one_column(self) -> "Ranges":
         ranges = self.wide.any(), self.exponents.max(), self.lows.min(), self.highs.max()
-        return Ranges(*map(np.atleast_1d, ranges))
+        wide, exponents, lows, highs = map(np.atleast_1d, ranges)
+        return Ranges(wide, exponents, lows, highs)
 
 
 class Numbers(Part):
@@ -58,7 +59,8 @@ class Numbers(Part):
 
     def __init__(self, arrays: list[Ranges]) -> None:
         super().__init__()
-        wide, exponents, lows, highs = (np.concatenate([one[i] for one in arrays] or [[]]) for i in range(4))
+        columns = zip(*(one[:4] for one in arrays), strict=True) if arrays else [[[]]] * 4
+        wide, exponents, lows, highs = map(np.concatenate, columns)
         self.arrays = side_by_side(
             Outline(len(one.wide), [(one.kind, range(len(one.wide)))] if one.kind else []) for one in arrays
         ).arrays

@@ -19,7 +19,7 @@ class Packing:
     owners: Tensor
     """For each item, the number of its list."""
     lists: int
-    slots: Tensor | None = None
+    slots: Any = None
     """None for an option of a OneOf, which a value either has or lacks."""
     max_len: int = 1
     outer: "Packing | None" = None

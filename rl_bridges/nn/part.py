@@ -37,7 +37,7 @@ class Level(NamedTuple):
     features: Tensor
     lists: list[Items]
     """The items of the lists among it, if attention needs them."""
-    rows: Tensor | None = None
+    rows: Any = None
     """For each of the part's values, its row of `features`. None if they have the same rows."""
 
 

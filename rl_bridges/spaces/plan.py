@@ -15,7 +15,7 @@ from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode, DiscreteNode
 from rl_bridges.spaces.nodes.graph import GraphNode
 from rl_bridges.spaces.nodes.one_of import OneOfNode
-from rl_bridges.spaces.nodes.ranges import is_grid, is_wide, value_range
+from rl_bridges.spaces.nodes.ranges import is_grid, is_wide, may_be_flags, value_range
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.rows import Route, RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
@@ -203,7 +203,7 @@ class _Planner:
         counts = {path: array.shape[0] for path, (_, array) in (arrays | used).items()}
         if len(set(counts.values())) != 1:
             raise refused(f"the arrays must have one length, found {counts}")
-        if role.used is not None and (role.used not in used or not _may_be_flags(used[role.used][1])):
+        if role.used is not None and (role.used not in used or not may_be_flags(used[role.used][1])):
             raise refused(
                 f"{role.used!r} is {parts[role.used][1].summary()}, and no vector of zeros and ones"
             )
@@ -239,13 +239,6 @@ def _routes(node: Node, path: str, route: Route) -> Iterator[tuple[str, tuple[Ro
 
 def _unregistered(node: Node) -> Node:
     return _unregistered(node.inner) if isinstance(node, RegisteredNode) else node
-
-
-def _may_be_flags(node: ArrayNode) -> bool:
-    low, high = value_range(node)
-    if isinstance(node, CategoricalNode):
-        return len(node.shape) == 1 and set(node.widths) == {2} and (low, high) == (0, 1)
-    return len(node.shape) == 1 and low <= 0 and high >= 1
 
 
 def _fitting(plan: Plan, network: Network, fits: bool, reason: str) -> Plan:

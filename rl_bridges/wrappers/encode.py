@@ -20,9 +20,8 @@ class _EncodeObservation(gym.ObservationWrapper, RecordConstructorArgs):
     def __init__(
         self, env: gym.Env, max_len: MaxLen = None, overflow: str = "error", *, roles: Roles = None
     ) -> None:
-        RecordConstructorArgs.__init__(
-            self, max_len=max_len, overflow=overflow, **({"roles": roles} if roles else {})
-        )
+        hints: dict[str, Any] = {"roles": roles} if roles else {}  # a spec with roles has no JSON form
+        RecordConstructorArgs.__init__(self, max_len=max_len, overflow=overflow, **hints)
         gym.ObservationWrapper.__init__(self, env)
         self.codec = Codec(env.observation_space, max_len, overflow, roles=roles)
         if self._flat:

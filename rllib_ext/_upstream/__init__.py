@@ -10,8 +10,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from ray.rllib.algorithms.cql import CQLConfig
-from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.connectors.common.flatten_observations import FlattenObservations
@@ -357,8 +355,9 @@ def is_frozen(config: Any) -> bool:
 
 
 def takes_only_vectors(config: Any) -> bool:
-    """CQL reads the shape of its observations, which a dict has not."""
-    return isinstance(config, SACConfig if SAC_NEEDS_A_VECTOR else CQLConfig)
+    """CQL and TQC read the shape of their observations, which a dict has not."""
+    names = {"SACConfig"} if SAC_NEEDS_A_VECTOR else {"CQLConfig", "TQCConfig"}
+    return any(cls.__name__ in names for cls in type(config).__mro__)
 
 
 def registered_env_creator(name: str) -> Callable[[Any], Any] | None:

@@ -1,1 +1,1 @@
-"""`use_envpool` and its parts. Checkpoints name the classes here, so they keep their module paths."""
+"""The parts of `use_envpool`. Checkpoints name the classes here, so they keep their module paths."""

@@ -159,7 +159,7 @@ def _install(config: Any, requested: Settings) -> None:
         settings_with_hand_placed(requested, user_factory),
         use_lstm=any(map(_uses_lstm, model_configs)),
         needs_one_array=takes_only_vectors(config),
-        has_our_catalog=bool(module_specs) and all(map(has_our_catalog, module_specs.values())),
+        takes_any_layout=user_factory is None and {*map(has_our_catalog, module_specs.values())} == {True},
     )
     hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {

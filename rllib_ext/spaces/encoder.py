@@ -54,6 +54,17 @@ class TorchSpaceEncoder(TorchModel, Encoder):
         if config.stands_for_an_mlp:  # that one numbers its layers without linear activations
             self.net.mlp = nn.Sequential(*(layer for layer in self.net.mlp if type(layer) is not nn.Identity))
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        first = state_dict.get(f"{prefix}net.mlp.0.weight")
+        reads_the_vector = first is not None and first.shape[1:] == self.net.codec.flat_space.shape
+        has_parts = any(name.startswith(f"{prefix}net.parts.") for name in state_dict)
+        if reads_the_vector and not has_parts and list(self.net.parts.parameters()):
+            raise SpaceError(
+                "These weights are of RLlib's MLP, which release 0.1 also gave TQC and IQL. To load them, "
+                "pass encoder=None to use_spaces, or use Algorithm.from_checkpoint."
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return {ENCODER_OUT: self.net(inputs[Columns.OBS])}
 
@@ -88,11 +99,11 @@ def encoder_config(
     options = {
         "hidden_sizes": list(model_config["fcnet_hiddens"]),
         "activation": _activation(model_config["fcnet_activation"]),
-        "initializer": partial(_initialise, {k: v for k, v in model_config.items() if "_initializer" in k}),
+        "initializer": partial(_initialise, {k: v for k, v in model_config.items() if "initializer" in k}),
     }
     # Format 1 ignored these settings, so stored weights allow them only where there can be none.
     is_new = bool(codec.roles) or has_own_cnn
-    ignored = {}
+    ignored: dict[str, Any] = {}
     if model_config.get("fcnet_use_layernorm"):
         (options if is_new or was_an_mlp else ignored)["layer_norm"] = True
     convolutions = options if is_new or Network.IMAGE not in networks else ignored
@@ -106,7 +117,8 @@ def encoder_config(
         names = ["fcnet_use_layernorm" if key == "layer_norm" else key for key in unapplied]
         _warn(
             codec,
-            f"The encoder for this space does not apply {names} of the model config. Pass use_spaces(config, encoder_kwargs={unapplied}).",
+            f"The encoder for this space does not apply {names} of the model config. "
+            f"Pass use_spaces(config, encoder_kwargs={unapplied}).",
         )
     options |= encoding.encoder_kwargs
     if not options["hidden_sizes"]:
@@ -129,9 +141,9 @@ def _activation(name: Any) -> Any:
 def _initialise(model_config: dict[str, Any], layer: Any) -> None:
     kind = "fcnet" if isinstance(layer, nn.Linear) else "conv"
     for name, tensor in (("kernel", layer.weight), ("bias", layer.bias)):
-        key = f"{kind}_{name}_initializer"
-        if (initializer := get_initializer_fn(model_config.get(key), "torch")) and tensor is not None:
-            initializer(tensor, **model_config.get(f"{key}_kwargs") or {})
+        initializer = get_initializer_fn(model_config.get(f"{kind}_{name}_initializer"), "torch")
+        if initializer and tensor is not None:
+            initializer(tensor, **model_config.get(f"{kind}_{name}_initializer_kwargs") or {})
 
 
 def _warn(codec: Codec, message: str) -> None:

@@ -53,7 +53,8 @@ class Settings:
     """Tune's search spaces, by keyword. The fields above then hold their defaults."""
     use_lstm: bool = False
     needs_one_array: bool = False
-    has_our_catalog: bool = False
+    takes_any_layout: bool = False
+    """Whether no connector, module or catalog of the user's reads the observations."""
     format: int = 2
     """That of the release that made these settings. A restored run keeps the network that it had."""
     registrations: Luggage = field(default_factory=Luggage)
@@ -102,7 +103,7 @@ class Settings:
         return {agent: ActionMap(space, decoders.get(agent)) for agent, space in spaces_by_agent.items()}
 
     def _is_flat(self, codec: Codec) -> bool:
-        takes_integers = self.has_our_catalog and self.encoder is not None and self.format > 1
+        takes_integers = self.takes_any_layout and self.encoder is not None and self.format > 1
         flat = is_flat(codec, self.layout, takes_integers=takes_integers)
         if self.needs_one_array and not flat:
             if self.layout == "padded" and not isinstance(codec.padded_space, Box):

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rl_bridges import roles
 from rl_bridges.doctor.cli import main
 from tests.doctor import envs
 
@@ -88,7 +89,22 @@ def test_show_gives_offsets_and_sizes(run):
         "  [0]       0    32  Discrete(32)",
         "  [1]      32    11  Discrete(11)",
         "  [2]      43     2  Discrete(2)",
+        "",
+        "path  network",
+        "0     one-hot",
+        "1     one-hot",
+        "2     one-hot",
     ]
+
+
+def test_show_suggests_roles_that_can_be_pasted(run):
+    out = run("show", "envpool:TSP-v1")[1]
+    assert ["trajectory", "scaled"] in [line.split() for line in out.splitlines()]
+    assert eval(out.split("roles=")[1], vars(roles).copy()) == {
+        "rows_of_20": roles.Rows("action_mask", "coordinates"),
+        "position": roles.IndexOf("rows_of_20"),
+        "trajectory": roles.IndexOf("rows_of_20"),
+    }
 
 
 @pytest.mark.parametrize("bound", ["4", "others=4"])
@@ -96,6 +112,7 @@ def test_show_takes_a_bound(run, bound):
     _, out, _ = run("show", f"{MODULE}:ragged_space", "--max-len", bound, "--json")
     places = {part["path"]: (part["offset"], part["size"]) for part in json.loads(out)}
     assert places["['others']"] == (2, 4 + 4 * 3)
+    assert {part["dotted_path"]: part["network"] for part in json.loads(out)}["others"] == "set or attention"
 
 
 def test_show_names_the_unbounded_parts(run):

@@ -7,7 +7,7 @@ CASES=(core git python313 envpool tianshou rllib oldest-tianshou oldest-ray)
 PYTHON=${PYTHON:-python3}
 ROOT=$PWD
 TORCH=$(grep '^torch==' constraints.txt)
-PYTEST=(pytest pytest-timeout pytest-xdist psutil matplotlib)
+PYTEST=(pytest pytest-timeout pytest-xdist psutil matplotlib hypothesis)
 WORK=$(mktemp -d)
 trap 'rm -rf "$WORK"' EXIT
 

@@ -2,27 +2,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, GraphInstance, Sequence, Text
+from hypothesis import given
 
-from rl_bridges import Codec, SpaceError
+from rl_bridges import SpaceError
 from rl_bridges.nn import SpaceEncoder
-from rl_bridges.spaces.nodes.base import map_arrays
-from tests.spaces.catalogue import MAX_LEN, RAGGED, SPACES, sample
-
-kinds = pytest.mark.parametrize("kind", ["set", "attention"])
-
-
-def build(space, kind="set", **sizes):
-    torch.manual_seed(0)
-    codec = Codec(space, MAX_LEN)
-    return codec, SpaceEncoder(codec, kind, **{"width": 8, "hidden_sizes": [16]} | sizes)
-
-
-def samples(space, count=6):
-    return [sample(space, np.random.default_rng(seed)) for seed in range(count)]
-
-
-def differ(encoder, one, other):
-    return not torch.allclose(*encoder(encoder.codec.flatten_batch([one, other])), atol=1e-5)
+from rl_bridges.spaces.nodes.base import Node, map_arrays
+from rl_bridges.spaces.plan import plan_for
+from tests.nn.support import build, differ, kinds, random_spaces, samples, seeded, seeds
+from tests.spaces.catalogue import RAGGED, SPACES
 
 
 @kinds
@@ -37,6 +24,23 @@ def test_both_layouts_give_one_result_whatever_else_is_in_the_batch(name, kind):
     torch.testing.assert_close(torch.cat([encoder(codec.flatten_batch([v])) for v in values]), features)
     over_time = map_arrays(lambda a: torch.as_tensor(a).unflatten(0, (2, 3)), codec.pad_batch(values))
     torch.testing.assert_close(encoder(over_time), features.unflatten(0, (2, 3)))
+
+
+@kinds
+@seeded
+@given(space=random_spaces, seed=seeds)
+def test_weights_give_one_result_in_each_layout_and_under_any_bound(kind, space, seed):
+    (codec, encoder), (roomy_codec, roomy) = build(space, kind), build(space, kind, max_len=7)
+    values = samples(space, 4, seed)
+    features = encoder(codec.flatten_batch(values))
+    torch.testing.assert_close(roomy(roomy_codec.pad_batch(values)), features)
+    for parameter in encoder.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    roomy.load_state_dict(encoder.state_dict())
+    features = torch.stack([encoder(codec.pad_batch([value]))[0] for value in values])
+    torch.testing.assert_close(roomy(roomy_codec.flatten_batch(values)), features, atol=1e-4, rtol=1e-4)
+    encoder.load_state_dict(roomy.state_dict())
+    torch.testing.assert_close(encoder(codec.flatten_batch(values)), features, atol=1e-4, rtol=1e-4)
 
 
 def scribble(padded, unused=None):
@@ -77,7 +81,8 @@ def test_empty_lists_give_finite_outputs_and_gradients(name, kind, training):
         encoder(batch).sum().backward()
         with torch.no_grad():
             assert encoder(batch).isfinite().all()
-        assert all(p.grad.isfinite().all() for p in encoder.parameters() if p.grad is not None)
+        # Distributed learners wait for a gradient of every weight.
+        assert all(p.grad is not None and p.grad.isfinite().all() for p in encoder.parameters())
 
 
 def test_only_attention_and_text_see_order():
@@ -125,3 +130,27 @@ def test_mistakes_are_named():
         SpaceEncoder(codec, "lstm")
     with pytest.raises(ValueError, match="multiple of attention_heads"):
         SpaceEncoder(codec, "attention", width=10)
+
+
+def test_a_kind_of_node_without_a_network_is_refused():
+    class Novel(Node):
+        holds = faults = bind = padded_space = filler = pad = flatten = unpad = unflatten = None
+
+    with pytest.raises(SpaceError, match="No network is known for Novel"):
+        plan_for(Novel(), {})
+
+
+@pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
+)
+def test_a_set_encoder_can_be_traced_exported_and_differentiated_twice():
+    codec, encoder = build(
+        Dict({name: SPACES[name] for name in ("entities", "text", "graph")}), activation=torch.nn.Tanh
+    )
+    few, more = (torch.as_tensor(codec.flatten_batch(samples(codec.space, count))) for count in (3, 7))
+    exported = torch.export.export(encoder, (few,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]).module()
+    for graph in (torch.jit.trace(encoder, few), exported):
+        torch.testing.assert_close(graph(more), encoder(more))
+    weight = encoder.parts.parts[0].parts[1].embed[0].weight
+    (gradient,) = torch.autograd.grad(encoder(more).sum(), weight, create_graph=True)  # as TRPO does
+    assert torch.autograd.grad(gradient.square().sum(), weight)[0].any()

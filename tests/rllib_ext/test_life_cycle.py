@@ -17,7 +17,8 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_ext import BatchedEnvRunner, load_policy, use_envpool, use_spaces
 from rllib_ext._upstream import RunnerInternals
-from tests.life_cycle import Reference, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle import SHELVES, Reference, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle_roles import roles_of
 from tests.rllib_ext.spaces.support import built, small
 from tests.spaces.catalogue import MAX_LEN, sample
 
@@ -33,6 +34,7 @@ CASES = all_pairs(
         "layout": ["flat", "padded"],
         "normalize": ["normalised", "raw"],
         "agents": ["single", "multi"],
+        "roles": ["roles", "no roles"],
     },
     possible=lambda source, agents, **_: (source, agents) != ("pool", "multi"),
 )
@@ -40,7 +42,7 @@ CASES = all_pairs(
 
 def depot_space(level):
     crate = Dict(kind=Discrete(3), mass=Box(level, level + 20, (2,)))
-    return Dict(crates=Sequence(crate), fuel=Box(900, 1100, ()), gate=Discrete(2, start=4))
+    return Dict(crates=Sequence(crate), fuel=Box(900, 1100, ()), gate=Discrete(2, start=4), **SHELVES)
 
 
 class Depot(gym.Env):
@@ -141,7 +143,7 @@ def sampled(runner):
     return before, {agent: new[len(before[agent]) :] for agent, new in runner.raw_batches().items()}, inputs
 
 
-def configured(algorithm, runners, runner_class, source, layout, normalize, agents):
+def configured(algorithm, runners, runner_class, source, layout, normalize, agents, roles):
     config = {
         "PPO": PPOConfig,
         "APPO": APPOConfig,
@@ -172,7 +174,10 @@ def configured(algorithm, runners, runner_class, source, layout, normalize, agen
     config.callbacks(
         on_environment_created=[*(config.callbacks_on_environment_created or ()), keep_raw_observations]
     )
-    return use_spaces(config, max_len=MAX_LEN, layout=layout, normalize=normalize == "normalised")
+    roles = roles_of({"source": source, "roles": roles})
+    return use_spaces(
+        config, max_len=MAX_LEN, layout=layout, normalize=normalize == "normalised", roles=roles
+    )
 
 
 @pytest.mark.parametrize("case", CASES, ids=name_of)
@@ -190,7 +195,10 @@ def test_life_cycle(case, tmp_path):
         actions = config.env_config["actions"]
 
     def references(history):
-        made = {agent: Reference(space, case["normalize"] == "normalised") for agent, space in spaces.items()}
+        made = {
+            agent: Reference(space, case["normalize"] == "normalised", roles_of(case))
+            for agent, space in spaces.items()
+        }
         for agent, batches in history.items():
             made[agent].show(one for batch in batches for one in batch)
         return made

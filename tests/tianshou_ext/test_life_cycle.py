@@ -18,7 +18,8 @@ from tianshou.env import DummyVectorEnv, SubprocVectorEnv, VectorEnvWrapper
 from tianshou.trainer import OffPolicyTrainerParams, OnPolicyTrainerParams
 from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
 
-from tests.life_cycle import Reference, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle import SHELVES, Reference, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle_roles import roles_of
 from tests.spaces.catalogue import MAX_LEN, sample
 from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, SpaceNet, VectorReplayBuffer, use_spaces
 from tianshou_ext._columns import from_batch
@@ -31,6 +32,7 @@ CASES = all_pairs(
         "buffer": ["stock buffer", "our buffer"],
         "layout": ["flat", "padded"],
         "normalize": ["normalised", "raw"],
+        "roles": ["roles", "no roles"],
     },
     possible=lambda source, collector, **_: (source, collector) != ("async pool", "stock"),
 )
@@ -43,6 +45,7 @@ class Depot(gym.Env):
         items=Sequence(Tuple([Discrete(3), Box(40, 60, (2,))])),
         mask=Box(900, 1100, ()),
         obs=Discrete(2, start=4),
+        **SHELVES,
     )
     action_space = Discrete(3, start=-1)
 
@@ -123,14 +126,14 @@ def test_life_cycle(case):
     collector_class = Collector if case["collector"] == "stock" else BatchedCollector
     buffer_class = VectorReplayBuffer if "our" in case["buffer"] else tianshou.data.VectorReplayBuffer
     raw, (space, actions), log = logged_envs(case["source"], 0)
-    envs = use_spaces(raw, max_len=MAX_LEN, layout=case["layout"], normalize=normalize)
+    envs = use_spaces(raw, max_len=MAX_LEN, layout=case["layout"], normalize=normalize, roles=roles_of(case))
     raw_test, _, test_log = logged_envs(case["source"], 10)
     algorithm = make_algorithm(case["algorithm"], envs)
     collector = collector_class(algorithm, envs, buffer_class(64, 2), exploration_noise=True)
     tester = collector_class(algorithm, use_spaces(raw_test, like=envs))
 
     def reference_after(batches):
-        reference = Reference(space, normalize)
+        reference = Reference(space, normalize, roles_of(case))
         reference.show(one for batch in batches for one in batch)
         return reference
 

@@ -1,11 +1,13 @@
 """The wrappers with SpaceNet train Tianshou's algorithms, and its buffers hold exact observations."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.wrappers import TimeLimit
 from tianshou.algorithm import DQN, PPO, SAC
 from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy
@@ -120,12 +122,58 @@ def test_a_critic_without_action_shape_says_so():
         ContinuousCritic(preprocess_net=SpaceNet(codec))(np.zeros((1, 51)), np.zeros((1, 2)))
 
 
-def test_the_mask_of_a_lone_list_is_never_taken_for_an_action_mask():
+def test_the_mask_of_a_lone_list_gets_one_warning():
     codec = Codec(SPACES["sequence"], 2)
-    batch = Batch(obs=codec.pad_batch([[3]]), info=Batch())
-    assert ppo(codec)[0].policy(batch).act.shape == (1,)
-    with pytest.raises(SpaceError, match="mask of legal actions"):
-        dqn(codec)[0].policy(batch)
+    batch, policy = Batch(obs=codec.pad_batch([[3]]), info=Batch()), dqn(codec)[0].policy
+    with pytest.warns(UserWarning, match="mask of legal actions.*use_spaces") as caught:
+        assert policy(batch).act.shape == policy(batch).act.shape == (1,)
+    assert len(caught) == 1
+
+
+def stacking(make, codec):
+    """An algorithm of `make`, whose nets read stacks of three."""
+    with mock.patch.dict(SIZES, stack_num=3):
+        return make(codec)
+
+
+@pytest.mark.parametrize("collector_class", [Collector, BatchedCollector])
+@pytest.mark.parametrize("layout", ["flat", "padded"])
+@pytest.mark.parametrize("make", [ppo, dqn])
+def test_acting_sees_the_stacks_that_the_buffer_gives(make, layout, collector_class):
+    envs = DummyVectorEnv([lambda: TimeLimit(SampledEnv(SPACES["entities"], Discrete(2)), 4)] * 2)
+    envs = tianshou_ext.use_spaces(envs, layout=layout)
+    algorithm, (net,), update_options = stacking(make, envs.codec)
+    buffer, acted = VectorReplayBuffer(20, 2, stack_num=3), []
+    with policy_within_training_step(algorithm.policy):
+        with net.register_forward_hook(lambda _, given, result: acted.append(result[0])):
+            collector_class(algorithm, envs, buffer).collect(n_step=20, reset_before_collect=True)
+        stacks = buffer.sample(0)[0].obs
+        assert buffer.done.sum() >= 4
+        torch.testing.assert_close(net(stacks)[0], torch.stack(acted, 1).flatten(0, 1))
+        assert not torch.allclose(net(stacks)[0], net(stacks[:, -1])[0])
+        before = net.join[0].weight.clone()
+        algorithm.update(buffer=buffer, **update_options)
+    assert not torch.equal(net.join[0].weight, before)
+
+
+def test_continuous_actors_and_critics_take_stacks():
+    codec = Codec(SPACES["entities"])
+    algorithm, (actor, critic), update_options = stacking(sac, codec)
+    envs = DummyVectorEnv([lambda: FlattenObservation(SampledEnv(codec.space, Box(-1, 1, (2,))))])
+    buffer = VectorReplayBuffer(128, 1, stack_num=3)
+    with policy_within_training_step(algorithm.policy):
+        with pytest.warns(UserWarning, match="never gets its state back"):
+            BatchedCollector(algorithm, envs, buffer).collect(n_step=110, reset_before_collect=True)
+        algorithm.update(buffer=buffer, **update_options)
+    assert all(net.join[0].weight.grad[:, :16].any() for net in (actor, critic))
+
+
+def test_stacks_that_the_net_does_not_expect_are_named():
+    codec = Codec(SPACES["entities"])
+    with pytest.warns(UserWarning, match="stack_num=4"):
+        assert SpaceNet(codec)(np.zeros((2, 4, 51)))[0].shape == (2, 4, 128)
+    with pytest.raises(SpaceError, match=r"stack_num=3.*found \(4,\)"):
+        SpaceNet(codec, stack_num=3)(np.zeros((2, 4, 51)))
 
 
 def test_only_our_buffer_can_look_for_nulls_in_padded_lists():

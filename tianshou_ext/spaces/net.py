@@ -57,8 +57,8 @@ class SpaceNet(ModuleWithVectorOutput):
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[torch.Tensor, Any]:
         if self._is_lone_list and isinstance(obs, Batch) and "mask" in obs:
             self._warn(
-                "These observations have a padded list's mask at `obs.mask`, which Tianshou's Q-learning policies "
-                "read as a mask of legal actions. Use tianshou_ext.use_spaces in place of PadObservation."
+                "These observations have a padded list's mask at `obs.mask`, which Tianshou's Q-learning "
+                "policies read as a mask of legal actions. Use tianshou_ext.use_spaces, not PadObservation."
             )
         if self.action_size:
             obs, action = obs[..., : -self.action_size], obs[..., -self.action_size :]
@@ -92,7 +92,8 @@ class SpaceNet(ModuleWithVectorOutput):
         if features.ndim > 2:
             if features.shape[1:-1] != (self.stack_num,):
                 raise SpaceError(
-                    f"expected stacks of stack_num={self.stack_num} observations, found {tuple(features.shape[1:-1])}"
+                    f"expected stacks of stack_num={self.stack_num} observations, "
+                    f"found {tuple(features.shape[1:-1])}"
                 )
             return features.flatten(1), state
         stack = features[:, None].repeat(1, self.stack_num, 1)
@@ -100,7 +101,7 @@ class SpaceNet(ModuleWithVectorOutput):
         if self._first_steps_in_a_row > _MOST_FIRST_STEPS_IN_A_ROW:
             self._warn(
                 "SpaceNet never gets its state back, so it acts without the earlier observations. Tianshou's "
-                "ContinuousActorProbabilistic drops it. Stack in the env, with Gymnasium's FrameStackObservation."
+                "ContinuousActorProbabilistic drops it. Stack in the env, with FrameStackObservation."
             )
         if state is not None:
             goes_on = torch.as_tensor(state["goes_on"], device=features.device)[:, None, None]

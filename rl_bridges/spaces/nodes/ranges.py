@@ -44,3 +44,10 @@ def is_grid(shape: Shape) -> bool:
     sides = list(shape)
     channels = sides.pop(channel_axis(shape))
     return min(sides) >= _SMALLEST_GRID_SIDE and 0 < channels <= _MOST_GRID_CHANNELS
+
+
+def may_be_flags(node: ArrayNode) -> bool:
+    low, high = value_range(node)
+    if isinstance(node, CategoricalNode):
+        return len(node.shape) == 1 and set(node.widths) == {2} and (low, high) == (0, 1)
+    return len(node.shape) == 1 and low <= 0 and high >= 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 from ray.rllib.connectors.env_to_module import EnvToModulePipeline, MeanStdFilter, PrevActionsPrevRewards
 from ray.rllib.connectors.env_to_module import FlattenObservations as StockFlatten
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
@@ -57,9 +57,15 @@ def test_fixed_shapes_flatten_as_in_rllib_so_its_weights_fit():
 
 
 @pytest.mark.parametrize("connector", [ValidateObservations, PadObservations, FlattenObservations])
-def test_alone_on_ragged_values_they_name_use_spaces(connector):
-    with pytest.raises(SpaceError, match=r"use_spaces\(config\)"):
-        SingleAgentEnvRunner(config=placed(small(), connector).env_runners(num_envs_per_env_runner=1))
+def test_alone_on_ragged_values_they_name_use_spaces(connector, caplog):
+    first = connector if connector is ValidateObservations else lambda: connector(max_len=MAX_LEN)
+    config = placed(small(body=Sequence(Discrete(2))), first, lambda: FlattenObservations(max_len=MAX_LEN))
+    config.env_runners(num_envs_per_env_runner=1)
+    runner = SingleAgentEnvRunner(config=config)
+    assert sum("use_spaces(config)" in line for line in caplog.messages) == 1 + (first is connector)
+    for attempt in (lambda: runner.sample(num_timesteps=1), lambda: BatchedEnvRunner(config=config)):
+        with pytest.raises(SpaceError, match=r"use_spaces\(config\)"):
+            attempt()
 
 
 @pytest.mark.parametrize(
