@@ -100,9 +100,8 @@ class Values(ABC):
         arrays = {key: self.at(route).array() for key, (route, _) in enumerate(node.arrays)}
         everything = torch.ones((), device=arrays[0].device).expand(self.count, node.max_len)
         mask = self.at(node.used[0]).array() if node.used else everything
-        return _Padded(
-            node, {"mask": mask, "values": arrays}, (self.count,), (), self.packing, self.like
-        ).items()
+        as_list = {"mask": mask, "values": arrays}
+        return _Padded(node, as_list, (self.count,), (), self.packing, self.like).items()
 
     def _chosen(self, flags: Array, node: Node, data: Any) -> tuple[Packing, Self]:
         (owners,) = _ones(flags)
@@ -189,9 +188,8 @@ class _Padded(Values):
         mask = _tensor(_entry(self.data, "mask"))
         if mask.shape[-1:] != (self.node.max_len,):
             raise SpaceError(f"expected a mask of {self.node.max_len} slots, found shape {tuple(mask.shape)}")
-        return self._shaped(mask, mask.shape[-1:]), _entry(
-            self.data, "values"
-        ) if self.node.item.size else None
+        slots = _entry(self.data, "values") if self.node.item.size else None
+        return self._shaped(mask, mask.shape[-1:]), slots
 
     def _shaped(self, array: Any, shape: tuple[int, ...]) -> Tensor:
         tensor, ending = _tensor(array), (*self.lead[1:], *shape)
@@ -247,7 +245,7 @@ def _is_padded_array(node: Node, array: Tensor | np.ndarray) -> bool:
             return True
         # Critics turn integers into floats too, so a lone vector must also look like a one-hot.
         return tensor.ndim == 1 and not (tensor.count_nonzero() == tensor.sum() == len(node.widths))
-    return len(node.shape) > 1 and array.ndim > len(node.shape)
+    return array.ndim == 1 or array.ndim > len(node.shape) > 1
 
 
 def _padded_batch_shape(node: Any, padded: Any) -> tuple[int, ...]:

@@ -25,7 +25,7 @@ from rl_bridges.spaces.plan import Network
 _FOR_AN_MLP = {Network.NUMBERS, Network.ONE_HOT, Network.FIELDS}
 _FOR_AN_MLP_IN_FORMAT_1 = {*_FOR_AN_MLP, Network.SCALED, Network.GRID, Network.EMBEDDING}
 
-_warned_of: weakref.WeakSet[Codec] = weakref.WeakSet()
+_warned_of: weakref.WeakKeyDictionary[Codec, set[str]] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -78,54 +78,61 @@ def encoder_config(
         if codec.roles and not encoding.normalize:
             _warn(codec, "With encoder=None and without normalize=True, nothing reads the roles.")
         return None
-    is_box = isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64)
     rank = len(space.shape or ())
-    has_own_cnn = rank == 3 and bool(model_config.get("conv_filters"))
-    if is_box and has_own_cnn and not codec.roles:
-        return None
-    networks = {plan.network for plan in plans}
-    was_an_mlp = (
-        is_box
-        and rank == 1
-        and not (encoding.encoder_kwargs or codec.roles)
-        and networks <= _FOR_AN_MLP_IN_FORMAT_1
+    suits_rllib = (
+        isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64) and not codec.roles
     )
-    standardised = _standardised_paths(encoding)
-    if was_an_mlp and all(
-        p.network in _FOR_AN_MLP or (p.network is Network.SCALED and p.path in standardised) for p in plans
-    ):
+    has_own_cnn = rank == 3 and bool(model_config.get("conv_filters"))
+    if suits_rllib and has_own_cnn:
         return None
-
+    is_vector = suits_rllib and rank == 1 and not encoding.encoder_kwargs
+    was_an_mlp = is_vector and all(plan.network in _FOR_AN_MLP_IN_FORMAT_1 for plan in plans)
+    standardised = _standardised_paths(encoding)
+    remaining = (
+        plan for plan in plans if plan.network is not Network.SCALED or plan.path not in standardised
+    )
+    if was_an_mlp and all(plan.network in _FOR_AN_MLP for plan in remaining):
+        return None
     options = {
         "hidden_sizes": list(model_config["fcnet_hiddens"]),
         "activation": _activation(model_config["fcnet_activation"]),
         "initializer": partial(_initialise, {k: v for k, v in model_config.items() if "initializer" in k}),
+        **_layer_options(
+            encoding, model_config, may_all_apply=bool(codec.roles) or has_own_cnn or was_an_mlp
+        ),
+        **encoding.encoder_kwargs,
     }
-    # Format 1 ignored these settings, so stored weights allow them only where there can be none.
-    is_new = bool(codec.roles) or has_own_cnn
-    ignored: dict[str, Any] = {}
-    if model_config.get("fcnet_use_layernorm"):
-        (options if is_new or was_an_mlp else ignored)["layer_norm"] = True
-    convolutions = options if is_new or Network.IMAGE not in networks else ignored
-    if model_config.get("conv_filters"):
-        convolutions["conv_filters"] = model_config["conv_filters"]
-    if model_config.get("conv_activation", "relu") != "relu":
-        convolutions["conv_activation"] = _activation(model_config["conv_activation"])
-    if "conv_filters" in options and not networks & {Network.IMAGE, Network.GRID}:
-        _warn(codec, "conv_filters has no effect, as no part is an image. Give one the role Image().")
-    if unapplied := {key: value for key, value in ignored.items() if key not in encoding.encoder_kwargs}:
-        names = ["fcnet_use_layernorm" if key == "layer_norm" else key for key in unapplied]
-        _warn(
-            codec,
-            f"The encoder for this space does not apply {names} of the model config. "
-            f"Pass use_spaces(config, encoder_kwargs={unapplied}).",
-        )
-    options |= encoding.encoder_kwargs
     if not options["hidden_sizes"]:
         raise SpaceError("fcnet_hiddens needs at least one layer: its last size is the encoder's output.")
     return SpaceEncoderConfig(
         input_dims=space.shape, encoding=encoding, options=options, stands_for_an_mlp=was_an_mlp
     )
+
+
+def _layer_options(encoding: Encoding, model_config: dict[str, Any], may_all_apply: bool) -> dict[str, Any]:
+    """Format 1 ignored these settings in its encoder, so they apply only to layers that it did not have."""
+    networks = {plan.network for plan in plan_of(encoding.codec).descendants()}
+    applied: dict[str, Any] = {}
+    ignored: dict[str, Any] = {}
+    if model_config.get("fcnet_use_layernorm"):
+        (applied if may_all_apply else ignored)["layer_norm"] = True
+    convolutions = applied if may_all_apply or Network.IMAGE not in networks else ignored
+    if model_config.get("conv_filters"):
+        convolutions["conv_filters"] = model_config["conv_filters"]
+    if model_config.get("conv_activation", "relu") != "relu":
+        convolutions["conv_activation"] = _activation(model_config["conv_activation"])
+    if (idle := sorted(applied.keys() - {"layer_norm"})) and not networks & {Network.IMAGE, Network.GRID}:
+        _warn(
+            encoding.codec, f"{idle} can have no effect, as no part is an image. Give one the role Image()."
+        )
+    if missing := {key: value for key, value in ignored.items() if key not in encoding.encoder_kwargs}:
+        names = ["fcnet_use_layernorm" if key == "layer_norm" else key for key in missing]
+        _warn(
+            encoding.codec,
+            f"The encoder for this space does not apply {names} of the model config. "
+            f"Pass use_spaces(config, encoder_kwargs={missing}).",
+        )
+    return applied
 
 
 def _standardised_paths(encoding: Encoding) -> set[str]:
@@ -148,6 +155,6 @@ def _initialise(model_config: dict[str, Any], layer: Any) -> None:
 
 def _warn(codec: Codec, message: str) -> None:
     """Once, although runners and learners each build a module."""
-    if codec not in _warned_of:
-        _warned_of.add(codec)
+    if message not in _warned_of.setdefault(codec, set()):
+        _warned_of[codec].add(message)
         warnings.warn(message, stacklevel=2)

@@ -22,6 +22,7 @@ def test_both_layouts_give_one_result_whatever_else_is_in_the_batch(name, kind):
     assert features.std(0).max() > 0
     torch.testing.assert_close(encoder(codec.pad_batch(values)), features)
     torch.testing.assert_close(torch.cat([encoder(codec.flatten_batch([v])) for v in values]), features)
+    torch.testing.assert_close(torch.cat([encoder(codec.pad_batch([v])) for v in values]), features)
     over_time = map_arrays(lambda a: torch.as_tensor(a).unflatten(0, (2, 3)), codec.pad_batch(values))
     torch.testing.assert_close(encoder(over_time), features.unflatten(0, (2, 3)))
 
