@@ -1,7 +1,13 @@
 import os
 import signal
 
+import pytest
+
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["OMP_NUM_THREADS"] = "1"
-# A shell starts background jobs with Ctrl-C ignored, and some tests send it.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """Some tests send it. A shell's background job ignores it, and Tune leaves its own handler behind."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

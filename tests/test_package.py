@@ -1,6 +1,7 @@
 """The public names, the direction of imports, and what importing does."""
 
 import ast
+import gc
 import importlib
 import re
 import subprocess
@@ -40,6 +41,12 @@ IMPORTERS = {
     "examples": (),
     "benchmarks": (),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_garbage_of_other_tests():
+    """Python 3.11's `ast.parse` fails if a finaliser formats a traceback meanwhile, as Ray Data's do."""
+    gc.collect()
 
 
 def printed_by(script):

@@ -18,7 +18,7 @@ from rl_bridges import SpaceError
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.roles import Ignore, Rows
 from rllib_ext import get_codec, use_spaces
-from tests.rllib_ext.spaces.support import LISTS, WITH_IMAGE, built, keyed, small
+from tests.rllib_ext.spaces.support import LISTS, WITH_IMAGE, KeyedEnv, built, keyed, small
 from tests.rllib_ext.spaces.test_algorithms import train_until_the_encoder_changes
 from tests.spaces.catalogue import MAX_LEN
 from tests.spaces.envs import SampledEnv
@@ -139,7 +139,8 @@ def recorded(local_ray, tmp_path_factory):
 def test_offline_algorithms_train_the_encoder(config_class, recorded):
     config = config_class().environment(observation_space=keyed(LISTS), action_space=TORQUE)
     if config_class is CQLConfig:
-        config.training(lr=None)  # RLlib refuses its own default
+        # RLlib's CQL needs an env, and refuses its own default rate.
+        config = CQLConfig().environment(KeyedEnv, env_config={"actions": TORQUE}).training(lr=None)
     config.offline_data(
         input_=[recorded],
         input_read_episodes=True,

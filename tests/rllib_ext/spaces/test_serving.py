@@ -36,7 +36,9 @@ def saved(config, folder, iterations=0):
     ],
 )
 def test_a_raw_pool_plays_as_the_runners_pool_did(task, with_spaces, tmp_path):
-    config = use_envpool(small(), task, num_envs=1).rl_module(model_config={"conv_filters": [[2, 8, 8]]})
+    config = use_envpool(small(), task, num_envs=1)
+    if task in ("CarRacing-v3", "Pong-v5"):
+        config.rl_module(model_config={"conv_filters": [[2, 8, 8]]})
     with built(use_spaces(config) if with_spaces else config) as algorithm:
         runner = algorithm.env_runner
         runner.sample(num_timesteps=0)
