@@ -16,7 +16,7 @@ from ray.rllib.core.models.base import Encoder
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_ext import BatchedEnvRunner, load_policy, use_envpool, use_spaces
-from rllib_ext._upstream import RunnerInternals
+from rllib_ext._upstream import SAC_NEEDS_A_VECTOR, RunnerInternals
 from tests.life_cycle import SHELVES, Reference, all_pairs, assert_among, flat_rows, name_of
 from tests.life_cycle_roles import roles_of
 from tests.rllib_ext.spaces.support import built, small
@@ -36,7 +36,10 @@ CASES = all_pairs(
         "agents": ["single", "multi"],
         "roles": ["roles", "no roles"],
     },
-    possible=lambda source, agents, **_: (source, agents) != ("pool", "multi"),
+    possible=lambda algorithm, source, layout, agents, **_: (
+        (source, agents) != ("pool", "multi")
+        and not (SAC_NEEDS_A_VECTOR and (algorithm, layout) == ("SAC", "padded"))
+    ),
 )
 
 
