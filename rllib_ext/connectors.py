@@ -16,7 +16,7 @@ from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import codecs_for, root_of
 from rl_bridges.spaces.tree import compile_space, is_ragged
-from rllib_ext._upstream import come_from_a_runner
+from rllib_ext._upstream.connectors import come_from_a_runner
 
 logger = logging.getLogger("rllib_ext")
 

@@ -12,7 +12,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LI
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from rl_bridges._pickles import load_without_missing
-from rllib_ext._upstream import ENV_TO_MODULE_DEFAULTS, MODULE_TO_ENV_DEFAULTS
+from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, MODULE_TO_ENV_DEFAULTS
 
 _ARGUMENTS = "class_and_ctor_args.pkl"
 _STOCK_PIECES = (

@@ -7,7 +7,9 @@ import numpy as np
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
-from rllib_ext._upstream import EpisodeMaker, RunnerInternals, repeated_forward
+from rllib_ext._upstream.episodes import EpisodeMaker
+from rllib_ext._upstream.module import repeated_forward
+from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.runner.policy import BatchedPolicy
 from rllib_ext.runner.rollout import Rollout
 

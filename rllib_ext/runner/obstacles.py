@@ -5,7 +5,8 @@ from typing import Any
 
 from gymnasium import spaces
 
-from rllib_ext._upstream import ENV_TO_MODULE_DEFAULTS, MODULE_TO_ENV_DEFAULTS, RunnerInternals
+from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, MODULE_TO_ENV_DEFAULTS
+from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.runner.policy import batch_transform
 
 # These see an episode while it is being built, and the batched loop builds it afterwards.

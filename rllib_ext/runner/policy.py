@@ -11,7 +11,8 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from rl_bridges.bridge.actions import scaling
-from rllib_ext._upstream import ENV_TO_MODULE_DEFAULTS, RunnerInternals, batched_form
+from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, batched_form
+from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.connectors import BatchedConnector
 
 

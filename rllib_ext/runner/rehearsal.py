@@ -14,7 +14,7 @@ from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilte
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, NUM_ENV_STEPS_SAMPLED, NUM_EPISODES
 
-from rllib_ext._upstream import RunnerInternals
+from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext._versions import NEWEST_TESTED_RAY
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle

@@ -7,7 +7,7 @@ from typing import Any
 
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from rllib_ext._upstream import EpisodeMaker
+from rllib_ext._upstream.episodes import EpisodeMaker
 from rllib_ext.runner.columns import Column, make_column
 
 

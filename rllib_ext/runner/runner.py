@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import DictInfoToList
 
-from rllib_ext._upstream import RunnerInternals
+from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.pool.env import attach_pool
 from rllib_ext.runner.infos import QuickInfoToList
 from rllib_ext.runner.loop import BatchedLoop

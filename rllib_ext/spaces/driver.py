@@ -11,7 +11,8 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.spaces.codec import registrations_of
-from rllib_ext._upstream import RunnerInternals, raise_from_remote_runners, syncs_after_each_iteration
+from rllib_ext._upstream import syncs_after_each_iteration
+from rllib_ext._upstream.runner import RunnerInternals, raise_from_remote_runners
 from rllib_ext.spaces.normalize import NormalizeObservations, normalizer_among
 from rllib_ext.spaces.vector import hook_of
 

@@ -14,7 +14,7 @@ from ray.rllib.utils import force_list
 
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.spaces.codec import plan_of
-from rllib_ext._upstream import stock_flatten_options
+from rllib_ext._upstream.connectors import stock_flatten_options
 from rllib_ext.connectors import BatchedConnector, FlattenObservations, PadObservations, ValidateObservations
 from rllib_ext.spaces.normalize import NormalizeObservations
 from rllib_ext.spaces.settings import Settings

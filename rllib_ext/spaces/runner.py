@@ -10,7 +10,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils import force_list
 
 from rl_bridges import SpaceError
-from rllib_ext._upstream import RunnerInternals
+from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.connectors import BatchedConnector
 from rllib_ext.spaces.driver import begin_run
 from rllib_ext.spaces.normalize import normalizer_among

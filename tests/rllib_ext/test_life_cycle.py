@@ -16,7 +16,8 @@ from ray.rllib.core.models.base import Encoder
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rllib_ext import BatchedEnvRunner, load_policy, use_envpool, use_spaces
-from rllib_ext._upstream import SAC_NEEDS_A_VECTOR, RunnerInternals
+from rllib_ext._upstream import SAC_NEEDS_A_VECTOR
+from rllib_ext._upstream.runner import RunnerInternals
 from tests.life_cycle import SHELVES, Reference, all_pairs, assert_among, flat_rows, name_of
 from tests.life_cycle_roles import roles_of
 from tests.rllib_ext.spaces.support import built, small

@@ -1,0 +1,53 @@
+"""Calls an RLModule without its switches of mode."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from ray.rllib.core.rl_module.torch import TorchRLModule
+
+
+@contextlib.contextmanager
+def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[str, Any]]]:
+    """The module's forward pass, for many calls in a row.
+
+    Recent releases switch every submodule to eval mode and back in each call, which takes longer than a small
+    network does. Here that happens once.
+    """
+    name = "forward_exploration" if explore else "forward_inference"
+    forward, stock = getattr(module, name), getattr(TorchRLModule, name)
+    if getattr(forward, "__func__", None) is not stock or not _only_switches_mode(name):
+        yield forward
+        return
+    was_training = module.training
+    module.eval()
+    try:
+        yield getattr(module, f"_{name}")
+    finally:
+        if was_training:
+            module.train()
+
+
+@functools.cache
+def _only_switches_mode(name: str) -> bool:
+    """Tries RLlib's method on a stand-in that has nothing else to offer."""
+    calls: list[str] = []
+    batch = object()
+
+    def forward(given: Any) -> Any:
+        calls.append("forward" if torch.is_grad_enabled() else "forward without gradients")
+        return given
+
+    module = SimpleNamespace(
+        training=True, eval=lambda: calls.append("eval"), train=lambda: calls.append("train")
+    )
+    setattr(module, f"_{name}", forward)
+    try:
+        with torch.enable_grad():
+            result = getattr(TorchRLModule, name)(module, batch)
+    except Exception:
+        return False
+    return result is batch and calls == ["eval", "forward", "train"]
