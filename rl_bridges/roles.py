@@ -50,25 +50,6 @@ class Rows(Role):
 
 
 @dataclass(frozen=True, repr=False)
-class IndexOf(Role):
-    """Integers that each name an item of a list, of Rows or of a Graph's nodes.
-
-    The value `start` names the first item. One that names no item, such as -1, means none.
-    """
-
-    name: str
-    start: int = 0
-
-    def __post_init__(self) -> None:
-        _require_text(self, self.name)
-        if isinstance(self.start, bool) or not isinstance(self.start, Integral):
-            raise TypeError(f"IndexOf: start must be a whole number, found {self.start!r}")
-
-    def __repr__(self) -> str:
-        return f"IndexOf({self.name!r}{f', start={self.start}' if self.start else ''})"
-
-
-@dataclass(frozen=True, repr=False)
 class _OfItems(Role):
     name: str
 
@@ -77,6 +58,24 @@ class _OfItems(Role):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class IndexOf(_OfItems):
+    """Integers that each name an item of a list, of Rows or of a Graph's nodes.
+
+    The value `start` names the first item. One that names no item, such as -1, means none.
+    """
+
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.start, bool) or not isinstance(self.start, Integral):
+            raise TypeError(f"IndexOf: start must be a whole number, found {self.start!r}")
+
+    def __repr__(self) -> str:
+        return f"IndexOf({self.name!r}{f', start={self.start}' if self.start else ''})"
 
 
 class Adjacency(_OfItems):

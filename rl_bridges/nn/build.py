@@ -25,7 +25,6 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.plan import Network, Plan
 
 KINDS = ("set", "attention")
-_PLAIN = (Network.NUMBERS, Network.SCALED, Network.ONE_HOT)
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,8 @@ class Builder:
         )
 
     def _fields(self, plan: Plan) -> Part:
-        arrays = [field for _, field in plan.fields() if field.network is not Network.FIELDS]
-        if all(array.network in _PLAIN for array in arrays):
+        if not plan.has_structure():
+            arrays = [field for _, field in plan.fields() if field.network is not Network.FIELDS]
             return Numbers([self._ranges(array) for array in arrays])
         return self._joined([(self._part(field), (key,)) for key, field in plan.parts.items()])
 
@@ -181,7 +180,7 @@ class Builder:
 
 
 _MAKERS: dict[Network, Callable[[Builder, Plan], Part]] = {
-    **dict.fromkeys(_PLAIN, Builder._numbers),
+    **dict.fromkeys((Network.NUMBERS, Network.SCALED, Network.ONE_HOT), Builder._numbers),
     Network.EMBEDDING: Builder._large_discrete,
     Network.TOKENS: Builder._tokens,
     Network.TEXT: Builder._text,

@@ -150,7 +150,7 @@ class SpaceEncoder(nn.Module):
         self._has_host, self._is_as_format_1 = new._has_host, new._is_as_format_1
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if not self.codec.roles and len(self.mlp) and _has_large_discretes(self.codec):
+        if not self.codec.roles and len(self.mlp) and Network.EMBEDDING in plan_of(self.codec).networks():
             # Embeddings cannot stand for the one-hot weights of format 1, so those bring their network.
             other = dataclasses.replace(self._options, embeddings=not self._options.embeddings)
             if not format_1.fits(self, state_dict, prefix):
@@ -171,10 +171,6 @@ class SpaceEncoder(nn.Module):
         format_1.expect_stored_optimisers(self)
 
 
-def _has_large_discretes(codec: Codec) -> bool:
-    return any(plan.network is Network.EMBEDDING for plan in plan_of(codec).descendants())
-
-
 def _fit_positions(encoder: SpaceEncoder, state: dict[str, Any], prefix: str) -> None:
     """Weights from under another bound have other numbers of positions. Untrained ones stay as they began."""
     for name, own in encoder.named_parameters(prefix.removesuffix(".")):
@@ -185,9 +181,7 @@ def _fit_positions(encoder: SpaceEncoder, state: dict[str, Any], prefix: str) ->
 
 
 def _warn_of_raw_numbers(codec: Codec) -> None:
-    if {Network.SCALED, Network.GRID, Network.EMBEDDING} & {
-        plan.network for plan in plan_of(codec).descendants()
-    }:
+    if {Network.SCALED, Network.GRID, Network.EMBEDDING} & plan_of(codec).networks():
         warnings.warn(
             "With empty hidden_sizes, wide numbers, grids and large discrete values reach your own layers as "
             "they are. Give hidden_sizes a layer.",

@@ -67,10 +67,12 @@ class Plan:
         for key, part in self.parts.items() if self.network is Network.FIELDS else ():
             yield from part.fields((*route, key))
 
+    def networks(self) -> set[Network]:
+        return {plan.network for plan in self.descendants()}
+
     def has_structure(self) -> bool:
         """Whether there is more to read than a vector of numbers."""
-        plain = Network.NUMBERS, Network.SCALED, Network.ONE_HOT, Network.FIELDS
-        return any(plan.network not in plain for plan in self.descendants())
+        return not self.networks() <= {Network.NUMBERS, Network.SCALED, Network.ONE_HOT, Network.FIELDS}
 
     def target_of(self, name: str) -> "Plan | None":
         """The items of that name, if each observation has one set of them."""

@@ -73,7 +73,7 @@ def encoder_config(
     encoding: Encoding, space: Space, model_config: dict[str, Any]
 ) -> SpaceEncoderConfig | None:
     """None where RLlib's own encoder serves."""
-    codec, plans = encoding.codec, list(plan_of(encoding.codec).descendants())
+    codec, whole = encoding.codec, plan_of(encoding.codec)
     if encoding.encoder is None:
         if codec.roles and not encoding.normalize:
             _warn(codec, "With encoder=None and without normalize=True, nothing reads the roles.")
@@ -86,10 +86,12 @@ def encoder_config(
     if suits_rllib and has_own_cnn:
         return None
     is_vector = suits_rllib and rank == 1 and not encoding.encoder_kwargs
-    was_an_mlp = is_vector and all(plan.network in _FOR_AN_MLP_IN_FORMAT_1 for plan in plans)
+    was_an_mlp = is_vector and whole.networks() <= _FOR_AN_MLP_IN_FORMAT_1
     standardised = _standardised_paths(encoding)
     remaining = (
-        plan for plan in plans if plan.network is not Network.SCALED or plan.path not in standardised
+        plan
+        for plan in whole.descendants()
+        if plan.network is not Network.SCALED or plan.path not in standardised
     )
     if was_an_mlp and all(plan.network in _FOR_AN_MLP for plan in remaining):
         return None
@@ -111,7 +113,7 @@ def encoder_config(
 
 def _layer_options(encoding: Encoding, model_config: dict[str, Any], may_all_apply: bool) -> dict[str, Any]:
     """Format 1 ignored these settings in its encoder, so they apply only to layers that it did not have."""
-    networks = {plan.network for plan in plan_of(encoding.codec).descendants()}
+    networks = plan_of(encoding.codec).networks()
     applied: dict[str, Any] = {}
     ignored: dict[str, Any] = {}
     if model_config.get("fcnet_use_layernorm"):
