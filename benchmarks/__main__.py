@@ -6,7 +6,7 @@ import importlib
 from examples.local_ray import keep_ray_local
 
 # Each module maps case names to functions in CASES. A function takes `quick` and returns a Table.
-MODULES = ["spaces", "learning", "tianshou_pool", "rllib_pool"]
+MODULES = ["spaces", "tianshou_pool", "rllib_pool", "training", "serving", "choosing", "returns", "learning"]
 
 
 def main() -> None:

@@ -1,9 +1,13 @@
 """How every benchmark measures and reports."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+
+import torch
 
 
 @dataclass
@@ -29,6 +33,11 @@ def rates(contestants: Mapping[str, Callable[[], float]], repeats: int = 5) -> d
             units = work()
             samples[name].append(units / (time.perf_counter() - started))
     return {name: statistics.median(values[1:]) for name, values in samples.items()}
+
+
+def two_at_a_time() -> ProcessPoolExecutor:
+    """No score depends on time, so runs that learn may share the machine."""
+    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), torch.set_num_threads, (1,))
 
 
 def thousands(rate: float) -> str:

@@ -1,5 +1,6 @@
 """What the encoder learns with its default settings, beside a 256x256 MLP on the same padded vector."""
 
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tianshou.utils.torch_utils import policy_within_training_step
 
 import rllib_ext
 import tianshou_ext
-from benchmarks.harness import Table
+from benchmarks.harness import Table, two_at_a_time
 from benchmarks.tasks import ROUNDS, GoalId, KeysAndDoors, MarkedItem, MarkedNeighbour, NearestItem
 from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, SpaceNet, VectorReplayBuffer
 
@@ -43,12 +44,13 @@ def schedule_of(task) -> Schedule:
 
 
 def rllib_curve(task, encoder: bool, seed: int, iterations: int) -> list[float]:
+    ray.init(address="local", num_cpus=1, include_dashboard=False, ignore_reinit_error=True)
     plan, config = schedule_of(task), PPOConfig().debugging(seed=seed).env_runners(num_env_runners=0)
     if task == MINIGRID:
         rllib_ext.use_envpool(config, task, num_envs=plan.envs)
     else:
         config.environment(task)
-        config.env_runners(num_envs_per_env_runner=plan.envs, env_runner_cls=rllib_ext.BatchedEnvRunner)
+        rllib_ext.use_batching(config.env_runners(num_envs_per_env_runner=plan.envs))
     config.training(train_batch_size_per_learner=plan.batch, minibatch_size=plan.minibatch, num_epochs=EPOCHS)
     config.training(lr=[[0, LEARNING_RATE], [(plan.iterations + 1) * plan.batch, 0.0]], gamma=plan.gamma)
     config.rl_module(model_config={"fcnet_hiddens": MLP})
@@ -98,7 +100,14 @@ def tianshou_curve(task, encoder: bool, seed: int, iterations: int) -> list[floa
 
 
 def learning(quick: bool) -> Table:
-    ray.init(address="local", include_dashboard=False, ignore_reinit_error=True)
+    with two_at_a_time() as workers:
+        jobs = {
+            (task, encoder, train): [
+                workers.submit(train, task, encoder, seed, 1 if quick else schedule_of(task).iterations)
+                for seed in range(1 if quick else 3)
+            ]
+            for task, encoder, train in product(TASKS, (True, False), (rllib_curve, tianshou_curve))
+        }
     table = Table(
         "Score while exploring, at the end of training (one figure per seed)",
         ["Task", "Steps", "Encoder, RLlib", "Encoder, Tianshou", "MLP, RLlib", "MLP, Tianshou"],
@@ -106,12 +115,12 @@ def learning(quick: bool) -> Table:
     figure = Figure(figsize=(10, 5.6), layout="constrained")
     for axes, task in zip(figure.subplots(2, 3, sharey=True).flat, TASKS, strict=True):
         plan, name = schedule_of(task), getattr(task, "__name__", task)
-        iterations, seeds = (1, 1) if quick else (plan.iterations, 3)
+        iterations = 1 if quick else plan.iterations
         steps = np.arange(1, iterations + 1) * plan.batch
         row = [name, f"{steps[-1]:,}"]
         for encoder, label, colour in [(True, "SpaceEncoder", "tab:blue"), (False, "MLP", "tab:orange")]:
             for train, framework, style in [(rllib_curve, "RLlib", "-"), (tianshou_curve, "Tianshou", "--")]:
-                curves = [train(task, encoder, seed, iterations) for seed in range(seeds)]
+                curves = [job.result() for job in jobs[task, encoder, train]]
                 lines = axes.plot(steps / 1000, np.transpose(curves), style, color=colour, linewidth=1)
                 lines[0].set_label(f"{label}, {framework}")
                 row.append(", ".join(f"{curve[-1]:.2f}" for curve in curves))
@@ -122,7 +131,6 @@ def learning(quick: bool) -> Table:
     figure.axes[0].legend(loc="lower right", fontsize="small")
     if not quick:
         figure.savefig(Path(__file__).parents[1] / "docs" / "learning.png", dpi=100)
-    ray.shutdown()
     return table
 
 

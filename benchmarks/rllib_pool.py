@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,8 +11,9 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from benchmarks.harness import Table, rates, thousands
+from benchmarks.harness import Table, rates, thousands, two_at_a_time
 from benchmarks.rllib_pool_bare import BareLoop
+from benchmarks.rllib_training import Training, ours, ppo
 from rllib_ext import BatchedEnvRunner, use_envpool
 
 # RLlib gives images a CNN. This one is small, so that it does not hide the runner's own cost.
@@ -47,12 +47,12 @@ def sampling_rates(
     task: str, num_envs: int, rows: int, others: dict[str, Any], repeats: int
 ) -> dict[str, float]:
     """Steps per second of `others`, of the stock runner and of ours on a pool, and of the bare loop."""
-    ours = BatchedEnvRunner(config=pool_config(task, num_envs))
-    runners = {**others, "pool": SingleAgentEnvRunner(config=pool_config(task, num_envs)), "ours": ours}
-    ours.sample(num_timesteps=1)
+    batched = BatchedEnvRunner(config=pool_config(task, num_envs))
+    runners = {**others, "pool": SingleAgentEnvRunner(config=pool_config(task, num_envs)), "ours": batched}
+    batched.sample(num_timesteps=1)
     module = SingleAgentEnvRunner(config=pool_config(task, num_envs)).module
-    module.set_state(ours.module.get_state())
-    bare = BareLoop(module, task, num_envs, ours.env.unwrapped.num_threads, rows)
+    module.set_state(batched.module.get_state())
+    bare = BareLoop(module, task, num_envs, batched.env.unwrapped.num_threads, rows)
     contestants = {name: sampler(runner, rows * num_envs) for name, runner in runners.items()}
     result = rates({**contestants, "bare": bare}, repeats)
     for runner in runners.values():
@@ -71,9 +71,7 @@ def cartpole(quick: bool) -> Table:
         "normalised": "use_envpool, MeanStdFilter",
         "bare": "Bare loop",
     }
-    table = Table(
-        "RLlib sampling, CartPole (steps/s)", ["Envs", *columns.values(), "use_envpool / stock sync"]
-    )
+    table = Table("RLlib sampling, CartPole (steps/s)", ["Envs", *columns.values(), "use_envpool to stock"])
     for num_envs, rows in [(8, 8)] if quick else [(8, 256), (64, 128), (256, 64)]:
         vector = stock_config(num_envs, gym_env_vectorize_mode="vector_entry_point")
         normalised = pool_config("CartPole-v1", num_envs, env_to_module_connector=lambda *_: MeanStdFilter())
@@ -85,7 +83,8 @@ def cartpole(quick: bool) -> Table:
         }
         rate = sampling_rates("CartPole-v1", num_envs, rows, others, 1 if quick else 5)
         speeds = [thousands(rate[name]) for name in columns]
-        table.rows.append([str(num_envs), *speeds, f"{rate['ours'] / rate['sync']:.1f}x"])
+        fastest_stock = max(rate[name] for name in ("sync", "vector", "pool"))
+        table.rows.append([str(num_envs), *speeds, f"{rate['ours'] / fastest_stock:.1f}x"])
     return table
 
 
@@ -111,49 +110,17 @@ def local_ray() -> Iterator[None]:
         ray.shutdown()
 
 
-class Training:
-    """Each call is one PPO iteration."""
-
-    def __init__(self, config: PPOConfig, quick: bool) -> None:
-        batch, minibatch = (256, 128) if quick else (8192, 1024)
-        config.training(train_batch_size_per_learner=batch, minibatch_size=minibatch, num_epochs=4)
-        self.algorithm = config.training(lr=1e-3, lambda_=0.95).build_algo()
-        self.returns: list[float] = []
-
-    def __call__(self) -> float:
-        sampled = self.algorithm.train()["env_runners"]
-        self.returns.append(sampled.get("episode_return_mean", float("nan")))
-        return sampled["num_env_steps_sampled"]
-
-
-def ppo(quick: bool) -> Table:
-    iterations = 2 if quick else 20
-    table = Table(
-        "A whole PPO iteration, CartPole (64 envs, batch 8192, 4 epochs, minibatch 1024; "
-        f"returns are the mean of the last 5 of {iterations} iterations)",
-        ["Seed", "Stock, steps/s", "use_envpool, steps/s", "Ratio", "Stock, return", "use_envpool, return"],
-    )
-    results = []
-    with local_ray():
-        for seed in range(1 if quick else 3):
-            stock = Training(stock_config(64, seed), quick)
-            ours = Training(pool_config("CartPole-v1", 64, seed), quick)
-            rate = rates({"stock": stock, "ours": ours}, repeats=iterations - 1)
-            results.append([*rate.values(), *(statistics.fmean(one.returns[-5:]) for one in (stock, ours))])
-            stock.algorithm.stop()
-            ours.algorithm.stop()
-    means = [statistics.fmean(column) for column in zip(*results, strict=True)]
-    for name, (slow, fast, *returns) in [*enumerate(results), ("mean", means)]:
-        speeds = [thousands(slow), thousands(fast), f"{fast / slow:.2f}x"]
-        table.rows.append([str(name), *speeds, *(f"{value:.0f}" for value in returns)])
-    return table
-
-
 def memory(quick: bool) -> Table:
+    """In a new process, since the cases before this one would count too."""
+    with two_at_a_time() as workers:
+        return workers.submit(_memory, quick).result()
+
+
+def _memory(quick: bool) -> Table:
     marks = [1, 2] if quick else [10, 50, 100, 150, 200]
     sizes = []
     with local_ray():
-        train = Training(pool_config("CartPole-v1", 64), quick)
+        train = Training(ours(ppo((256, 128, 1) if quick else (8192, 1024, 4), [64, 64]), "CartPole-v1", 64))
         for iteration in range(1, marks[-1] + 1):
             train()
             if iteration in marks:
@@ -167,6 +134,5 @@ def memory(quick: bool) -> Table:
 CASES: dict[str, Callable[[bool], Table]] = {
     "cartpole": cartpole,
     "simulators": simulators,
-    "ppo": ppo,
     "memory": memory,
 }

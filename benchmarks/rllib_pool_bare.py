@@ -1,4 +1,4 @@
-"""The limit for sampling in RLlib: its own module and episodes, a raw pool, and nothing else."""
+"""A reference for sampling in RLlib: its own module and episodes, a raw pool, and nothing else."""
 
 from typing import Any
 

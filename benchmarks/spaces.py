@@ -1,9 +1,10 @@
 """How fast the codec and the encoder are, alone and inside RLlib."""
 
 import tracemalloc
+from functools import partial
 from itertools import product
 
-from gymnasium.spaces import flatten
+from gymnasium.spaces import Box, flatten
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from torch.profiler import ProfilerActivity, profile
@@ -28,30 +29,33 @@ def timed(function, arguments, rounds, units=1):
 
 
 def codec_speed(quick: bool) -> Table:
-    space, values, rounds = entity_space(), entity_observations(64, 32), 1 if quick else 10
-    codec = Codec(space, 32)
-    found = rates(
-        {
-            "their flatten": timed(lambda value: flatten(space, value), values, rounds),
-            "their contains": timed(space.contains, values, rounds),
-            "flatten_batch": timed(codec.flatten_batch, [values], 10 * rounds, 64),
-            "flatten": timed(codec.flatten, values, rounds),
-            "contains": timed(lambda value: contains(space, value), values, rounds),
-        },
-        repeats=9,
-    )
-    table = Table(
-        "Codec, 1 to 32 entities", ["Call", "µs per observation", "Gymnasium", "Speed-up", "Target"]
-    )
-    for name, rival, target in [
-        ("flatten_batch", "flatten", 12),
-        ("flatten", "flatten", 3),
-        ("contains", "contains", 5),
+    header = ["Entities", "Call", "µs per observation", "Gymnasium", "Speed-up"]
+    table = Table("Codec, beside Gymnasium's `flatten` and `contains`", header)
+    for label, entity, most in [
+        ("1 to 32 of three fields", None, 32),
+        ("1 to 8 of one Box", Box(-1, 1, (6,)), 8),
     ]:
-        ours, theirs = found[name], found[f"their {rival}"]
-        table.rows.append(
-            [f"`{name}`", f"{1e6 / ours:.1f}", f"{1e6 / theirs:.0f}", f"{ours / theirs:.1f}x", f"{target}x"]
+        space, values, rounds = (
+            entity_space(entity),
+            entity_observations(64, most, entity),
+            1 if quick else 10,
         )
+        codec = Codec(space, most)
+        found = rates(
+            {
+                "their flatten": timed(partial(flatten, space), values, rounds),
+                "their contains": timed(space.contains, values, rounds),
+                "flatten_batch": timed(codec.flatten_batch, [values], 10 * rounds, 64),
+                "flatten": timed(codec.flatten, values, rounds),
+                "contains": timed(partial(contains, space), values, rounds),
+            },
+            repeats=9,
+        )
+        for name, rival in [("flatten", "flatten"), ("flatten_batch", "flatten"), ("contains", "contains")]:
+            ours, theirs = found[name], found[f"their {rival}"]
+            table.rows.append(
+                [label, f"`{name}`", f"{1e6 / ours:.1f}", f"{1e6 / theirs:.0f}", f"{ours / theirs:.1f}x"]
+            )
     return table
 
 
@@ -114,7 +118,7 @@ def rllib_sampling(quick: bool) -> Table:
         "Ratio",
         "With the set encoder",
     ]
-    table = Table("RLlib sampling of 1 to 32 entities (steps/s; target ratio 0.8)", header)
+    table = Table("RLlib sampling of 1 to 32 entities (steps/s)", header)
     for runner_class in (SingleAgentEnvRunner, BatchedEnvRunner):
         for num_envs in (1, 8, 64):
             case = runner_class, num_envs, num_envs * (2 if quick else 32 if num_envs > 8 else 100)

@@ -7,14 +7,14 @@ from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, Sequence
 ROUNDS = 16
 
 
-def entity_space() -> Dict:
-    entity = Dict(pos=Box(-1, 1, (2,)), hp=Box(0, 1, (1,)), kind=Discrete(4))
+def entity_space(entity: gym.Space | None = None) -> Dict:
+    entity = entity or Dict(pos=Box(-1, 1, (2,)), hp=Box(0, 1, (1,)), kind=Discrete(4))
     return Dict(me=Box(-1, 1, (4,)), others=Sequence(entity))
 
 
-def entity_observations(count: int, most: int) -> list[dict]:
+def entity_observations(count: int, most: int, entity: gym.Space | None = None) -> list[dict]:
     """Observations with 1 to `most` entities."""
-    space, rng = entity_space(), np.random.default_rng(0)
+    space, rng = entity_space(entity), np.random.default_rng(0)
     space.seed(0)
     entity = space["others"].feature_space
     return [

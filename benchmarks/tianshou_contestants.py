@@ -8,7 +8,6 @@ import envpool
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
 from tianshou.data import Collector, VectorReplayBuffer
@@ -87,7 +86,7 @@ def _collecting(collector: Collector, rounds: int, calls: int) -> Work:
 
 
 def bare_loop(policy: Any, pool: Any, rounds: int) -> Work:
-    """The limit: the actor, a sample, the pool's step, resets as Tianshou does them, and array writes."""
+    """A reference: the actor, a sample, the pool's step, resets as Tianshou does them, and array writes."""
     count, actions = len(pool), pool.action_space
     obs = pool.reset()[0]
     stored_obs, stored_next = (np.zeros((rounds, *obs.shape), obs.dtype) for _ in range(2))
@@ -144,19 +143,3 @@ class PoolForSb3(VecEnv):
         raise NotImplementedError("a pool has no Python envs")
 
     set_attr = env_method = env_is_wrapped = _needs_python_envs
-
-
-def sb3_rollouts(pool: Any, rounds: int) -> Work:
-    """PPO's collect_rollouts, which also runs the critic and computes advantages."""
-    options = {"net_arch": HIDDEN, "normalize_images": False}
-    envs = PoolForSb3(pool)
-    model = PPO(
-        "MlpPolicy", envs, n_steps=rounds, batch_size=rounds * len(pool), policy_kwargs=options, device="cpu"
-    )
-    _, callback = model._setup_learn(total_timesteps=10**9)
-
-    def work() -> int:
-        model.collect_rollouts(model.env, callback, model.rollout_buffer, rounds)
-        return rounds * len(pool)
-
-    return work

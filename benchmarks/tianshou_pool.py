@@ -1,16 +1,14 @@
-"""BatchedCollector beside Tianshou's Collector, SB3's rollouts and the bare loop."""
+"""BatchedCollector beside Tianshou's Collector and the bare loop."""
 
 import statistics
 import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import envpool
 
-from benchmarks import tianshou_training as training
 from benchmarks.harness import Table, rates, thousands
 from benchmarks.tianshou_contestants import (
     JoinsFields,
@@ -19,7 +17,6 @@ from benchmarks.tianshou_contestants import (
     make_policy,
     policy_for,
     python_envs,
-    sb3_rollouts,
     stock,
 )
 from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, VectorReplayBuffer, use_spaces
@@ -61,21 +58,20 @@ def _beside_stock(count: int, rounds: int, calls: int, more: Callable[[Any], dic
 STOCK = ["Collector, EnvPool", "Collector, Dummy", "Collector, Subproc"]
 
 
+def _fastest_stock(rate: dict[str, float]) -> str:
+    return max(STOCK, key=lambda name: rate.get(name, 0))
+
+
 def cartpole(quick: bool) -> Table:
-    names = [*STOCK, "SB3", "Bare loop", "BatchedCollector"]
-    table = Table(
-        "Tianshou: collecting on CartPole (steps/s)", ["Envs", *names, "To bare", "To stock", "To SB3"]
-    )
+    names = [*STOCK, "Bare loop", "BatchedCollector"]
+    table = Table("Tianshou: collecting on CartPole (steps/s)", ["Envs", *names, "To bare", "To stock"])
     for count, rounds in [(2, 4)] if quick else [(8, 256), (64, 128), (512, 64)]:
 
-        def limits(policy: Any, count: int = count, rounds: int = rounds) -> dict:
-            return {
-                "Bare loop": bare_loop(policy, raw_pool(CARTPOLE, count), rounds),
-                "SB3": sb3_rollouts(raw_pool(CARTPOLE, count), rounds),
-            }
+        def reference(policy: Any, count: int = count, rounds: int = rounds) -> dict:
+            return {"Bare loop": bare_loop(policy, raw_pool(CARTPOLE, count), rounds)}
 
-        rate = _beside_stock(count, rounds, 1, limits)
-        ratios = [_times(rate, "BatchedCollector", other) for other in ("Bare loop", STOCK[0], "SB3")]
+        rate = _beside_stock(count, rounds, 1, reference)
+        ratios = [_times(rate, "BatchedCollector", other) for other in ("Bare loop", _fastest_stock(rate))]
         table.rows.append([str(count), *_cells(rate, names), *ratios])
     return table
 
@@ -85,12 +81,14 @@ def single_steps(quick: bool) -> Table:
     table = Table("Tianshou: one step per env and collect, CartPole (steps/s)", ["Envs", *names, "To stock"])
     for count, calls in [(2, 4)] if quick else [(8, 200), (64, 50)]:
         rate = _beside_stock(count, 1, calls, lambda policy: {})
-        table.rows.append([str(count), *_cells(rate, names), _times(rate, "BatchedCollector", STOCK[0])])
+        table.rows.append(
+            [str(count), *_cells(rate, names), _times(rate, "BatchedCollector", _fastest_stock(rate))]
+        )
     return table
 
 
 def simulators(quick: bool) -> Table:
-    names = [STOCK[0], "SB3", "Bare loop", "BatchedCollector", "BatchedCollector, async"]
+    names = [STOCK[0], "Bare loop", "BatchedCollector", "BatchedCollector, async"]
     header = ["Task", "Envs", *names, "Sync to bare", "Async to bare"]
     table = Table("Tianshou: collecting on MuJoCo and Atari (steps/s)", header)
     for task, count, rounds in [("HalfCheetah-v4", 64, 48), ("Ant-v4", 64, 16), ("Pong-v5", 16, 24)]:
@@ -100,7 +98,6 @@ def simulators(quick: bool) -> Table:
         halves = EnvPoolVectorEnv.make(task, count, seed=0, batch_size=count // 2)
         contestants = [
             stock(policy, raw_pool(task, count), rounds),
-            sb3_rollouts(raw_pool(task, count), rounds),
             bare_loop(policy, raw_pool(task, count), rounds),
             batched(policy, raw_pool(task, count), rounds),
             batched(policy, halves, rounds),
@@ -118,55 +115,15 @@ def with_use_spaces(quick: bool) -> Table:
     for task, count, rounds in [(CARTPOLE, 64, 128), ("Knapsack-v1", 64, 64), ("CheetahRun-v1", 64, 48)]:
         if quick:
             count, rounds = 2, 2
-        plain, normalised = (use_spaces(raw_pool(task, count), normalize=on) for on in (False, True))
+        plain, normalised = (
+            use_spaces(raw_pool(task, count), normalize=on, action_mask=False) for on in (False, True)
+        )
         policy = policy_for(plain.observation_space[0].shape, plain.action_space[0])
         policy.actor = JoinsFields(policy.actor)
         contestants = [batched(policy, envs, rounds) for envs in (raw_pool(task, count), plain, normalised)]
         rate = rates(dict(zip(names, contestants, strict=True)), repeats=1 if quick else 15)
         ratios = [_times(rate, name, "Pool") for name in names[1:]]
         table.rows.append([task, str(count), *_cells(rate, names), *ratios])
-    return table
-
-
-def whole_training(quick: bool) -> Table:
-    setups: dict[str, tuple[Callable[..., training.Run], int, int]] = {
-        "PPO: 8192 steps, minibatch 1024, 4 epochs": (
-            partial(training.ppo, rollout=8192, minibatch=1024, epochs=4),
-            8192 * 6,
-            8192,
-        ),
-        "DQN: an update per 64 steps, 100k buffer": (
-            partial(training.dqn, updates_per_step=1 / 64),
-            51_200,
-            256,
-        ),
-        "PPO: 2048 steps, minibatch 64, 10 epochs": (
-            partial(training.ppo, rollout=2048, minibatch=64, epochs=10),
-            2048 * 2,
-            2048,
-        ),
-        "DQN: 0.1 updates per step": (partial(training.dqn, updates_per_step=0.1), 6400, 128),
-    }
-    header = ["Training", "Steps", "Stock, EnvPool (s)", "Stock, Dummy (s)", "Ours (s)", "To stock"]
-    header += ["To Dummy", "Returns, stock", "Returns, ours"]
-    table = Table("Tianshou: whole training on 64 CartPoles (median time; test returns by seed)", header)
-    # Compiles Tianshou's numba functions before anything is timed.
-    training.dqn("ours", 0, 128, 1 / 64)
-    training.ppo("ours", 0, 128, 128, 64, 1)
-    for name, (train, steps, quick_steps) in list(setups.items())[: 2 if quick else None]:
-        steps = quick_steps if quick else steps
-        runs: dict[str, list[training.Run]] = {"EnvPool": [], "Dummy": [], "ours": []}
-        for seed in range(1 if quick else 3):
-            for parts, results in runs.items():
-                results.append(train(parts, seed, steps))
-        seconds = {parts: statistics.median(run.seconds for run in runs[parts]) for parts in runs}
-        ratios = [_times(seconds, parts, "ours") for parts in ("EnvPool", "Dummy")]
-        returns = [
-            ", ".join(f"{run.test_return:.0f}" for run in runs[parts]) for parts in ("EnvPool", "ours")
-        ]
-        table.rows.append(
-            [name, str(steps), *(f"{value:.1f}" for value in seconds.values()), *ratios, *returns]
-        )
     return table
 
 
@@ -225,7 +182,6 @@ CASES: dict[str, Callable[[bool], Table]] = {
     "single_steps": single_steps,
     "simulators": simulators,
     "use_spaces": with_use_spaces,
-    "training": whole_training,
     "memory": memory,
     "filling": filling,
 }

@@ -13,10 +13,12 @@ from rl_bridges.spaces.registry import register_space
 
 if TYPE_CHECKING:
     from rl_bridges.doctor import Report, diagnose
+    from rl_bridges.export.served import ExportedPolicy
 
 __all__ = [
     "BoundedSequence",
     "Codec",
+    "ExportedPolicy",
     "Mismatch",
     "Report",
     "SpaceError",
@@ -31,6 +33,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("Report", "diagnose"):
         return getattr(import_module("rl_bridges.doctor"), name)
+    if name == "ExportedPolicy":
+        return import_module("rl_bridges.export.served").ExportedPolicy
     if name in ("compat", "nn", "pool", "wrappers"):
         return import_module(f"rl_bridges.{name}")
     raise AttributeError(f"module 'rl_bridges' has no attribute {name!r}")

@@ -31,8 +31,8 @@ def _require_text(role: Role, *names: object) -> None:
 class Rows(Role):
     """Arrays whose first axis runs over the same items, to be read as a list of those items.
 
-    A path may also name a Dict or a Tuple of such arrays. `used` is the path of an array of zeros and ones
-    that tells which rows are real.
+    Each of `paths` names such an array, or a Dict or a Tuple of them. `used` is the path of an array of zeros
+    and ones that tells which rows are real.
     """
 
     paths: tuple[str, ...]
@@ -62,9 +62,10 @@ class _OfItems(Role):
 
 @dataclass(frozen=True, repr=False)
 class IndexOf(_OfItems):
-    """Integers that each name an item of a list, of Rows or of a Graph's nodes.
+    """Integers that each name an item of `name`, which is a list, Rows or a Graph's nodes.
 
-    The value `start` names the first item. One that names no item, such as -1, means none.
+    The value `start` names the first item. An observed value that names no item, such as -1, means none.
+    In `action_roles`, the values outside the list's slots are ordinary choices.
     """
 
     start: int = 0
@@ -83,7 +84,7 @@ class Adjacency(_OfItems):
 
 
 class PerItem(_OfItems):
-    """For actions only: one action for each item of `name`."""
+    """For actions only: a Sequence, or the rows of an array, with one action for each item of `name`."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,11 @@ class Image(Role):
 @dataclass(frozen=True)
 class Ignore(Role):
     """A part that the network does not read."""
+
+
+@dataclass(frozen=True)
+class Mask(Role):
+    """What `action_mask` makes of a part: the network reads it as it is, and it is never normalised."""
 
 
 def checked_roles(roles: object) -> dict[str, Role]:

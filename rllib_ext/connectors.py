@@ -106,7 +106,13 @@ class BatchedConnector(ConnectorV2):
 
 
 class ValidateObservations(BatchedConnector):
-    """Raises a SpaceError for an observation outside its space."""
+    """Raises a SpaceError for an observation outside its space.
+
+    Args:
+        input_observation_space: RLlib's pipeline sets it. Give it only to feed the connector yourself.
+        input_action_space: Likewise.
+        multi_agent: Whether the env is multi-agent, and so has one space for each agent.
+    """
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
         self._roots = {agent: compile_space(space) for agent, space in spaces_by_agent.items()}
@@ -176,12 +182,28 @@ class _EncodeObservations(BatchedConnector):
 
 
 class PadObservations(_EncodeObservations):
-    """Rewrites observations in the padded layout. Those that are encoded already pass through."""
+    """Rewrites observations in the padded layout. Those that are encoded already pass through.
+
+    Args:
+        input_observation_space: RLlib's pipeline sets it. Give it only to feed the connector yourself.
+        input_action_space: Likewise.
+        max_len: Bounds of variable-length parts: an int, or a dict from dotted path to int.
+        overflow: "error", or "truncate" to keep the first items of a list that is too long.
+        multi_agent: Whether the env is multi-agent, and so has one space for each agent.
+    """
 
     flat = False
 
 
 class FlattenObservations(_EncodeObservations):
-    """Rewrites observations as one float32 vector. Those that are flat already pass through."""
+    """Rewrites observations as one float32 vector. Those that are flat already pass through.
+
+    Args:
+        input_observation_space: RLlib's pipeline sets it. Give it only to feed the connector yourself.
+        input_action_space: Likewise.
+        max_len: Bounds of variable-length parts: an int, or a dict from dotted path to int.
+        overflow: "error", or "truncate" to keep the first items of a list that is too long.
+        multi_agent: Whether the env is multi-agent, and so has one space for each agent.
+    """
 
     flat = True

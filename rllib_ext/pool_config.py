@@ -5,11 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.utils import force_list
 
-from rllib_ext._upstream import seed_replay_buffer
+from rllib_ext.batching import put_first, select_batched_parts
 from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, task_spaces
-from rllib_ext.runner import BatchedEnvRunner
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
@@ -22,10 +20,15 @@ def use_envpool(
     eval_kwargs: Mapping[str, Any] | None = None,
     **envpool_kwargs: Any,
 ) -> Config:
-    """Give each env runner a pool of `num_envs` envs, and select BatchedEnvRunner. Returns `config`.
+    """Give each env runner a pool of `num_envs` envs, and select what `use_batching` does. Returns `config`.
 
-    Other keywords go to EnvPool, and `eval_kwargs` override them for evaluation. The seeds follow from
-    `config.debugging(seed=...)`, and the threads from the CPUs that Ray gives the runner.
+    Seeds follow from `config.debugging(seed=...)`, and threads from the CPUs that Ray gives the runner.
+
+    Args:
+        task: A single-player task from `envpool.list_all_envs()`.
+        num_envs: How many envs each runner has.
+        eval_kwargs: Options that differ for evaluation. They must leave the spaces as they are.
+        envpool_kwargs: The task's options.
     """
     if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
         raise ValueError(f"num_envs: expected an int of 1 or more, found {num_envs!r}")
@@ -44,11 +47,6 @@ def use_envpool(
     # Assigned, because `environment` would merge it with the options of the env before.
     config.env_config = {"task_id": task, "eval_kwargs": dict(eval_kwargs or {}), **envpool_kwargs}
     config.env_runners(num_envs_per_env_runner=int(num_envs), gym_env_vectorize_mode="vector_entry_point")
-    if not (isinstance(config.env_runner_cls, type) and issubclass(config.env_runner_cls, BatchedEnvRunner)):
-        config.env_runners(env_runner_cls=BatchedEnvRunner)
-    for event, ours in (("on_environment_created", attach_pool), ("on_algorithm_init", seed_replay_buffer)):
-        callbacks = force_list(getattr(config, f"callbacks_{event}"))
-        if ours not in callbacks:
-            # First, so that the other callbacks find everything ready.
-            config.callbacks(**{event: [ours, *callbacks]})
+    put_first(config, "on_environment_created", attach_pool)
+    select_batched_parts(config, extend_own_learner=False)
     return config

@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 
@@ -11,3 +12,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 def ctrl_c_interrupts():
     """Some tests send it. A shell's background job ignores it, and Tune leaves its own handler behind."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call():
+    """Once pytest listens to this logger, torch describes each tensor that it traces, which takes long."""
+    logging.getLogger("torch.__trace").handlers.clear()
+    return (yield)

@@ -46,8 +46,9 @@ def with_boxes(function, space, value, path=()):
 class Reference:
     """Keeps every number that it was shown, and standardises with NumPy's mean and variance of them all."""
 
-    def __init__(self, space, normalize, roles=None):
+    def __init__(self, space, normalize, roles=None, leading_flags=None):
         self.space, self.normalize, self.shown = space, normalize, defaultdict(list)
+        self.leading_flags = leading_flags
         roles = roles or {}
         self.exact = [(key,) for key, role in roles.items() if not hasattr(role, "paths")]
         self.flags_by_rows = {
@@ -74,7 +75,11 @@ class Reference:
 
         if self.normalize:
             observations = [with_boxes(partial(standardised, one), self.space, one) for one in observations]
-        return [reference_flatten(self.space, one) for one in observations]
+        leads = (one[self.leading_flags] if self.leading_flags else () for one in observations)
+        return [
+            [*lead, *reference_flatten(self.space, one)]
+            for lead, one in zip(leads, observations, strict=True)
+        ]
 
     def _real_rows(self, observation, path):
         flags = self.flags_by_rows[path]

@@ -1,6 +1,15 @@
-"""The roles of both life-cycle tests."""
+"""The roles and masks of both life-cycle tests. A depot's action must name a stocked shelf, unless free."""
+
+from gymnasium.spaces import Dict
 
 from rl_bridges.roles import IndexOf, Rows
+from tests.life_cycle import SHELVES, Reference
+
+CHOICES = ["free", "mask", "info mask", "pointer"]
+
+
+def can_choose(source, roles, choice):
+    return (choice, roles) != ("pointer", "no roles") and not ("pool" in source and choice == "info mask")
 
 
 def roles_of(case):
@@ -9,3 +18,37 @@ def roles_of(case):
     if "pool" in case["source"]:
         return {"goods": Rows("weights", "values", "action_mask")}
     return {"rack": Rows("shelves", used="stocked"), "picked": IndexOf("rack")}
+
+
+def keywords_of(case):
+    choice = case["choice"]
+    if "pool" in case["source"]:
+        mask, pointer = choice != "free", IndexOf("goods")
+    else:
+        mask = {"mask": "obs.stocked", "info mask": "info.stocked"}.get(choice, False)
+        pointer = IndexOf("rack", start=-1)
+    action_roles = pointer if choice == "pointer" else {}
+    return {"roles": roles_of(case), "action_mask": mask, "action_roles": action_roles}
+
+
+def info_of(observation):
+    return {"stocked": observation["stocked"]} if "stocked" in observation else {}
+
+
+def is_legal(observation, action):
+    """Where nothing is legal, anything goes."""
+    mask, start = (
+        (observation["stocked"], -1) if "stocked" in observation else (observation["action_mask"], 0)
+    )
+    return bool(mask[action - start] or not mask.any())
+
+
+def network_space(case, space):
+    return (
+        Dict(action_mask=SHELVES["stocked"], observations=space) if case["choice"] == "info mask" else space
+    )
+
+
+def reference_for(case, space):
+    flags = "stocked" if case["choice"] == "info mask" else None
+    return Reference(space, case["normalize"] == "normalised", roles_of(case), flags)

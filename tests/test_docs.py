@@ -13,7 +13,7 @@ import pytest
 from tests import snippets
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = [
     path for package in ("rl_bridges", "rllib_ext", "tianshou_ext") for path in (ROOT / package).rglob("*.py")
 ]
@@ -21,6 +21,7 @@ WITH_EXAMPLES = sorted(path.relative_to(ROOT) for path in SOURCES if ">>> " in p
 RUNS = [(page, "") for page in PAGES if snippets.code_of(page)] + [
     (PAGES[0], "rllib"),
     (PAGES[0], "tianshou"),
+    (ROOT / "docs/envpool.md", "sb3"),
 ]
 
 

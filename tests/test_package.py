@@ -3,6 +3,7 @@
 import ast
 import gc
 import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -15,17 +16,19 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 PUBLIC = {
-    "rl_bridges": "BoundedSequence Codec Mismatch Report SpaceError "
+    "rl_bridges": "BoundedSequence Codec ExportedPolicy Mismatch Report SpaceError "
     "contains diagnose diff register_space validate",
     "rl_bridges.wrappers": "AlignObservation FlattenObservation PadAction PadObservation SortKeys",
     "rl_bridges.roles": "Adjacency Ignore Image IndexOf PerItem Rows Tokens",
     "rl_bridges.nn": "SpaceEncoder",
     "rl_bridges.pool": "make_vec",
-    "rl_bridges.compat.sb3": "VecAlignObservation VecEpisodeRecorder",
-    "rllib_ext": "BatchedEnvRunner FlattenObservations PadObservations ValidateObservations get_codec "
-    "load_policy use_envpool use_spaces",
-    "tianshou_ext": "BatchedCollector EnvPoolFactory EnvPoolVectorEnv PrioritizedVectorReplayBuffer SpaceNet "
-    "VectorEnvNormObs VectorReplayBuffer use_spaces",
+    "rl_bridges.compat.sb3": "EnvPoolVecEnv VecAlignObservation VecEpisodeRecorder",
+    "rllib_ext": "BatchedEnvRunner FlattenObservations PadObservations ValidateObservations export_policy "
+    "get_codec load_policy record_video use_batching use_envpool use_spaces",
+    "tianshou_ext": "BatchedCollector EnvPoolEnvFactory EnvPoolFactory EnvPoolVectorEnv "
+    "PrioritizedVectorReplayBuffer SpaceNet SpacesActorFactory SpacesCriticFactory SpacesEnvFactory "
+    "SpacesModelFactory VectorEnvNormObs VectorReplayBuffer export_policy make_algorithm record_video "
+    "use_spaces",
 }
 # Who alone may import each package.
 IMPORTERS = {
@@ -34,7 +37,8 @@ IMPORTERS = {
     "ray": ("rllib_ext/",),
     "tianshou": ("tianshou_ext/",),
     "envpool": ("rl_bridges/pool/",),
-    "torch": ("rl_bridges/nn/", "rllib_ext/", "tianshou_ext/"),
+    "torch": ("rl_bridges/nn/", "rl_bridges/compat/sb3/", "rllib_ext/", "tianshou_ext/"),
+    "onnxruntime": ("rl_bridges/export/",),
     "robosuite": ("rl_bridges/compat/",),
     "stable_baselines3": ("rl_bridges/compat/",),
     "tests": (),
@@ -60,6 +64,36 @@ def test_the_public_names_are_these_and_each_is_in_the_reference(name):
     assert all(callable(getattr(module, public)) for public in module.__all__)
     section = (ROOT / "docs/api.md").read_text().split(f"## `{name}`\n")[1].split("\n## ")[0]
     assert sorted(re.findall(r"^\| `(\w+)", section, re.MULTILINE)) == PUBLIC[name].split()
+
+
+def public_objects():
+    for name in PUBLIC:
+        section = (ROOT / "docs/api.md").read_text().split(f"## `{name}`\n")[1].split("\n## ")[0]
+        for public, arguments in re.findall(r"^\| `(\w+)(\(.*?\))?` \|", section, re.MULTILINE):
+            yield getattr(importlib.import_module(name), public), arguments
+
+
+def bare_signature(public):
+    signature = inspect.signature(public)
+    parameters = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
+    return str(inspect.Signature(parameters)).replace("'", '"')
+
+
+def test_the_reference_shows_the_real_signatures():
+    shown = [(public, arguments) for public, arguments in public_objects() if arguments]
+    assert len(shown) > 40
+    real = {public: re.sub(r"<class .*?(\w+)\">", r"\1", bare_signature(public)) for public, _ in shown}
+    assert [(one.__name__, real[one]) for one, arguments in shown if arguments != real[one]] == []
+
+
+def test_docstrings_explain_every_argument():
+    missing = []
+    for public, arguments in public_objects():
+        text = inspect.getdoc(public) or ""
+        names = inspect.signature(public).parameters if arguments else ()
+        missing += [(public.__name__, name) for name in names if not re.search(rf"`{name}\b|\b{name}:", text)]
+        missing += [(public.__name__, "")] * (not text)
+    assert missing == []
 
 
 def test_imports_point_one_way():

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tianshou
 import torch
-from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
+from tianshou.algorithm import Algorithm
+from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
 from tianshou.data import (
     Batch,
     CachedReplayBuffer,
@@ -21,6 +22,9 @@ from tianshou.data import (
     VectorReplayBuffer,
 )
 from tianshou.data import collector as stock_collector
+from tianshou.highlevel.env import EnvFactory
+
+from rl_bridges.nn import stepping
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +54,101 @@ def envpool_arguments(
     return factory._transform_task(task), factory._transform_kwargs(kwargs, mode)
 
 
+class MakesOnlyVectorEnvs(EnvFactory):
+    def _create_env(self, mode: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} makes only vector envs. Call create_venv.")
+
+
+class ClipsEachFactor:
+    """Goes before PPO, which clips each column of a log-probability on its own, but flattens the old ones.
+
+    The policy gives columns for a batch whose `logp_old` has two axes.
+    """
+
+    policy: Any
+    max_batchsize: int
+
+    def _preprocess_batch(self, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
+        batch = super()._preprocess_batch(batch, buffer, indices)  # type: ignore[misc]
+        batch.logp_old = batch.logp_old[:, None]
+        with torch.no_grad():
+            parts = batch.split(self.max_batchsize, shuffle=False, merge_last=True)
+            batch.logp_old = torch.cat([self.policy(part).dist.log_prob(part.act) for part in parts])
+        return batch
+
+
+class UpdatesWithoutSampling(DiscreteActorPolicy):
+    """For PPO and A2C, whose updates use only the distribution. Pickled algorithms name this class."""
+
+    def forward(self, batch: Any, state: Any = None) -> Any:
+        if not (self.is_within_training_step and "adv" in batch):
+            return super().forward(batch, state)
+        logits, _ = self.actor(batch.obs, state=state, info=batch.info)
+        return unchecked_batch({"logits": logits, "dist": self.dist_fn(logits)})
+
+
+class QuickOptimizer(Algorithm.Optimizer):
+    """The same step with fewer calls. Pickled algorithms name this class."""
+
+    def step(self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+        parameters = [one for group in self._optim.param_groups for one in group["params"]]
+        for one in parameters:
+            one.grad = None
+        loss.backward(retain_graph=retain_graph, create_graph=create_graph)
+        gradients = [one.grad for one in parameters if one.grad is not None]
+        if self._max_grad_norm is not None and gradients:
+            with torch.no_grad():
+                factor = self._max_grad_norm / (stepping.total_norm(gradients) + 1e-6)
+                stepping.scale(gradients, factor.clamp(max=1.0))
+        stepping.step(self._optim)
+
+
+def quicken_optimizers(algorithm: Any) -> None:
+    for optimizer in algorithm._optimizers if is_known_release() else ():
+        if type(optimizer) is Algorithm.Optimizer:
+            stepped = {one for group in optimizer._optim.param_groups for one in group["params"]}
+            # Tianshou clips the module's gradients, which a factory need not hand to its optimiser.
+            if stepped == set(optimizer._module.parameters()):
+                optimizer.__class__ = QuickOptimizer
+
+
+def drop_unread_fields(ppo: Any) -> None:
+    """For PPO itself, which would cut each minibatch from every field of the buffer."""
+    ppo._preprocess_batch = functools.partial(_fields_for_the_loss, ppo)
+
+
+def _fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
+    """Pickled algorithms name this function."""
+    if ppo.recompute_adv:
+        return type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
+    if type(ppo.policy.actor).__module__.startswith("tianshou_ext."):  # which reads no info
+        batch.info = Batch()
+    batch = type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
+    unread = ("obs_next", "rew", "terminated", "truncated", "done", "policy")
+    return unchecked_batch({name: field for name, field in batch.items() if name not in unread}, _QuickRows)
+
+
+class _QuickRows(Batch):
+    """Takes a minibatch's rows without advanced indexing, which is several times slower."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if not (isinstance(index, np.ndarray) and index.ndim == 1 and index.dtype == np.int64):
+            return super().__getitem__(index)
+        return _rows_of(self, index)
+
+
+def _rows_of(value: Any, rows: np.ndarray) -> Any:
+    if isinstance(value, Batch):
+        return unchecked_batch({name: _rows_of(field, rows) for name, field in batch_fields(value).items()})
+    if isinstance(value, torch.Tensor):
+        return value.index_select(0, torch.from_numpy(rows).to(value.device))
+    return value.take(rows, axis=0) if isinstance(value, np.ndarray) else value
+
+
+def is_known_release() -> bool:
+    return tianshou.__version__.startswith(("2.0.", "2.1."))
+
+
 def all_modules(root: torch.nn.Module) -> list[Any]:
     """`root.modules()` at a tenth of the cost, which one-step collects feel."""
     found: list[Any] = [root]
@@ -69,14 +168,14 @@ def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, A
     """
     hooks = torch.nn.modules.module
     if (
-        type(policy).forward is not ProbabilisticActorPolicy.forward
+        type(policy).forward not in (ProbabilisticActorPolicy.forward, UpdatesWithoutSampling.forward)
         or type(policy).__call__ is not torch.nn.Module.__call__
         or "forward" in vars(policy)
         or getattr(policy, "_compiled_call_impl", None) is not None
         or any((policy._forward_hooks, policy._forward_pre_hooks))
         or any((hooks._global_forward_hooks, hooks._global_forward_pre_hooks))
         or ProbabilisticActorPolicy.forward.__module__ != ProbabilisticActorPolicy.__module__
-        or not tianshou.__version__.startswith(("2.0.", "2.1."))
+        or not is_known_release()
     ):
         return None
 
@@ -89,9 +188,9 @@ def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, A
     return forward
 
 
-def unchecked_batch(values: dict[str, Any]) -> Any:
+def unchecked_batch(values: dict[str, Any], cls: type[Batch] = Batch) -> Any:
     """A Batch of arrays, tensors and Batches, which the constructor would inspect and leave as they are."""
-    batch = Batch.__new__(Batch)
+    batch = cls.__new__(cls)
     batch.__dict__.update(values)
     return batch
 
@@ -115,6 +214,10 @@ def stored_columns(buffer: ReplayBuffer) -> dict[str, Any]:
 
 def stored_lengths(buffer: ReplayBufferManager) -> np.ndarray:
     return buffer._lengths
+
+
+def random_state(buffer: ReplayBuffer) -> np.random.RandomState:
+    return buffer._random_state
 
 
 def as_stored(buffer: ReplayBuffer, step: dict[str, Any], last_frame: Callable[[Any], Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a network's actions to the env's: scaled to the bounds, offset, reshaped and decoded."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,40 @@ Function = Callable[[Any], Any]
 
 # An integer with more values than this is a quantity, and no choice among categories.
 _MOST_CHOICES = 2**16
+_EXACT_IN_FLOAT64 = 2.0**53
+
+
+@dataclass(frozen=True)
+class NumbersFit:
+    box: spaces.Box
+    offered_shape: tuple[int, ...]
+    is_rounded: bool
+    is_clipped: bool
+
+    def __call__(self, actions: Any) -> np.ndarray:
+        actions = _reshaped(actions, self.offered_shape, self.box)
+        if self.is_rounded:
+            actions = np.rint(np.clip(actions, -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64, dtype=np.float64))
+        if self.is_clipped:
+            actions = np.minimum(np.maximum(actions, self.box.low), self.box.high)
+        return np.asarray(actions, self.box.dtype)
+
+
+@dataclass(frozen=True)
+class ChoicesFit:
+    space: Space
+    offered: Space
+    start: np.ndarray
+    counts: np.ndarray
+
+    def __call__(self, actions: Any) -> Any:
+        choices = _reshaped(actions, self.offered.shape, self.space)
+        if not ((choices >= 0) & (choices < self.counts) & (choices % 1 == 0)).all():
+            raise SpaceError(
+                f"action: expected a member of {self.offered}, which stands for the env's {self.space}, "
+                f"found {brief(choices)}. Build the policy for the former."
+            )
+        return (choices.astype(np.int64) + self.start).astype(self.space.dtype)
 
 
 class ActionMap:
@@ -23,7 +58,8 @@ class ActionMap:
 
     Choices count from zero there, a scalar is a vector of one, and a Box with an open end is clipped to the
     other, as nothing can scale to it. With a `decoder`, `env_space` is not used. `as_vectors` makes every
-    array a vector and a Box of integers a choice. `clip` keeps every Box within its bounds.
+    Box and MultiDiscrete a vector, and a Box of integers a choice, or else a quantity that is rounded.
+    `clip` keeps every Box within its bounds.
     """
 
     def __init__(
@@ -38,13 +74,16 @@ class ActionMap:
         self.env_space: Space = decoder.codec.space if decoder else env_space  # type: ignore[assignment]
         space = decoder.space if decoder else self.env_space
         # A space with a note is what another map offers, such as a pool's.
-        space, self._fit = (space, None) if note_on(space) else _by_leaf(space, self._leaf)
+        space, self._fit = (space, None) if note_on(space) else by_leaf(space, self.leaf)
         self.changes_nothing = self._fit is None and decoder is None
         self.space: Space = space if self.changes_nothing else noted(space, self)
 
     def __call__(self, action: Any) -> Any:
         action = self._fit(action) if self._fit else action
         return self.decoder(action) if self.decoder else action
+
+    def like_this_for(self, env_space: Space, decoder: ActionDecoder | None) -> "ActionMap":
+        return ActionMap(env_space, decoder, self._as_vectors, self._clip)
 
     def each(self, actions: Any, count: int) -> list[Any]:
         """The env's action for each row of a batch."""
@@ -56,44 +95,39 @@ class ActionMap:
             return self.decoder.root.stack(self.each(actions, count))
         return self._fit(actions) if self._fit else actions
 
-    def _leaf(self, space: Any) -> tuple[Space, Function | None]:
+    def leaf(self, space: Any) -> tuple[Space, Function | None]:
+        """What is offered for one array of the env's action, and what brings its members there."""
         is_box = isinstance(space, spaces.Box)
         if is_box and space.dtype.kind == "f":
             return self._numbers(space)
+        if is_box and self._as_vectors:
+            counts = choice_counts(space)
+            return self._numbers(space) if counts is None else self._choices(space, space.low, counts)
         if self.decoder:  # its distribution knows the starts and shapes
             return space, None
         if isinstance(space, spaces.Discrete):
             return self._choices(space, np.asarray(space.start), np.asarray(space.n))
         if isinstance(space, spaces.MultiDiscrete):
             return self._choices(space, space.start, space.nvec)
-        if is_box and self._as_vectors and space.dtype.kind in "iu":
-            counts = space.high.astype(np.float64) - space.low + 1
-            if counts.max() <= _MOST_CHOICES:
-                return self._choices(space, space.low, counts)
         return space, None
 
     def _numbers(self, box: spaces.Box) -> tuple[Space, Function | None]:
         is_reshaped = not self.decoder and (not box.shape or (self._as_vectors and len(box.shape) > 1))
         has_bound = box.bounded_below.any() or box.bounded_above.any()
-        is_clipped = has_bound and (self._clip or not box.is_bounded())
+        is_rounded = box.dtype.kind != "f"  # type: ignore[union-attr]
+        is_clipped = is_rounded or (has_bound and (self._clip or not box.is_bounded()))
         if not (is_reshaped or is_clipped or box.dtype == np.float16):
             return box, None
         shape = (box.low.size,) if is_reshaped else box.shape
         dtype = np.promote_types(box.low.dtype, np.float32)
-        low, high = (end.reshape(shape).astype(dtype) for end in (box.low, box.high))
-        offered = spaces.Box(low, high, dtype=dtype.type)
-
-        def fit(actions: Any) -> np.ndarray:
-            actions = _reshaped(actions, shape, box)
-            if is_clipped:
-                actions = np.minimum(np.maximum(actions, box.low), box.high)
-            return np.asarray(actions, box.dtype)
-
-        return offered, fit
+        low = np.where(box.bounded_below, box.low, -np.inf).reshape(shape).astype(dtype)
+        high = np.where(box.bounded_above, box.high, np.inf).reshape(shape).astype(dtype)
+        return spaces.Box(low, high, dtype=dtype.type), NumbersFit(box, shape, is_rounded, bool(is_clipped))
 
     def _choices(self, space: Any, start: np.ndarray, counts: np.ndarray) -> tuple[Space, Function | None]:
         is_single = isinstance(space, spaces.Discrete)
         is_reshaped = not is_single and (counts.ndim == 0 or (self._as_vectors and counts.ndim > 1))
+        is_reshaped = is_reshaped and not self.decoder
         is_narrow = not np.can_cast(np.int32, space.dtype)
         if not (start.any() or is_reshaped or is_narrow or isinstance(space, spaces.Box)):
             return space, None
@@ -103,23 +137,27 @@ class ActionMap:
             if is_single
             else spaces.MultiDiscrete(counts.ravel() if is_reshaped else counts)
         )
-
-        def fit(actions: Any) -> Any:
-            choices = _reshaped(actions, offered.shape, space)
-            if not ((choices >= 0) & (choices < counts) & (choices % 1 == 0)).all():
-                raise SpaceError(
-                    f"action: expected a member of {offered}, which stands for the env's {space}, "
-                    f"found {brief(choices)}. Build the policy for the former."
-                )
-            return (choices.astype(np.int64) + start.astype(np.int64)).astype(space.dtype)
-
-        return offered, fit
+        return offered, ChoicesFit(space, offered, start.astype(np.int64), counts)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionMap":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ActionMap, self._recipe
+
+
+def choice_counts(space: Space) -> np.ndarray | None:
+    """How many values each element of an action can have, in its shape. None unless they are choices."""
+    if isinstance(space, spaces.Discrete):
+        return np.array(space.n, np.int64)
+    if isinstance(space, spaces.MultiDiscrete):
+        return np.asarray(space.nvec, np.int64)
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2)
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind == "f":
+        return None
+    counts = np.asarray(space.high.astype(np.float64) - space.low + 1)
+    return counts.astype(np.int64) if counts.max(initial=0) <= _MOST_CHOICES else None
 
 
 def action_map_of(action_space: object) -> ActionMap | None:
@@ -141,10 +179,22 @@ def scaling(space: Space, normalize: bool, clip: bool) -> Function | None:
             return box, lambda actions: np.minimum(np.maximum(low + (actions + 1.0) * span / 2.0, low), high)
         return box, (lambda actions: low + actions) if low.dtype.kind in "iu" else None
 
-    return _by_leaf(space, leaf)[1]
+    return by_leaf(space, leaf)[1]
 
 
-def _by_leaf(
+def unscaling(space: Space) -> Function | None:
+    """Brings each Box from its bounds to [-1, 1]."""
+
+    def leaf(box: Any) -> tuple[Space, Function | None]:
+        if not isinstance(box, spaces.Box) or not box.is_bounded():
+            return box, None
+        span = np.where(box.high > box.low, box.high - box.low, 1)
+        return box, lambda actions: 2 * (actions - box.low) / span - 1
+
+    return by_leaf(space, leaf)[1]
+
+
+def by_leaf(
     space: Any, leaf: Callable[[Any], tuple[Space, Function | None]]
 ) -> tuple[Space, Function | None]:
     """Join the spaces and the functions that `leaf` gives for the arrays. None means no change."""
@@ -152,7 +202,7 @@ def _by_leaf(
         return leaf(space)
     is_dict = isinstance(space, spaces.Dict)
     fields: Any = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-    parts = {key: _by_leaf(part, leaf) for key, part in fields}
+    parts = {key: by_leaf(part, leaf) for key, part in fields}
     if not any(function for _, function in parts.values()):
         return space, None
 

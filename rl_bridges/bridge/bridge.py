@@ -1,14 +1,19 @@
 """Both directions between an env and a network, for a batch."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rl_bridges.bridge.actions import ActionMap, scaling
 from rl_bridges.bridge.encoding import Encoding
 from rl_bridges.bridge.frames import Frames
+from rl_bridges.bridge.mask_sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.normalize import Normalizer
-from rl_bridges.spaces.codec import as_column, check_format
+from rl_bridges.spaces.codec import as_column, check_format, root_of
+from rl_bridges.spaces.nodes.record import StackedRecords
 
 FORMAT_VERSION = 1
+
+Legal = Callable[[Any], Any]
 
 
 class Bridge:
@@ -29,21 +34,44 @@ class Bridge:
         clip: bool = False,
     ) -> None:
         self.frames, self.encoding, self.normalizer, self.actions = frames, encoding, normalizer, actions
-        self._scale, self._clip = scale, clip
+        self.scaling = scale, clip
         self._to_bounds = scaling(actions.space, scale, clip)
 
-    def observe(self, observations: Any, update: bool = False) -> Any:
-        """The network's input for a list of raw observations. With `update` they join the statistics."""
+    def observe(
+        self,
+        observations: Any,
+        update: bool = False,
+        *,
+        infos: Any = None,
+        masks: Any = None,
+        legal: Legal | None = None,
+    ) -> Any:
+        """The network's input for a list of raw observations. With `update` they join the statistics.
+
+        Masks from outside the observations are read from `infos`, a list or a dict of arrays, unless the
+        caller has read them already. `legal` is a referee's `note`, which sees the encoded batch.
+        """
         batch = as_column(observations)
         if self.frames:
             batch = self.frames.checked(batch)
-        return self._finished(self.encoding.batch(batch) if self.encoding else batch, update)
+        if self.encoding and (outside := self.encoding.outside):
+            if masks is None and isinstance(infos, dict):
+                masks = outside.read_stacked(infos, len(batch))
+            elif masks is None:
+                masks = outside.stack([outside.read(info) for info in ([None] if infos is None else infos)])
+            root: Any = root_of(self.encoding.codec)
+            batch = StackedRecords(root, [root.fields[MASKS].column_of(masks), batch])
+        return self._finished(self.encoding.batch(batch) if self.encoding else batch, update, legal)
 
-    def observe_stacked(self, batch: Any, update: bool = False) -> Any:
+    def observe_stacked(
+        self, batch: Any, update: bool = False, *, masks: Any = None, legal: Legal | None = None
+    ) -> Any:
         """The same for observations that a vector env has stacked."""
         if self.frames:
             batch = self.frames(batch)
-        return self._finished(self.encoding.stacked(batch) if self.encoding else batch, update)
+        if masks is not None:
+            batch = {MASKS: masks, OBSERVATIONS: batch}
+        return self._finished(self.encoding.stacked(batch) if self.encoding else batch, update, legal)
 
     def act(self, actions: Any) -> list[Any]:
         """The env's action for each row of the network's."""
@@ -55,7 +83,9 @@ class Bridge:
             return self._scaled(actions)
         return self.actions.stacked(self._scaled(actions), _row_count(actions))
 
-    def _finished(self, encoded: Any, update: bool) -> Any:
+    def _finished(self, encoded: Any, update: bool, legal: Legal | None) -> Any:
+        if legal:
+            legal(encoded)
         return self.normalizer(encoded, update) if self.normalizer else encoded
 
     def _scaled(self, actions: Any) -> Any:
@@ -63,7 +93,7 @@ class Bridge:
 
     def __getstate__(self) -> dict[str, Any]:
         recipe: dict[str, Any] = {"encoding": self.encoding, "actions": self.actions, "frames": self.frames}
-        recipe |= {"scale": self._scale, "clip": self._clip}
+        recipe |= {"scale": self.scaling[0], "clip": self.scaling[1]}
         normalizer = self.normalizer and {"exact": self.normalizer.exact, **self.normalizer.get_state()}
         return {"version": FORMAT_VERSION, "recipe": recipe, "statistics": normalizer}
 

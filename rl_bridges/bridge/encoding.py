@@ -2,32 +2,36 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.bridge.mask_sources import OBSERVATIONS, OutsideMasks
 from rl_bridges.bridge.measurements import Measurement, boxes_of
 from rl_bridges.bridge.notes import note_on, noted
+from rl_bridges.bridge.wiring import part_codec
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, check_format, root_of
 from rl_bridges.spaces.compare import diff_but_key_order
+from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.base import Column, Node
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
 LAYOUTS = ("auto", "flat", "padded")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _EXACT_IN_FLOAT32 = 2.0**24
 _MOST_ONE_HOT_COLUMNS = 2**16
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The last three fields do nothing here. They tell whoever gets the encoded space what should follow."""
+    """The fields after `validate` do nothing here. They tell whoever gets the space of the other stages."""
 
     codec: Codec
     flat: bool
@@ -35,12 +39,33 @@ class Encoding:
     encoder: str | None = None
     encoder_kwargs: Mapping[str, Any] = field(default_factory=dict)
     normalize: bool = False
+    plan: ActionPlan | None = None
+    """If masks or roles limit the actions."""
+    outside: OutsideMasks | None = None
+
+    @cached_property
+    def raw_codec(self) -> Codec:
+        """Of the env's own observations."""
+        return part_codec(self.codec, OBSERVATIONS) if self.outside else self.codec
 
     def space(self) -> Space:
         if self.flat:
             flat = self.codec.flat_space
             return noted(FlatBox(flat.low, flat.high, dtype=flat.dtype), self)  # type: ignore[arg-type]
-        return noted(self.codec.padded_space, self)
+        return self.noting(self.codec.padded_space)
+
+    def noting(self, space: Space) -> Space:
+        """A module that takes its mask from a Dict can also ask for the codec of each other field."""
+        if self.plan and isinstance(self.codec.space, spaces.Dict) and isinstance(space, spaces.Dict):
+            space = spaces.Dict([(key, self._noting_field(key, part)) for key, part in space.items()])
+        return noted(space, self)
+
+    def _noting_field(self, key: Any, space: Space) -> Space:
+        try:
+            codec = part_codec(self.codec, key)
+        except SpaceError:  # its roles need other fields
+            return space
+        return noted(space, replace(self, codec=codec, plan=None, outside=None))
 
     def __call__(self, value: Any) -> Any:
         if self.validate:
@@ -104,7 +129,14 @@ class FlatBox(spaces.Box):
             return False
         if own is None or others is None or own.codec is others.codec:
             return True
+        if _rules_of(own) != _rules_of(others):
+            return False
         return not diff_but_key_order(own.codec.padded_space, others.codec.padded_space)
+
+
+def _rules_of(encoding: Encoding) -> Any:
+    plan = encoding.plan
+    return plan and (plan.actions.space, plan.roles, plan.mask_paths)
 
 
 def encoding_of(observation_space: object) -> Encoding | None:

@@ -17,10 +17,10 @@ class Frames:
     def __init__(self, raw_space: spaces.Box) -> None:
         self.raw_space = raw_space
         shape = raw_space.shape
-        self._is_image = (
+        self.is_image = (
             len(shape) == 3 and raw_space.dtype == np.uint8 and bool(np.all(raw_space.high == 255))
         )
-        self._channels_first = self._is_image and shape[0] < min(shape[1:])
+        self.channels_first = self.is_image and shape[0] < min(shape[1:])
 
     @classmethod
     def for_space(cls, space: Space) -> "Frames | None":
@@ -33,14 +33,14 @@ class Frames:
         return noted(spaces.Box(low, high, dtype=np.float32), self, CONVERTED_BY)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        if self._channels_first:
+        if self.channels_first:
             # Several times quicker than copying a transposed view, whose inner loop is a few bytes long.
             batch = np.stack(list(batch.swapaxes(0, 1)), axis=-1)
-        return np.divide(batch, 255, dtype=np.float32) if self._is_image else batch.astype(np.float32)
+        return np.divide(batch, 255, dtype=np.float32) if self.is_image else batch.astype(np.float32)
 
     def checked(self, values: Column) -> Column:
         """Convert values of unknown origin. Images that the caller has converted already pass."""
-        if self._is_image and all(map(self._is_converted, values)):
+        if self.is_image and all(map(self._is_converted, values)):
             return values
         return self(self._raw_codec.pad_batch(values))
 

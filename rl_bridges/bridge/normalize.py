@@ -1,12 +1,12 @@
 """Running standardisation of the measured numbers in encoded observations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.measurements import Keys, mapped, measurements_of, part_at, with_part
+from rl_bridges.bridge.measurements import Keys, Measurement, mapped, measurements_of, part_at, with_part
 from rl_bridges.spaces.codec import Codec
 
 CLIP = 10.0
@@ -95,6 +95,11 @@ class Normalizer:
             return ((rows - moments.mean) / np.sqrt(moments.variance + _LEAST_VARIANCE)).clip(-CLIP, CLIP)
 
         return mapped(batch, self._flat, self._measurements, standardised)
+
+    def scales(self) -> Iterator[tuple[Measurement, np.ndarray, np.ndarray]]:
+        """Each measurement, with the mean and the deviation that now standardise it."""
+        for measurement, moments in zip(self._measurements, joined(self.shared, self.own), strict=True):
+            yield measurement, moments.mean, np.sqrt(moments.variance + _LEAST_VARIANCE)
 
     def adopt(self, statistics: Statistics) -> None:
         expected, found = ([np.shape(m.mean) for m in one] for one in (self.own, statistics))

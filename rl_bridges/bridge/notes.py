@@ -16,6 +16,8 @@ CONVERTED_BY = "rl_bridges_frames"
 """The Frames that made a pool's observations fit for the network."""
 WRAPPED_BY = "rl_bridges_wrapper"
 """The Encoding of a Gymnasium wrapper, which the user has put inside the env."""
+SERVED_BY = "rl_bridges_bridge"
+"""The whole Bridge, on an action space that a policy keeps."""
 
 
 def noted(space: Space, note: Any, kind: str = MADE_BY) -> Space:

@@ -23,6 +23,7 @@ COPY_FINAL = (
     "self.obs = np.zeros(...)  # in reset(): make a new array, and leave the one that step() returned"
 )
 COPY_FINAL_INFO = 'info["final_obs"][i] = copy.deepcopy(obs)  # before sub-env i is reset'
+MASK = "mask = np.zeros(self.action_space.n, np.int8)  # one entry for each choice, and 1 where it is legal"
 RESHAPE = (
     "env = gymnasium.wrappers.TransformObservation(env, convert, target_space)  # with a convert() of yours"
 )

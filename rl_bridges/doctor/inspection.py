@@ -128,6 +128,8 @@ class Inspector:
         self._check_final_values(result)
         self._check_earlier_results(result)
         self._recent.append((result, copy))
+        for path, message in self._player.masks.faults.items() if result.is_step else ():
+            self._once(Fault("values", path, message, fixes.MASK), "mask")
         for name in self._player.randomness.used:
             message = f"{result.label} used the global generator of {name}, which a process's envs all share"
             self._once(Fault("global-generator", "", message, fixes.GLOBAL_GENERATOR), name)

@@ -2,17 +2,23 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from rl_bridges._petting_zoo import is_raw_petting_zoo
+from rl_bridges.doctor.masks import MaskFollower, masks_as_one_info
 from rl_bridges.doctor.randomness import PrivateRandomness
 from rl_bridges.doctor.snapshots import snapshot
 
 NEXT_STEP, SAME_STEP, DISABLED = "next-step", "same-step", "disabled"
 FINAL_KEYS = ("final_obs", "final_observation")
+# Frames are slow and large, so only the first few after the first few resets are taken.
+_FRAMES_AFTER_A_RESET, _RESETS_WITH_FRAMES = 4, 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Event(NamedTuple):
     terminated: Any = None
     truncated: Any = None
     info: Any = None
+    frame: Any = None
+    """What `render()` gave afterwards, if it was called."""
 
     @property
     def is_step(self) -> bool:
@@ -52,7 +60,7 @@ class Event(NamedTuple):
 
     def copy(self) -> "Event":
         results = map(snapshot, (self.obs, self.reward, self.terminated, self.truncated))
-        return Event(self.label, *results, snapshot(self.info, open_objects=False))  # type: ignore[call-arg]
+        return Event._make((self.label, *results, snapshot(self.info, open_objects=False), self.frame))
 
 
 class BrokenProtocol(Exception):
@@ -69,6 +77,8 @@ class Player:
         announce("building the env")
         with self.randomness.in_force():
             self.built = factory()
+        if is_raw_petting_zoo(self.built):
+            raise BrokenProtocol("", "found a PettingZoo env, and the doctor examines only single-agent ones")
         is_sb3 = hasattr(self.built, "env_method") and hasattr(self.built, "step_wait")
         self.env: Any = _FromSB3(self.built) if is_sb3 else self.built
         if not (callable(getattr(self.env, "reset", None)) and callable(getattr(self.env, "step", None))):
@@ -78,8 +88,12 @@ class Player:
         self.autoreset = _declared_autoreset(self.env) if is_vector else DISABLED
         self.rewind()
 
+    @cached_property
+    def masks(self) -> MaskFollower:
+        return MaskFollower(self.env, self.built, self.num_envs)
+
     def rewind(self) -> None:
-        self.calls = 0
+        self.calls = self._resets = self._calls_since_reset = 0
         self.last = Event("", None)
 
     def advance(self) -> Event:
@@ -95,15 +109,38 @@ class Player:
             masked = {"options": {"reset_mask": self.last.done}} if self.num_envs else {}
             self.last = self._reset(f"reset() after an episode (call {self.calls})", **masked)
         else:
-            self.last = self._step(pickle.loads(move))
+            self.last = self._step(self._legal(pickle.loads(move)))
         self.calls += 1
+        self._resets += not self.last.is_step
+        self._calls_since_reset = self._calls_since_reset + 1 if self.last.is_step else 0
         return self.last
+
+    def with_frame(self, copy: Event) -> Event:
+        """Renders the env as it is now, if the last call is one of those that get a frame."""
+        if self._resets > _RESETS_WITH_FRAMES or self._calls_since_reset >= _FRAMES_AFTER_A_RESET:
+            return copy
+        mode = getattr(self.env, "render_mode", None)
+        # Without a mode, many a hand-written env renders all the same. Others may refuse.
+        is_attempt = mode is None and _declared_render_modes(self.env) == ["rgb_array"]
+        if not is_attempt and (mode is None or mode == "human" or str(mode).endswith("_list")):
+            return copy
+        self._announce(f"render() after {copy.label}")
+        with suppress(Exception) if is_attempt else nullcontext(), self.randomness.in_force():
+            return copy._replace(frame=snapshot(self.env.render()))
+        return copy
 
     def close(self) -> None:
         self._announce("close()")
         if self.script.closes and hasattr(self.env, "close"):
             with self.randomness.in_force():
                 self.env.close()
+
+    def _legal(self, action: Any) -> Any:
+        """Decided anew in each run, since a faulty env may be in another state than in the first."""
+        if self.masks.method:
+            self._announce(f"{self.masks.method.name}() (call {self.calls})")
+        with self.randomness.in_force() if self.masks.method else nullcontext():
+            return self.masks.legal(action, self.last.obs, self.last.info, (self.script.seed, self.calls))
 
     def _reset(self, label: str, **kwargs: Any) -> Event:
         self._announce(label)
@@ -128,6 +165,11 @@ def _outline(result: Any) -> str:
     return f"a tuple of {len(result)}" if isinstance(result, tuple) else type(result).__name__
 
 
+def _declared_render_modes(env: Any) -> list[str]:
+    metadata = getattr(env, "metadata", None)
+    return list(metadata.get("render_modes") or ()) if isinstance(metadata, dict) else []
+
+
 def _declared_autoreset(env: Any) -> str:
     metadata = getattr(env, "metadata", None)
     mode = metadata.get("autoreset_mode") if isinstance(metadata, dict) else None
@@ -143,6 +185,7 @@ class _FromSB3:
     def __init__(self, venv: Any) -> None:
         self.venv = venv
         self.num_envs = venv.num_envs
+        self.render_mode, self.render = getattr(venv, "render_mode", None), venv.get_images
         self.metadata = {"autoreset_mode": SAME_STEP}
         self.single_observation_space, self.single_action_space = venv.observation_space, venv.action_space
         self.observation_space = gym.vector.utils.batch_space(venv.observation_space, venv.num_envs)
@@ -151,13 +194,15 @@ class _FromSB3:
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self.venv.seed(seed)
-        return self.venv.reset(), {}
+        return self.venv.reset(), masks_as_one_info(self.venv.unwrapped.reset_infos)
 
     def step(self, actions: Any) -> tuple[Any, ...]:
         obs, rewards, dones, infos = self.venv.step(actions)
         truncated = dones & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
         finals = [info.get("terminal_observation") for info in infos]
         info = {"final_obs": finals} if any(final is not None for final in finals) else {}
+        running = zip(infos, self.venv.unwrapped.reset_infos, dones, strict=True)
+        info |= masks_as_one_info([first if done else latest for latest, first, done in running])
         return obs, rewards, dones & ~truncated, truncated, info
 
     def close(self) -> None:

@@ -98,9 +98,9 @@ def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector, 
         move = None if is_reset else cloudpickle.dumps(actions.sample())
         result = player.play(move)
         event = result.copy()
-        channel.send("event", event)
-        channel.send("move", move)
         inspector.inspect(result, event)
+        channel.send("event", player.with_frame(event))
+        channel.send("move", move)
         return event
 
     size = len(pickle.dumps(play(is_reset=True)))
@@ -167,10 +167,14 @@ def interleave(channel: Channel, factory: Factory, scripts: list[Script], force_
     collector = _Collector(force_gc)
     players = [Player(factory, script, channel.begin) for script in scripts]
     for call in range(max(len(script.moves) for script in scripts) + 1):
+        events = {}
         for index, player in enumerate(players):
             if call <= len(player.script.moves):
-                channel.send(f"env {index}", player.advance().copy())
+                events[index] = player.advance().copy()
                 collector.after(player.last)
+        # As a vector env renders: after all have moved.
+        for index, event in events.items():
+            channel.send(f"env {index}", players[index].with_frame(event))
     for player in players:
         player.close()
 
@@ -182,7 +186,7 @@ def play_twice(channel: Channel, factory: Factory, script: Script) -> None:
     for kind, moves in (("first", script.moves), ("again", script.moves[:_REPLAYED_CALLS])):
         player.rewind()
         for _ in range(len(moves) + 1):
-            channel.send(kind, player.advance().copy())
+            channel.send(kind, player.with_frame(player.advance().copy()))
     player.close()
 
 
@@ -198,7 +202,7 @@ def compare_spaces(
     channel.send("compared", True)
     if script and not faults:
         for _ in range(len(script.moves) + 1):
-            channel.send("env 0", player.advance().copy())
+            channel.send("env 0", player.with_frame(player.advance().copy()))
     player.close()
 
 
@@ -220,7 +224,7 @@ def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[
                     partial(_replace_unchanged, rows[call]), original, varied, actions.sample()
                 )
             move = cloudpickle.dumps(varied)
-        channel.send("env 0", player.play(move).copy())
+        channel.send("env 0", player.with_frame(player.play(move).copy()))
     player.close()
 
 
@@ -294,7 +298,7 @@ class _ScriptedEnv(gym.Env):
 
     def take_result(self) -> Event | None:
         result, self._result = self._result, None
-        return result.copy() if result else None
+        return self._player.with_frame(result.copy()) if result and self._player else None
 
     def close(self) -> None:
         player, self._player = self._player, None

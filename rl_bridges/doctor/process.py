@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from rl_bridges.doctor.descendants import end_descendants
 from rl_bridges.doctor.worker import CAN_FORK, START_UP_SECONDS
 
 # Not multiprocessing, which would run the user's script again and cannot vary the hash seed.
@@ -99,6 +100,8 @@ class Runner:
 
     def _stop(self, hash_seed: int) -> None:
         server = self._servers.pop(hash_seed)
+        if server.poll() is None:  # otherwise its number may be another's by now
+            end_descendants(server.pid)
         _signal_group(server, "SIGKILL")
         server.kill()
         server.wait()

@@ -9,7 +9,7 @@ CHECKS = {
     "crash": "the env runs without an exception or a crash",
     "hang": "every call returns within the time limit",
     "basics": "spaces, metadata and results have Gymnasium's types and shapes",
-    "values": "every observation lies in the observation space",
+    "values": "observations lie in their space, and masks fit the actions",
     "reused-buffer": "a result stays as it was after later calls",
     "final-observation": "an episode's last observation survives the reset",
     "global-generator": "the env leaves the global random generators alone",

@@ -28,8 +28,9 @@ def divergences(pairs: list[tuple[Trace, Trace]]) -> list[Divergence]:
     for expected, found in pairs:
         for call, (a, b) in enumerate(zip(expected, found, strict=False)):
             total += 1
-            for name in _COMPARED:
-                for difference in differences(getattr(a, name), getattr(b, name), name):
+            results = [(getattr(a, name), getattr(b, name), name) for name in _COMPARED]
+            for result in [*results, (a.frame, b.frame, "render()")]:
+                for difference in differences(*result):
                     counts[difference.path] += 1
                     if difference.path not in firsts or call < firsts[difference.path][0]:
                         firsts[difference.path] = (call, a.label, difference)

@@ -13,6 +13,8 @@ from typing import Any
 
 import cloudpickle
 
+from rl_bridges.doctor.descendants import adopt_orphans, end_descendants
+
 CAN_FORK = sys.platform == "linux"
 START_UP_SECONDS = 30.0
 """The least time allowed for imports, however short the user's limit."""
@@ -42,6 +44,9 @@ def serve() -> None:
     """Run the job in each folder named on standard input."""
     import rl_bridges.doctor.probes  # noqa: F401 (loaded once here, for all jobs)
 
+    adopt_orphans()
+    if CAN_FORK:  # the request for a stack goes to the whole group, and this process must outlive it
+        signal.signal(signal.SIGUSR1, lambda *_: None)
     for line in sys.stdin:
         folder = Path(line.rstrip("\n"))
         if not CAN_FORK:
@@ -53,12 +58,14 @@ def serve() -> None:
             _run(folder)
         (folder / "exiting").write_text(str(_wait_for(pid)))
         (folder / "exiting").rename(folder / "exit")
+    end_descendants(os.getpid())
 
 
 def _wait_for(pid: int) -> int:
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         # The parent sends nothing during a job, so input means that it was killed. A hung env must go too.
         if select.select([sys.stdin], [], [], 0.01)[0]:
+            end_descendants(os.getpid())
             os.killpg(os.getpid(), signal.SIGKILL)
     return os.waitstatus_to_exitcode(ended[1])
 

@@ -1,5 +1,7 @@
 """Attention among packed items. Its cost follows the lists' real lengths."""
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -42,13 +44,19 @@ class AttentionBlock(nn.TransformerEncoderLayer):
         queries, heard = functional.linear(items, to_queries), torch.zeros_like(items)
         for features, lists, rows in context:
             if lists and rows is not None:
-                owners, order = torch.cat([packing.owners for _, packing in lists]).sort(stable=True)
+                owners, order = _sorted(torch.cat([packing.owners for _, packing in lists]))
                 others = torch.cat([embeddings for embeddings, _ in lists])[order]
                 entries = functional.linear(functional.layer_norm(others, others.shape[1:]), to_entries)
                 heard = heard + attend(
-                    queries, rows, entries, owners, len(features), self.self_attn.num_heads
+                    queries, rows, entries, owners, features.shape[0], self.self_attn.num_heads
                 )
         return heard
+
+
+def _sorted(owners: Tensor) -> tuple[Tensor, Tensor]:
+    """A stable sort, which ONNX lacks, so the places break the ties."""
+    order = (owners * owners.shape[0] + torch.arange(owners.shape[0], device=owners.device)).argsort()
+    return owners[order], order
 
 
 def attend(
@@ -58,6 +66,12 @@ def attend(
 
     An entry is a key and a value side by side. `askers` and `owners` are the sorted group numbers.
     """
+    if torch.compiler.is_compiling():  # a graph cannot branch on the lengths
+        asked, offered = (
+            one.new_zeros(groups).index_add(0, one, torch.ones_like(one)) for one in (askers, owners)
+        )
+        own = _Side(queries, askers, asked, _most(asked))
+        return _attend_on_grids(own, _Side(entries, owners, offered, _most(offered)), heads)
     if not (len(queries) and len(entries)):
         # Every weight must get a gradient, or the other learners of a distributed run would wait for it.
         return 0 * queries + entries.sum() * 0
@@ -72,19 +86,38 @@ def attend(
                 sides = queries[asking], numbers[askers[asking]], entries[owned], numbers[owners[owned]]
                 found = found.index_put((asking,), attend(*sides, int(chosen.sum()), heads).to(found.dtype))
             return found
-    query_places, query_grid = _on_a_grid(queries, askers, asked, most_asked, heads)
-    keys, values = _on_a_grid(entries, owners, offered, most_offered, 2 * heads)[1].chunk(2, 1)
+    own = _Side(queries, askers, asked, most_asked)
+    return _attend_on_grids(own, _Side(entries, owners, offered, most_offered), heads)
+
+
+class _Side(NamedTuple):
+    items: Tensor
+    owners: Tensor
+    counts: Tensor
+    length: Any
+    """The largest of the counts."""
+
+
+def _most(counts: Tensor) -> Any:
+    most = counts.max().clamp(min=2).item()  # torch treats an axis of 0 or 1 specially
+    torch._check(most >= 2)
+    return most
+
+
+def _attend_on_grids(queries: _Side, entries: _Side, heads: int) -> Tensor:
+    query_places, query_grid = _on_a_grid(queries, heads)
+    keys, values = _on_a_grid(entries, 2 * heads)[1].chunk(2, 1)
     # A softmax over nothing is NaN, so a group without entries attends to a blank one.
-    allowed = torch.arange(most_offered, device=offered.device) < offered.clamp(min=1)[:, None, None, None]
+    offered = entries.counts.clamp(min=1)[:, None, None, None]
+    allowed = torch.arange(entries.length, device=offered.device) < offered
     grid = functional.scaled_dot_product_attention(query_grid, keys, values, allowed)
-    return grid.transpose(1, 2).reshape(groups * most_asked, -1).index_select(0, query_places)
+    return grid.transpose(1, 2).reshape(-1, queries.items.shape[1]).index_select(0, query_places)
 
 
-def _on_a_grid(
-    items: Tensor, owners: Tensor, counts: Tensor, length: int, heads: int
-) -> tuple[Tensor, Tensor]:
+def _on_a_grid(side: _Side, heads: int) -> tuple[Tensor, Tensor]:
     """Each item's place among `groups * length`, and the items as `(groups, heads, length, features)`."""
-    shifts = torch.arange(len(counts), device=counts.device) * length - (counts.cumsum(0) - counts)
-    places = torch.arange(len(items), device=counts.device) + shifts[owners]
-    grid = items.new_zeros(len(counts) * length, items.shape[1]).index_copy(0, places, items)
-    return places, grid.view(len(counts), length, heads, -1).transpose(1, 2)
+    items, owners, counts, length = side
+    shifts = torch.arange(counts.shape[0], device=counts.device) * length - (counts.cumsum(0) - counts)
+    places = torch.arange(items.shape[0], device=counts.device) + shifts[owners]
+    grid = items.new_zeros(counts.shape[0] * length, items.shape[1]).index_copy(0, places, items)
+    return places, grid.view(counts.shape[0], length, heads, items.shape[1] // heads).transpose(1, 2)

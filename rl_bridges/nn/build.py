@@ -41,6 +41,7 @@ class Options:
     grids: bool = True
     embeddings: bool = True
     """Whether grids get a CNN, and large discrete values embeddings, without a role."""
+    item_flags: tuple[tuple[str, int], ...] = ()
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -166,7 +167,8 @@ class Builder:
         indices = (p for p in self._root.descendants() if p.network is Network.INDEX and self._names(p, plan))
         named_by = {index.path: mark_count(index.node.shape) for index in indices}
         rows = plan.node if isinstance(plan.node, RowsNode) else None
-        return ListSpec(plan.path, plan.node.max_len, self.options.width, rows, named_by)
+        flags = dict(self.options.item_flags).get(plan.path, 0)
+        return ListSpec(plan.path, plan.node.max_len, self.options.width, rows, named_by, flags=flags)
 
     def _names(self, plan: Plan, items: Plan) -> bool:
         return self._root.target_of(plan.role.name) is items
@@ -180,7 +182,7 @@ class Builder:
 
 
 _MAKERS: dict[Network, Callable[[Builder, Plan], Part]] = {
-    **dict.fromkeys((Network.NUMBERS, Network.SCALED, Network.ONE_HOT), Builder._numbers),
+    **dict.fromkeys((Network.NUMBERS, Network.MASK, Network.SCALED, Network.ONE_HOT), Builder._numbers),
     Network.EMBEDDING: Builder._large_discrete,
     Network.TOKENS: Builder._tokens,
     Network.TEXT: Builder._text,

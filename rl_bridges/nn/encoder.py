@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -22,6 +22,8 @@ from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.plan import Network
 
+WIDTH = 64
+
 # Pickles of format 1 name these classes. They only hold attributes until the encoder is rebuilt.
 _Plain = _Fields = _Choice = Part
 
@@ -30,9 +32,25 @@ class SpaceEncoder(nn.Module):
     """Maps a batch of flat or padded observations (arrays or tensors) to `(..., output_dim)` features.
 
     Each item of a list sees the rest of the observation. The items are then pooled (`kind="set"`), or first
-    attend to each other (`"attention"`). Text gets embeddings, graphs message passing, and images a CNN. An
-    MLP of `hidden_sizes`, `activation` and `layer_norm` joins all with the rest. `initializer` is called with
-    each new linear layer and convolution.
+    attend to each other (`"attention"`). Text gets embeddings, graphs message passing, and images a CNN.
+    One MLP joins all of these with the rest.
+
+    Args:
+        codec: That of the observations, such as `envs.codec` or `get_codec(observation_space)`.
+        kind: "set" or "attention".
+        hidden_sizes: The layers of the joining MLP. The last is `output_dim`.
+        activation: That MLP's activation class.
+        layer_norm: Whether that MLP normalises each layer.
+        width: The size of an item's embedding, and of a character's.
+        attention_heads: Of each attention layer. They must divide `width`.
+        attention_layers: How many each list gets.
+        graph_rounds: How often messages pass along a graph's edges.
+        image_channels: Those of a CNN's first layer. Later ones have twice as many.
+        image_features: The size of a CNN's output.
+        conv_filters: A CNN's layers, in RLlib's form. By default they follow the image's size.
+        conv_activation: A CNN's activation class.
+        initializer: It is called with each new linear layer and convolution.
+        item_flags: By name of a list, how many more inputs each item gets from the caller of `encode`.
 
     >>> from gymnasium.spaces import Box, Sequence
     >>> codec = Codec(Sequence(Box(0, 1, (2,))), max_len=8)
@@ -48,7 +66,7 @@ class SpaceEncoder(nn.Module):
         hidden_sizes: Sequence[int] = (128, 128),
         activation: Callable[[], nn.Module] = nn.ReLU,
         layer_norm: bool = False,
-        width: int = 64,
+        width: int = WIDTH,
         attention_heads: int = 4,
         attention_layers: int = 1,
         graph_rounds: int = 3,
@@ -57,10 +75,11 @@ class SpaceEncoder(nn.Module):
         conv_filters: Filters | None = None,
         conv_activation: Callable[[], nn.Module] = nn.ReLU,
         initializer: Callable[[nn.Module], object] | None = None,
+        item_flags: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         sizes = width, attention_heads, attention_layers, graph_rounds, image_channels, image_features
-        options = Options(kind, *sizes, conv_filters, conv_activation)
+        options = Options(kind, *sizes, conv_filters, conv_activation, item_flags=_checked(item_flags, codec))
         if not root_of(codec).size:
             raise SpaceError(f"{codec.space} holds no numbers, so there is nothing to encode")
         hidden_sizes = [checked_length(size, "hidden_sizes") for size in hidden_sizes]
@@ -71,11 +90,18 @@ class SpaceEncoder(nn.Module):
             codec, options, lambda dim: mlp([dim, *hidden_sizes], activation, layer_norm), initializer
         )
 
-    def forward(self, observations: Any) -> Tensor:
-        return self._encode(observations)[0]
+    @property
+    def width(self) -> int:
+        """Of an item's embedding."""
+        return self._options.width
 
-    def encode(self, observations: Any) -> Encoded:
+    def forward(self, observations: Any) -> Tensor:
+        return self._encode(observations, None)[0]
+
+    def encode(self, observations: Any, item_flags: Mapping[str, Tensor] | None = None) -> Encoded:
         """The features, and the item embeddings of each list, Rows and Graph's nodes.
+
+        Each of `item_flags` has shape `(batch, max_len, count)`.
 
         >>> from gymnasium.spaces import Dict, Discrete, Sequence
         >>> codec = Codec(Dict(hand=Sequence(Discrete(13))), max_len=5)
@@ -83,12 +109,15 @@ class SpaceEncoder(nn.Module):
         >>> items["hand"].shape, items.mask("hand").tolist()
         (torch.Size([1, 5, 16]), [[True, True, False, False, False]])
         """
-        features, scene = self._encode(observations)
+        features, scene = self._encode(observations, item_flags)
         return Encoded(features, ItemEmbeddings(scene.items, features.shape[:-1]))
 
-    def _encode(self, observations: Any) -> tuple[Tensor, Scene]:
+    def _encode(self, observations: Any, item_flags: Any) -> tuple[Tensor, Scene]:
+        for name, _ in self._options.item_flags:
+            if name not in (item_flags or ()):
+                raise SpaceError(f"This encoder needs encode(observations, item_flags={{{name!r}: ...}}).")
         values, batch_shape = values_of(root_of(self.codec), observations, self._like)
-        scene = Scene(whole=values)
+        scene = Scene(whole=values, item_flags=item_flags)
         parts, layers = self.parts, self.mlp
         with layers[0].lending() if self._has_host else nullcontext():
             features = parts.forward(parts.read(values, scene), (), scene)
@@ -169,6 +198,13 @@ class SpaceEncoder(nn.Module):
             new.load_state_dict({name: parameter.data for name, parameter in self.named_parameters()})
             self._become(new)
         format_1.expect_stored_optimisers(self)
+
+
+def _checked(item_flags: Mapping[str, int] | None, codec: Codec) -> tuple[tuple[str, int], ...]:
+    for name in item_flags or ():
+        if getattr(plan_of(codec).target_of(name), "path", None) != name:
+            raise SpaceError(f"item_flags: {name!r} is no list, Rows or Graph's nodes outside any list.")
+    return tuple((name, checked_length(count, "item_flags")) for name, count in (item_flags or {}).items())
 
 
 def _fit_positions(encoder: SpaceEncoder, state: dict[str, Any], prefix: str) -> None:

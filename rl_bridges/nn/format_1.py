@@ -150,7 +150,7 @@ def _stored_weights(
 
 def _widened_weights(encoder: Any) -> Iterator[tuple[Any, int, Factors]]:
     """Each with its number of rows in format 1."""
-    if encoder.codec.roles:
+    if encoder.codec.roles or encoder._options.item_flags:
         return
     if len(encoder.mlp) and not (factors := factors_of(encoder.parts)).all():
         yield encoder.mlp[0].weight, encoder.mlp[0].out_features, factors

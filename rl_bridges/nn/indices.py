@@ -27,21 +27,23 @@ class IndexEncoder(Part):
     def read(self, values: Values, scene: Scene) -> None:
         slots = values.integers().reshape(values.count, self.count) - self.start
         rows = (
-            values.packing.observations if values.packing else torch.arange(len(slots), device=slots.device)
+            values.packing.observations
+            if values.packing
+            else torch.arange(slots.shape[0], device=slots.device)
         )
         scene.indices[self.path] = rows[:, None], slots
 
     def sketch(self, reading: None, scene: Scene) -> Tensor:
         rows, slots = scene.indices[self.path]
         if not scene.follows_indices:
-            return self.project.weight.new_zeros(len(slots), self.dim)
+            return self.project.weight.new_zeros(slots.shape[0], self.dim)
         target, (packing, items, _) = scene.lists[self.target]
         # Items may name each other, so the indices within the named ones stay blank.
         scene.follows_indices = False
         fields = nn.functional.pad(target.item_part.sketch(items, scene), (0, 1), value=1.0)
         scene.follows_indices = True
         numbers, found = packing.find(rows, slots)
-        named = nn.functional.pad(fields, (0, 0, 0, 1))[torch.where(found, numbers, len(fields))]
+        named = nn.functional.pad(fields, (0, 0, 0, 1))[torch.where(found, numbers, fields.shape[0])]
         if self.count > _FEW:
             return self.project(named.sum(1) / found.sum(1, keepdim=True).clamp(min=1))
         return self.project(named).flatten(1)
@@ -58,6 +60,6 @@ def marks(rows: Tensor, slots: Tensor, packing: Packing) -> Tensor:
     if count <= _FEW:
         each = nn.functional.one_hot(places, count).float()
     else:
-        each = torch.stack([torch.ones_like(places), (places + 1) / count], 1)
-    sums = each.new_zeros(len(packing.owners), each.shape[1]).index_add(0, numbers[found], each)
+        each = torch.stack([torch.ones_like(places).float(), (places + 1) / count], 1)
+    sums = each.new_zeros(packing.owners.shape[0], each.shape[1]).index_add(0, numbers[found], each)
     return sums.log1p() / math.log(2)

@@ -175,9 +175,7 @@ class _Padded(Values):
             return torch.cat([self.field(key).numbers() for key in node.fields], 1)
         if not isinstance(node, CategoricalNode):
             return self._floats(self.array().reshape(self.count, node.size))
-        # For each flat column: which choice it belongs to, and which value switches it on.
-        owners = np.repeat(np.arange(len(node.widths)), node.widths)
-        values = np.arange(node.size) - node.firsts[owners] + np.ravel(node.start).astype(np.int64)[owners]
+        owners, values = node.owners_and_values()
         choices = self.array().reshape(self.count, len(node.widths)).long().to(self.like.device)
         return self._floats(choices[:, choices.new_tensor(owners)] == choices.new_tensor(values))
 
@@ -185,14 +183,14 @@ class _Padded(Values):
         return self._real(self._shaped(self.data, self.node.shape))
 
     def _mask_and_slots(self) -> tuple[Tensor, Any]:
-        mask = _tensor(_entry(self.data, "mask"))
+        mask = as_tensor(_entry(self.data, "mask"))
         if mask.shape[-1:] != (self.node.max_len,):
             raise SpaceError(f"expected a mask of {self.node.max_len} slots, found shape {tuple(mask.shape)}")
         slots = _entry(self.data, "values") if self.node.item.size else None
         return self._shaped(mask, mask.shape[-1:]), slots
 
     def _shaped(self, array: Any, shape: tuple[int, ...]) -> Tensor:
-        tensor, ending = _tensor(array), (*self.lead[1:], *shape)
+        tensor, ending = as_tensor(array), (*self.lead[1:], *shape)
         batch = _batch_shape(tensor, ending)
         if math.prod(batch) != self.lead[0]:
             raise SpaceError(
@@ -210,7 +208,7 @@ def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tupl
                 f"expected flat observations of shape (batch, {root.size}) or padded ones, found shape "
                 f"{tuple(observations.shape)}. Build the encoder from their codec (env.codec)."
             )
-        flat = _tensor(observations)
+        flat = as_tensor(observations)
         batch: tuple[int, ...] = flat.shape[:-1]
         flat = flat if len(batch) == 1 else flat.reshape(-1, root.size)
         # NumPy finds and gathers a few items several times faster, and sampling has few.
@@ -240,7 +238,7 @@ def _is_padded_array(node: Node, array: Tensor | np.ndarray) -> bool:
     if array.shape[-1:] != (node.size,) or not fits_padded:
         return fits_padded
     if isinstance(node, CategoricalNode):
-        tensor = _tensor(array)
+        tensor = as_tensor(array)
         if not tensor.is_floating_point():
             return True
         # Critics turn integers into floats too, so a lone vector must also look like a one-hot.
@@ -254,10 +252,10 @@ def _padded_batch_shape(node: Any, padded: Any) -> tuple[int, ...]:
         key = next(key for key, field in node.fields.items() if field.size)
         return _padded_batch_shape(innermost(node.fields[key]), _field_of(node, padded, key))
     if isinstance(node, ListNode):
-        return _tensor(_entry(padded, "mask")).shape[:-1]
+        return as_tensor(_entry(padded, "mask")).shape[:-1]
     if isinstance(node, OneOfNode):
-        return _tensor(_entry(padded, "index")).shape
-    return _batch_shape(_tensor(padded), node.shape)
+        return as_tensor(_entry(padded, "index")).shape
+    return _batch_shape(as_tensor(padded), node.shape)
 
 
 def _field_of(node: RecordNode, padded: Any, key: Any) -> Any:
@@ -283,7 +281,7 @@ def _entry(padded: Any, key: Any) -> Any:
         raise _not_encoded(padded, error) from error
 
 
-def _tensor(array: Any) -> Tensor:
+def as_tensor(array: Any) -> Tensor:
     if isinstance(array, Tensor):
         return array
     if isinstance(array, np.ndarray):

@@ -29,6 +29,8 @@ class ListSpec(NamedTuple):
     """The paths of the indices that name these items, each with the number of marks that it leaves."""
     route: Route = ()
     """From the part's node to the list."""
+    flags: int = 0
+    """How many numbers the caller gives for each slot."""
 
 
 class Reading(NamedTuple):
@@ -49,7 +51,7 @@ class ListPart(Part):
         self.add_module(self.item_name, item)
         self.spec, self.dim = spec, pooled_dim(spec.width)
         # A constant gives an item of zeros, or one without features, an embedding of its own.
-        self.input_sizes = [item.dim + sum(spec.named_by.values()) + 1]
+        self.input_sizes = [item.dim + sum(spec.named_by.values()) + spec.flags + 1]
 
     @property
     def item_part(self) -> Any:
@@ -98,6 +100,8 @@ class ListPart(Part):
     def _first_layer(self, fields: Tensor, packing: Packing, context: Context, scene: Scene) -> Tensor:
         """Without a context, its columns are left out."""
         named = [marks(*scene.indices[path], packing).to(fields.dtype) for path in self.spec.named_by]
+        if self.spec.flags:
+            named.append(scene.item_flags[self.spec.name][packing.owners, packing.slots].to(fields.dtype))
         own = [fields, *named, fields.new_ones(fields.shape[0], 1)]
         comparisons = self.comparisons.items() if context and self.comparisons else ()
         compared = [compare(fields, context[int(level)]) for level, compare in comparisons]

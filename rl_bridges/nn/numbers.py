@@ -90,7 +90,7 @@ class Numbers(Part):
         if not self.is_scaled:
             return numbers
         scaled, wide = divided(numbers, self.exponents), numbers[:, self.wide]
-        columns = [scaled, wide.abs().log1p().log1p().copysign(wide)]
+        columns = [scaled, wide.abs().log1p().log1p() * wide.sign()]
         if len(self.offset):
             columns.append(((scaled[:, self.offset] - self.centring[0]) * self.centring[1]).clamp(-1, 1))
         return torch.cat(columns, 1)

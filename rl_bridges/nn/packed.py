@@ -35,16 +35,24 @@ class Packing:
 
     def find(self, lists: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """The number of the item in each of these slots, and whether there is one."""
-        keys = torch.nn.functional.pad(self.owners * self.max_len + self.slots, (0, 1), value=2**62)
-        wanted = lists * self.max_len + slots.clamp(0, self.max_len - 1)
+        keys = self.owners * self.max_len + self.slots
+        wanted, fits = (
+            lists * self.max_len + slots.clamp(0, self.max_len - 1),
+            (slots >= 0) & (slots < self.max_len),
+        )
+        if torch.compiler.is_compiling():  # ONNX has no search. A table's cost grows with the bound.
+            table = keys.new_full((self.lists * self.max_len,), -1)
+            numbers = table.index_copy(0, keys, torch.arange(keys.shape[0], device=keys.device))[wanted]
+            return numbers.clamp(min=0), (numbers >= 0) & fits
+        keys = torch.nn.functional.pad(keys, (0, 1), value=2**62)
         numbers = torch.searchsorted(keys, wanted.contiguous())
-        return numbers, (keys[numbers] == wanted) & (slots >= 0) & (slots < self.max_len)
+        return numbers, (keys[numbers] == wanted) & fits
 
     def padded(self, items: Tensor) -> Tensor:
         """`(batch, ..., max_len, *items.shape[1:])`, with zeros in unused slots."""
         index: list[Tensor] = []
         shape: list[int] = []
-        level, owners = self, torch.arange(len(items), device=items.device)
+        level, owners = self, torch.arange(items.shape[0], device=items.device)
         while True:
             if level.slots is not None:
                 index, shape = [level.slots[owners], *index], [level.max_len, *shape]

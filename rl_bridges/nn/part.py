@@ -61,6 +61,8 @@ class Scene:
     indices: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     """Of each IndexOf: the rows of the batch, and the slots that they name."""
     items: dict[str, Items] = field(default_factory=dict)
+    item_flags: Any = None
+    """By name of a list: `(batch, max_len, count)`."""
     follows_indices: bool = True
     whole: Any = None
     """The Values of the whole observation."""

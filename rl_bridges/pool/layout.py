@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from operator import itemgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Layout:
         with warnings.catch_warnings():
             # EnvPool gives float64 bounds for float32 values.
             warnings.filterwarnings("ignore", ".*precision lowered")
-            self.observation_space = honest_space(spec.observation_space)
+            self.observation_space = honest_space(_observation_space(spec))
             self.action_space = honest_space(spec.action_space)
         arrays = spec.state_array_spec
         position = {key: index for index, key in enumerate(arrays)}
@@ -64,6 +65,19 @@ class Layout:
         truncated = state[self._truncated]
         terminated = state[self.done] > truncated
         return Step(self.read_obs(state), state[self._reward], terminated, truncated, self.read_info(state))
+
+
+def _observation_space(spec: Any) -> spaces.Space:
+    try:
+        return spec.observation_space
+    except TypeError:
+        # On NumPy 1, EnvPool fails at a lone float whose bound is a float limit, and takes an infinite one.
+        arrays, limit = spec.state_array_spec, np.finfo(np.float32).max
+        for array in arrays.values():
+            if np.dtype(array.dtype).kind == "f" and np.ndim(array.minimum) == np.ndim(array.maximum) == 0:
+                array.minimum = -np.inf if array.minimum <= -limit else array.minimum
+                array.maximum = np.inf if array.maximum >= limit else array.maximum
+        return type(spec).observation_space.fget(SimpleNamespace(state_array_spec=arrays))
 
 
 def honest_space(space: spaces.Space) -> spaces.Space:

@@ -186,13 +186,13 @@ class Pool:
         self._install(shards, tuple(seeds.get(env, old) for env, old in enumerate(self.recipe.seeds)))
 
     @_one_thread_at_a_time
-    def render(self, **options: Any) -> list[np.ndarray | None]:
-        """One frame per env. In "human" mode it shows one env in a window, and the frames are None."""
+    def render(self, ids: Any = None, /, **options: Any) -> list[np.ndarray | None]:
+        """For each env, its frame if it is among `ids`. "human" mode shows one env, and gives no frames."""
         self.check_usable()
         if self.render_mode is None:
             raise RuntimeError('To render, make the pool with render_mode="rgb_array" or "human".')
         frames: list[np.ndarray | None] = [None] * self.num_envs
-        ids = self.all_ids
+        ids = self.ids(ids)
         if self.render_mode == "human":
             if not can_open_window():
                 return frames

@@ -29,6 +29,16 @@ _SMALLEST = {
 }
 # Besides flags, these need no trial: they are checked above, or never reach a task's own code.
 _HARMLESS = {*_SMALLEST, "thread_affinity_offset", "render_mode", "render_env_id"}
+# What the Atari wrappers of Gymnasium and Stable-Baselines3 call EnvPool's options.
+_OTHER_NAMES = {
+    "frame_stack": ("stack_num",),
+    "n_stack": ("stack_num",),
+    "stack_size": ("stack_num",),
+    "screen_size": ("img_height", "img_width"),
+    "grayscale_obs": ("gray_scale",),
+    "terminal_on_life_loss": ("episodic_life",),
+    "clip_reward": ("reward_clip",),
+}
 
 
 @dataclass(frozen=True)
@@ -159,12 +169,18 @@ def _check_options(task: str, options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if name not in known:
             hint = _near(name, known) or f" It has {', '.join(sorted(known))}."
+            if own := [one for one in _OTHER_NAMES.get(name, ()) if one in known]:
+                hint = f" EnvPool calls it {' and '.join(own)}."
             raise TypeError(f"{task} has no option {name!r}.{hint}")
         if name in _SMALLEST:
             _check_count(name, value, _SMALLEST[name])
 
 
 def _check_raw_pool(raw: Any) -> None:
+    if isinstance(raw, str):
+        raise TypeError(
+            f"Expected a pool, found a task's name. Call EnvPoolVectorEnv.make({raw!r}, num_envs=...)."
+        )
     if not is_raw_pool(raw):
         raise TypeError(
             f"Expected a pool from envpool.make_gymnasium(...), without wrappers, found {type(raw).__name__}."

@@ -12,24 +12,41 @@ from rl_bridges.pool.recipe import Recipe
 from rl_bridges.pool.seeds import Seed, seeds_by_env
 
 
-def make_vec(task: str, num_envs: int, seed: Seed = None, **envpool_kwargs: Any) -> VectorEnv:
-    """An EnvPool task as a Gymnasium vector env with next-step autoreset.
+def make_vec(
+    task: str, num_envs: int, seed: Seed = None, *, autoreset_mode: Any = "NextStep", **envpool_kwargs: Any
+) -> VectorEnv:
+    """An EnvPool task as a Gymnasium vector env.
 
-    Env i gets the seed `seed + i`. A list, as `seed` or `env_seed`, gives one each, and None draws fresh
-    entropy. Other keywords go to EnvPool.
+    Args:
+        task: A single-player task from `envpool.list_all_envs()`.
+        num_envs: How many envs the pool has.
+        seed: Env i gets `seed + i`. A list gives one each, and None draws fresh entropy.
+        autoreset_mode: Gymnasium's `AutoresetMode.NEXT_STEP` or `SAME_STEP`, or its value. With the latter,
+            the last observation and info of an episode are in `info["final_obs"]` and `info["final_info"]`.
+        envpool_kwargs: The task's options.
 
     >>> envs = make_vec("CartPole-v1", 4, seed=0)
     >>> envs.reset()[0].shape
     (4, 4)
     >>> envs.close()
     """
-    recipe = Recipe.for_task(task, num_envs, seed, envpool_kwargs)
+    mode = getattr(autoreset_mode, "value", autoreset_mode)
+    if mode not in ("NextStep", "SameStep"):
+        raise ValueError(
+            f'autoreset_mode: expected "NextStep" or "SameStep", or that AutoresetMode, found {mode!r}'
+        )
+    pool = synchronous_pool(task, num_envs, seed, envpool_kwargs)
+    return PoolVectorEnv(pool) if mode == "NextStep" else SameStepVectorEnv(pool)
+
+
+def synchronous_pool(task: str, num_envs: int, seed: Seed, options: dict[str, Any]) -> Pool:
+    recipe = Recipe.for_task(task, num_envs, seed, options)
     if recipe.batch_size != num_envs:
         raise ValueError(
-            f"A Gymnasium vector env steps all its envs together, but batch_size is {recipe.batch_size} and "
+            f"This vector env steps all its envs together, but batch_size is {recipe.batch_size} and "
             f"num_envs is {num_envs}. Leave out batch_size."
         )
-    return PoolVectorEnv(Pool(recipe))
+    return Pool(recipe)
 
 
 class PoolVectorEnv(VectorEnv):
@@ -96,6 +113,34 @@ class PoolVectorEnv(VectorEnv):
         if self._latest_obs is None and not mask.all():
             raise RuntimeError("The first reset must cover every env. Leave out reset_mask.")
         return mask
+
+
+class SameStepVectorEnv(PoolVectorEnv):
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool)
+        self.metadata["autoreset_mode"] = gymnasium.vector.AutoresetMode.SAME_STEP
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.pool.step(actions)
+        finals: dict[str, Any] = {}
+        if (ended := terminated | truncated).any():
+            final_obs = np.full(self.num_envs, None, object)
+            for env in (ids := np.flatnonzero(ended)):
+                final_obs[env] = rows_of(obs, env)
+            final_info = _with_masks(_scatter(rows_of(info, ids), ended, None), ended)
+            finals = {"final_obs": final_obs, "_final_obs": ended}
+            finals |= {"final_info": final_info, "_final_info": ended.copy()}
+            first_obs, first_info = self.pool.reset(ids)
+            obs, info = _scatter(first_obs, ended, obs), _scatter(first_info, ended, info)
+        self._latest_obs = _copy(obs)
+        return obs, reward, terminated, truncated, _with_masks(info, self._every_env) | finals
+
+
+def rows_of(value: Any, rows: Any) -> Any:
+    """A copy of one or several rows of a pool's observations or infos."""
+    if type(value) is dict:
+        return {key: rows_of(part, rows) for key, part in value.items()}
+    return value[rows].copy()
 
 
 def _copy(value: Any) -> Any:

@@ -13,6 +13,8 @@ from rl_bridges.spaces.check import contains
 class BoundedSequence(Sequence):
     """Zero to `max_len` items of `feature_space`. A codec needs no `max_len` entry for it.
 
+    With `stack`, a value is the items stacked into arrays, as in Gymnasium, and otherwise a tuple of them.
+
     >>> from gymnasium.spaces import Discrete
     >>> space = BoundedSequence(Discrete(3), max_len=2)
     >>> (0, 2) in space, (0, 1, 2) in space

@@ -193,6 +193,12 @@ def registrations_of(codec: Codec) -> Registrations:
     return {n.cls: n.registration for n in root_of(codec).descendants() if isinstance(n, RegisteredNode)}
 
 
+def all_bounds(space: Space, max_len: MaxLen) -> dict[str, int]:
+    """The bound that each variable-length part gets, by path."""
+    compile_space(space).bind(bounds := Bounds(max_len), "")
+    return bounds.given
+
+
 def codecs_for(
     spaces_by_key: Mapping[Any, Space],
     max_len: MaxLen,

@@ -14,7 +14,7 @@ from rl_bridges.spaces.tree import compile_space
 
 
 def diff(space_a: Space, space_b: Space) -> list[Mismatch]:
-    """Every difference, with `space_a` as the expected side. `[*]` in a path stands for a list's items.
+    """Every way in which `space_b` differs from `space_a`. `[*]` in a path stands for a list's items.
 
     >>> from gymnasium.spaces import Box, Dict
     >>> print(*diff(Dict(pos=Box(0, 1, (2,))), Dict(pos=Box(0, 1, (3,)))))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Role, Rows, Tokens
+from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Mask, Role, Rows, Tokens
 from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
@@ -28,6 +28,7 @@ _MOST_TOKENS = 2**20
 
 class Network(Enum):
     NUMBERS = "as it is"
+    MASK = "as it is, never normalised"
     SCALED = "scaled"
     ONE_HOT = "one-hot"
     EMBEDDING = "embedding"
@@ -166,6 +167,8 @@ class _Planner:
         is_integers = is_array and node.dtype.kind in "iu"
         if isinstance(role, Ignore):
             return plan
+        if isinstance(role, Mask):
+            return replace(plan, network=Network.MASK)
         if isinstance(role, IndexOf):
             return _fitting(plan, Network.INDEX, is_integers, "it needs a Discrete or an array of integers")
         if isinstance(role, Adjacency):

@@ -27,6 +27,10 @@ def _sequence(space: spaces.Sequence, compile_part: Compile, bound: int | None =
     return ListNode(space, compile_part(space.feature_space), bound, "stacked" if space.stack else "tuple")
 
 
+def _repeated(space: Any, compile_part: Compile) -> Node:
+    return ListNode(space, compile_part(space.child_space), space.max_len, "list")
+
+
 # Keyed by package and class name, so that Ray is never imported and old Gymnasium may lack OneOf.
 _MAKERS: dict[tuple[str, str], _Maker] = {
     ("gymnasium", "Box"): lambda space, _: BoxNode(space),
@@ -40,7 +44,8 @@ _MAKERS: dict[tuple[str, str], _Maker] = {
     ("gymnasium", "OneOf"): OneOfNode,
     ("gymnasium", "Graph"): GraphNode,
     ("rl_bridges", "BoundedSequence"): lambda space, part: _sequence(space, part, space.max_len),
-    ("ray", "Repeated"): lambda space, part: ListNode(space, part(space.child_space), space.max_len, "list"),
+    ("ray", "Repeated"): _repeated,
+    ("rl_bridges", "Repeated"): _repeated,
     ("ray", "Simplex"): lambda space, _: SimplexNode(space),
 }
 

@@ -22,7 +22,7 @@ class ConvertObservation(gym.ObservationWrapper):
 
 
 class AlignObservation(ConvertObservation, gym.utils.RecordConstructorArgs):
-    """Give observations the axis order, key order and dtypes of `target_space`.
+    """Give the observations of `env` the axis order, key order and dtypes of `target_space`.
 
     Nothing is resized, rescaled or dropped: a difference that would need it raises a SpaceError, and so
     does a pair of shapes that more than one axis order fits. Settle that with `axes`, in the form that

@@ -38,19 +38,36 @@ class _EncodeObservation(gym.ObservationWrapper, RecordConstructorArgs):
 
 
 class PadObservation(_EncodeObservation):
-    """Observations in `codec.padded_space`: nested, exact, and with a mask for every list."""
+    """Observations in `codec.padded_space`: nested, exact, and with a mask for every list.
+
+    Args:
+        env: Its observations may be of any space. `.codec` encodes them.
+        max_len: Bounds of variable-length parts: an int, or a dict from dotted path to int.
+        overflow: "error", or "truncate" to keep the first items of a list that is too long.
+        roles: A dict from dotted path to a role of `rl_bridges.roles`, for networks built from the codec.
+    """
 
     _flat = False
 
 
 class FlattenObservation(_EncodeObservation):
-    """Observations in `codec.flat_space`: one float32 vector."""
+    """Observations in `codec.flat_space`: one float32 vector.
+
+    Args:
+        env: Its observations may be of any space. `.codec` encodes them.
+        max_len: Bounds of variable-length parts: an int, or a dict from dotted path to int.
+        overflow: "error", or "truncate" to keep the first items of a list that is too long.
+        roles: A dict from dotted path to a role of `rl_bridges.roles`, for networks built from the codec.
+    """
 
     _flat = True
 
 
 class PadAction(gym.ActionWrapper, RecordConstructorArgs):
-    """Takes padded actions, and hands the env real lists: the items whose mask is set."""
+    """Takes padded actions, and hands `env` real lists: the items whose mask is set.
+
+    `max_len` bounds those lists: an int, or a dict from dotted path to int.
+    """
 
     def __init__(self, env: gym.Env, max_len: MaxLen = None) -> None:
         RecordConstructorArgs.__init__(self, max_len=max_len)

@@ -16,6 +16,7 @@ from rllib_ext._versions import ray_advice
 CONNECTOR_FACTORY = "_env_to_module_connector"
 MODEL_CONFIG = "_model_config"
 MODULE_SPEC = "_rl_module_spec"
+LEARNER_CLASS = "_learner_class"
 
 # In older releases, SAC's critic appends the action to the observation, which must then be a vector.
 SAC_NEEDS_A_VECTOR = not hasattr(configs, "MultiStreamEncoderConfig")
@@ -29,9 +30,13 @@ def seed_replay_buffer(*, algorithm: Any, **_: Any) -> None:
 
 
 def require_known_config(config: Any) -> None:
-    for name in (CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC):
+    for name in (CONNECTOR_FACTORY, MODEL_CONFIG, MODULE_SPEC, LEARNER_CLASS):
         if name not in vars(config):
             raise RuntimeError(f"This Ray has changed AlgorithmConfig.{name}. {ray_advice()}")
+
+
+def model_config_of(catalog: Any) -> dict[str, Any]:
+    return catalog._model_config_dict
 
 
 def is_frozen(config: Any) -> bool:
@@ -51,3 +56,14 @@ def registered_env_creator(name: str) -> Callable[[Any], Any] | None:
 def syncs_after_each_iteration(config: Any) -> bool:
     """APPO and IMPALA merge their runners' states only when they happen to send out new weights."""
     return not config._dont_auto_sync_env_runner_states
+
+
+def leaves_observations_to_rllib(config: Any) -> bool:
+    """Whether no connector, module or catalog of the user's can read them first."""
+    spec = vars(config).get(MODULE_SPEC)
+    has_own_module = spec is not None and any(
+        getattr(spec, name, None) for name in ("module_class", "catalog_class", "observation_space")
+    )
+    if has_own_module or config.observation_space or vars(config).get(CONNECTOR_FACTORY):
+        return False
+    return type(config).get_default_rl_module_spec.__module__.startswith("ray.rllib.algorithms")

@@ -12,10 +12,12 @@ import ray
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from rl_bridges import SpaceError
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.frames import Frames
 from rl_bridges.pool import make_vec
+from rllib_ext._upstream import leaves_observations_to_rllib
 from rllib_ext.pool.scores import GameScores
 from rllib_ext.pool.seeds import pool_seeds
 
@@ -73,8 +75,20 @@ class RunnerPool(VectorEnv):
             self._scores.add(terminated, truncated, infos)
         return self._bridge.observe_stacked(observations), rewards, terminated, truncated, infos
 
+    def first_infos(self) -> dict[str, Any]:
+        """Those of another pool's reset, so that this one's episodes stay as their seeds make them."""
+        probe = make_vec(self._task, 1, seed=0, **self._options)
+        infos = probe.reset()[1]
+        probe.close()
+        return infos
+
     def render(self) -> Any:
         return self._built_pool().render()
+
+    @property
+    def envs(self) -> list[Any]:
+        """Callbacks render `env.unwrapped.envs[i]`, as a SyncVectorEnv has them."""
+        return [_SubEnvView(self, env) for env in range(self.num_envs)]
 
     def close_extras(self, **kwargs: Any) -> None:
         if self.pool is not None:
@@ -110,6 +124,14 @@ class RunnerPool(VectorEnv):
         self.metadata = pool.metadata
 
 
+class _SubEnvView:
+    def __init__(self, owner: RunnerPool, index: int) -> None:
+        self._owner, self._index = owner, index
+
+    def render(self) -> Any:
+        return self._owner._built_pool().pool.render([self._index])[self._index]
+
+
 def pool_bridge(observation_space: gym.Space, action_space: gym.Space) -> Bridge:
     """RLlib's default modules take only floats, with channels last, and cannot act in a Box of integers."""
     return Bridge(None, ActionMap(action_space, as_vectors=True), frames=Frames.for_space(observation_space))
@@ -119,6 +141,16 @@ def attach_pool(*, env_runner: Any, env: Any, **_: Any) -> None:
     """An `on_environment_created` callback."""
     if isinstance(env, RunnerPool):
         env.runner = env_runner
+        _require_an_encoder(env_runner.config, env.single_observation_space)
+
+
+def _require_an_encoder(config: Any, space: gym.Space) -> None:
+    is_raw = config.env is RunnerPool and isinstance(space, gym.spaces.Dict)
+    if is_raw and leaves_observations_to_rllib(config):
+        raise SpaceError(
+            f"{config.env_config['task_id']} has Dict observations, for which RLlib's default module has no "
+            "encoder. Call rllib_ext.use_spaces(config) too."
+        )
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -126,6 +158,7 @@ def check_options(options: Mapping[str, Any]) -> None:
         ("seed", "Set config.debugging(seed=...); every runner derives its own seeds from it."),
         ("env_seed", "Set config.debugging(seed=...); every runner derives its own seeds from it."),
         ("batch_size", "RLlib steps all of a runner's envs together."),
+        ("autoreset_mode", "RLlib's runners need a reset on the step after an episode's end."),
         ("num_envs", "Set evaluation_config={'num_envs_per_env_runner': ...}."),
     ):
         if name in options:
@@ -140,12 +173,17 @@ def task_spaces(task: str, options: Mapping[str, Any]) -> tuple[gym.Space, gym.S
     return probe.single_observation_space, probe.single_action_space
 
 
-def saved_pool_spaces(config: Mapping[str, Any]) -> tuple[gym.Space, gym.Space] | None:
-    """`task_spaces` for the config in a checkpoint, if its env is a pool."""
+def saved_pool_options(config: Mapping[str, Any], in_evaluation: bool = False) -> tuple[str, Any] | None:
+    """The task and the options of the config in a checkpoint, if its env is a pool."""
     if getattr(config["env"], "source", config["env"]) is not RunnerPool:
         return None
     options = {k: v for k, v in config["env_config"].items() if k not in ("eval_kwargs", "use_spaces")}
-    return task_spaces(options.pop("task_id"), options)
+    task = options.pop("task_id")
+    return task, options | ((in_evaluation and config["env_config"].get("eval_kwargs")) or {})
+
+
+def saved_pool_spaces(config: Mapping[str, Any]) -> tuple[gym.Space, gym.Space] | None:
+    return task_spaces(*pool) if (pool := saved_pool_options(config)) else None
 
 
 def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[gym.Space, gym.Space]) -> None:

@@ -60,7 +60,8 @@ class BatchedLoop:
                 actions = for_env = runner.env.action_space.sample()
             else:
                 timestep = (earlier_steps + steps) * num_runners
-                actions, for_env, outputs = policy.act(rollout.newest_observations(), timestep)
+                states = None if policy.initial_state is None else rollout.states(policy.initial_state)
+                actions, for_env, outputs = policy.act(rollout.newest_observations(), timestep, states)
             outputs[WEIGHTS_SEQ_NO] = weights_seq_no
             rollout.add_actions(actions, outputs)
 

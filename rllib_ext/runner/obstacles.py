@@ -16,8 +16,6 @@ _PER_STEP_EVENTS = ("on_episode_step", "on_episode_start", "on_episode_created")
 def find_obstacle(runner: Any, internals: RunnerInternals) -> str | None:
     if runner.module is None:
         return "the runner has no RLModule"
-    if runner.module.is_stateful():
-        return "the module is stateful"
     for event in _PER_STEP_EVENTS:
         if internals.has_callback(event):
             return f"there is an {event} callback"

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
 from ray.rllib.utils.metrics import RLMODULE_INFERENCE_TIMER
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from rl_bridges.bridge.actions import scaling
+from rllib_ext import categorical
 from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, batched_form
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.connectors import BatchedConnector
@@ -40,26 +43,46 @@ class BatchedPolicy:
         self._get_actions, *_, bounds, _ = internals.module_to_env
         self._overrides_actions_for_env = bounds.normalize_actions or bounds.clip_actions
         self._to_bounds = scaling(bounds.input_action_space, bounds.normalize_actions, bounds.clip_actions)
+        is_stateful = self._module.is_stateful()
+        self.initial_state = convert_to_numpy(self._module.get_initial_state()) if is_stateful else None
 
     def observe(self, observations: Any) -> Any:
         for transform in self._transforms:
             observations = transform(observations)
         return observations
 
-    def act(self, observations: Any, timestep: int) -> tuple[Any, Any, dict[str, Any]]:
+    def act(self, observations: Any, timestep: int, states: Any = None) -> tuple[Any, Any, dict[str, Any]]:
         """The actions in the module's space, the same for the env, and the module's other outputs."""
         batch = {Columns.OBS: self._to_tensors(observations)}
+        if states is not None:
+            batch = tree.map_structure(lambda rows: rows[:, None], batch)
+            batch[Columns.STATE_IN] = convert_to_torch_tensor(states, device=self._device)
         with self._metrics.log_time(RLMODULE_INFERENCE_TIMER):
             outputs = self._forward(batch, t=timestep) if self._explore else self._forward(batch)
-        outputs = self._get_actions(
-            rl_module=self._module, batch=outputs, episodes=[None], explore=self._explore
-        )
-        outputs = {key: _to_arrays(value) for key, value in outputs.items()}
+        outputs = {key: _to_arrays(value) for key, value in self._with_actions(outputs).items()}
+        if states is not None:
+            for key in outputs.keys() - {Columns.STATE_OUT}:
+                outputs[key] = tree.map_structure(lambda rows: rows.squeeze(1), outputs[key])
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)
         if self._overrides_actions_for_env:
             for_env = self._to_bounds(actions) if self._to_bounds else actions
         return actions, for_env, outputs
+
+    def _with_actions(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        logits = outputs.get(Columns.ACTION_DIST_INPUTS)
+        if (
+            self._explore
+            and len(outputs) == 1
+            and isinstance(logits, torch.Tensor)
+            and logits.ndim == 2
+            and self._module.get_exploration_action_dist_cls() is TorchCategorical
+        ):
+            actions, logps = categorical.draw(logits)
+            return outputs | {Columns.ACTIONS: actions, Columns.ACTION_LOGP: logps}
+        return self._get_actions(
+            rl_module=self._module, batch=outputs, episodes=[None], explore=self._explore
+        )
 
     def _to_tensors(self, observations: Any) -> Any:
         if type(observations) is np.ndarray and observations.dtype == np.float32:

@@ -1,7 +1,6 @@
 """On a Ray newer than any we have tested, both loops sample a toy env, and must agree."""
 
 import functools
-import re
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +14,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, NUM_ENV_STEPS_SAMPLED, NUM_EPISODES
 
 from rllib_ext._upstream.runner import RunnerInternals
-from rllib_ext._versions import NEWEST_TESTED_RAY
+from rllib_ext._versions import untested_ray
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle
 
@@ -30,8 +29,7 @@ _METRICS = (EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, NUM_ENV_STEPS_SAMPLED, NUM_EPI
 
 
 def doubt_about_this_ray() -> str | None:
-    version = tuple(map(int, re.findall(r"\d+", ray.__version__)[:2]))
-    return None if version <= NEWEST_TESTED_RAY else _rehearse(ray.__version__)
+    return _rehearse(ray.__version__) if untested_ray() else None
 
 
 @functools.cache

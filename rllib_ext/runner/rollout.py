@@ -5,6 +5,9 @@ import time
 import uuid
 from typing import Any
 
+import numpy as np
+import tree
+from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_ext._upstream.episodes import EpisodeMaker
@@ -30,6 +33,7 @@ class Rollout:
         self._actions: Any = None
         self._rewards: Any = None
         self._outputs: dict[str, Column] = {}
+        self._newest_states: Any = None
         self._first_row_of: dict[str, int] = {}
         self._was_cut, self._row_of_last_cut = False, 0
 
@@ -43,6 +47,19 @@ class Rollout:
 
     def newest_observations(self) -> Any:
         return self._observations.batch(self._row)
+
+    def states(self, initial: Any) -> Any:
+        """A recurrent module's last outputs, and `initial` for the episodes that have yet to take a step."""
+        if self._newest_states is None:
+            return tree.map_structure(lambda one: np.repeat(one[None], self.num_envs, axis=0), initial)
+        fresh = np.flatnonzero(np.greater_equal(self._starts, self._row) & np.equal(self._t_started, 0))
+
+        def restarted(rows: np.ndarray, one: np.ndarray) -> np.ndarray:
+            rows = rows.copy()
+            rows[fresh] = one
+            return rows
+
+        return tree.map_structure(restarted, self._newest_states, initial)
 
     def reserve(self, steps: int) -> None:
         """Make room for this many more steps of each sub-env."""
@@ -67,6 +84,7 @@ class Rollout:
             )
         for key, column in self._outputs.items():
             column.write(row, outputs[key])
+        self._newest_states = outputs.get(Columns.STATE_OUT)
 
     def add_results(self, observations: Any, rewards: Any, infos: list[dict]) -> int:
         """Complete the row. Returns how many sub-envs took a step, as opposed to a reset."""

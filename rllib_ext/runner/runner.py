@@ -6,7 +6,9 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import DictInfoToList
 
+from rllib_ext._upstream.metrics import make_quick
 from rllib_ext._upstream.runner import RunnerInternals
+from rllib_ext._versions import untested_ray
 from rllib_ext.pool.env import attach_pool
 from rllib_ext.runner.infos import QuickInfoToList
 from rllib_ext.runner.loop import BatchedLoop
@@ -33,6 +35,8 @@ class BatchedEnvRunner(SpacesEnvRunner):
         super().__init__(config=config, **kwargs)
         if self._stand_in is not None or self._build_error:
             return
+        if not untested_ray():
+            make_quick(self.metrics)
         if moved := RunnerInternals(self).moved_api():
             self._use_stock_loop(f"this Ray has changed {moved}")
         elif doubt := doubt_about_this_ray():

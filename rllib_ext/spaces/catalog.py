@@ -15,25 +15,67 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.actions import action_map_of
+from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.bridge.actions import ActionMap, action_map_of
 from rl_bridges.bridge.encoding import encoding_of
-from rl_bridges.spaces.actions import ActionDecoder
-from rllib_ext.spaces.action_distribution import distribution_class
+from rl_bridges.bridge.notes import noted
+from rl_bridges.nn.encoder import WIDTH
+from rl_bridges.nn.heads import ActionHead
+from rllib_ext._upstream import model_config_of
+from rllib_ext.spaces.action_distribution import class_for, class_where_rllib_has_none
+from rllib_ext.spaces.choosing import (
+    DQNHead,
+    DuelingValue,
+    OnFeatures,
+    SACPolicyHead,
+    SACValueHead,
+    SituationConfig,
+    with_situations,
+)
 
 # Modules that format 1 pickled look for the two classes here.
-from rllib_ext.spaces.encoder import SpaceEncoderConfig, TorchSpaceEncoder, encoder_config  # noqa: F401
+from rllib_ext.spaces.encoder import (  # noqa: F401
+    SpaceEncoderConfig,
+    TorchSpaceEncoder,
+    activation_named,
+    encoder_config,
+    encoder_options,
+)
 
 
 class SpacesCatalog:
     """Goes before an algorithm's own catalog."""
 
+    observation_space: Space
     action_space: Space
+    latent_dims: Any
+    plan: ActionPlan | None = None
+
+    def __init__(self, observation_space: Space, action_space: Space, model_config_dict: Any) -> None:
+        encoding = encoding_of(observation_space)
+        if encoding and (plan := encoding.plan):
+            if plan.actions.space != action_space:  # RLlib gives agents that see alike the first one's space
+                actions = action_map_of(action_space) or ActionMap(action_space)
+                plan = ActionPlan(plan.codec, actions, plan.roles, plan.mask_paths)
+                observation_space = noted(observation_space, replace(encoding, plan=plan))
+            self.plan = plan
+        self.check_actions(action_space)
+        super().__init__(observation_space, action_space, model_config_dict)  # type: ignore[call-arg]
+
+    def check_actions(self, space: Space) -> None:
+        """Raises for actions that the algorithm cannot choose."""
 
     @classmethod
     def _get_encoder_config(
         cls, observation_space: Space, model_config_dict: dict[str, Any], action_space: Space | None = None
     ) -> ModelConfig:
         encoding = encoding_of(observation_space)
+        if encoding and encoding.plan and model_config_dict["use_lstm"]:
+            return with_situations(super()._get_encoder_config(observation_space, model_config_dict))  # type: ignore[misc]
+        if encoding and encoding.plan:
+            return SituationConfig(
+                encoding=encoding, options=encoder_options(encoding, model_config_dict, True)
+            )
         if encoding and model_config_dict["use_lstm"] and len(observation_space.shape or ()) != 1:
             raise SpaceError('use_lstm was set after use_spaces chose the padded layout. Pass layout="flat".')
         # For use_lstm, the base class comes back here for the encoder that goes before the LSTM.
@@ -46,40 +88,81 @@ class SpacesCatalog:
                 )
         return super()._get_encoder_config(observation_space, model_config_dict, action_space)  # type: ignore[misc]
 
+    def head(self, cls: type) -> Any:
+        config, encoding = model_config_of(self), encoding_of(self.observation_space)
+        width = encoding.encoder_kwargs.get("width", WIDTH)  # type: ignore[union-attr]
+        activation = activation_named(config["head_fcnet_activation"])
+        return cls(self.plan, self.latent_dims[0], width, config["head_fcnet_hiddens"] or (), activation)
+
+
+class _PolicyCatalog(SpacesCatalog):
     def get_action_dist_cls(self, framework: str) -> type:
-        if decoder := _decoder_of(self.action_space):
-            return distribution_class(decoder)
-        return super().get_action_dist_cls(framework)  # type: ignore[misc]
+        if self.plan:
+            return class_for(self.action_space, self.plan.pieces)
+        return class_where_rllib_has_none(self.action_space) or super().get_action_dist_cls(framework)  # type: ignore[misc]
+
+    def build_pi_head(self, framework: str) -> Any:
+        if self.plan and model_config_of(self)["free_log_std"]:
+            raise SpaceError("free_log_std cannot be used with action_mask or action_roles.")
+        return self.head(ActionHead) if self.plan else super().build_pi_head(framework)  # type: ignore[misc]
 
 
-def _decoder_of(action_space: Space) -> ActionDecoder | None:
-    actions = action_map_of(action_space)
-    return actions.decoder if actions else None
+class _ValueCatalog(SpacesCatalog):
+    algorithm: str
+    acts_in: tuple[type, ...]
+
+    def check_actions(self, space: Space) -> None:
+        actions = action_map_of(space)
+        if actions and actions.decoder:
+            raise SpaceError(f"{self.algorithm} cannot choose variable-length actions. Use PPO.")
+        if not isinstance(space, self.acts_in):
+            kinds = " or ".join(cls.__name__ for cls in self.acts_in)
+            found = actions.env_space if actions else space
+            raise SpaceError(f"{self.algorithm} cannot act in {found}: it needs one {kinds}. Use PPO.")
+        if self.plan and not self.plan.lone_choice:
+            raise SpaceError(f"{self.algorithm} cannot choose one action for each item. Use PPO.")
+
+    def head(self, cls: type) -> Any:
+        if model_config_of(self)["use_lstm"]:
+            raise SpaceError(f"{self.algorithm} cannot train with use_lstm under masks or roles. Use PPO.")
+        return super().head(cls)
 
 
-class _FixedActionsOnly:
-    def __init__(
-        self, observation_space: Space, action_space: Space, model_config_dict: dict[str, Any]
-    ) -> None:
-        if _decoder_of(action_space):
-            raise SpaceError("DQN and SAC cannot choose variable-length actions. Use PPO.")
-        super().__init__(observation_space, action_space, model_config_dict)  # type: ignore[call-arg]
+class SpacesPPOCatalog(_PolicyCatalog, PPOCatalog):
+    def build_vf_head(self, framework: str) -> Any:
+        head = super().build_vf_head(framework)
+        return OnFeatures(head) if self.plan else head
 
 
-class SpacesPPOCatalog(SpacesCatalog, PPOCatalog):
+class SpacesBCCatalog(_PolicyCatalog, BCCatalog):
     pass
 
 
-class SpacesBCCatalog(SpacesCatalog, BCCatalog):
-    pass
+class SpacesDQNCatalog(_ValueCatalog, DQNCatalog):
+    algorithm, acts_in = "DQN", (spaces.Discrete,)
+
+    def build_af_head(self, framework: str) -> Any:
+        if self.plan and self.num_atoms > 1:
+            raise SpaceError("DQN cannot follow masks or roles with num_atoms above 1. Set it to 1.")
+        return self.head(DQNHead) if self.plan else super().build_af_head(framework)
+
+    def build_vf_head(self, framework: str) -> Any:
+        head = super().build_vf_head(framework)
+        return DuelingValue(head, self.plan) if self.plan else head
 
 
-class SpacesDQNCatalog(_FixedActionsOnly, SpacesCatalog, DQNCatalog):
-    pass
+class SpacesSACCatalog(_ValueCatalog, SACCatalog):
+    algorithm, acts_in = "SAC", (spaces.Discrete, spaces.Box)
 
+    def build_pi_head(self, framework: str) -> Any:
+        return self.head(SACPolicyHead) if self.plan else super().build_pi_head(framework)
 
-class SpacesSACCatalog(_FixedActionsOnly, SpacesCatalog, SACCatalog):
-    pass
+    def build_qf_encoder(self, framework: str) -> Any:
+        # Ray 2.54 would give the critic a plain MLP, whose output has no masks or items.
+        return self.build_encoder(framework) if self.plan else super().build_qf_encoder(framework)
+
+    def build_qf_head(self, framework: str) -> Any:
+        return self.head(SACValueHead) if self.plan else super().build_qf_head(framework)
 
 
 _CATALOGS = {
@@ -96,8 +179,8 @@ _NEWER_CATALOGS: dict[str, type] = {"DefaultIQLTorchRLModule": SpacesSACCatalog}
 if find_spec("ray.rllib.algorithms.tqc"):
     from ray.rllib.algorithms.tqc.tqc_catalog import TQCCatalog
 
-    class SpacesTQCCatalog(_FixedActionsOnly, SpacesCatalog, TQCCatalog):
-        pass
+    class SpacesTQCCatalog(_ValueCatalog, TQCCatalog):
+        algorithm, acts_in = "TQC", (spaces.Box,)
 
     _NEWER_CATALOGS["DefaultTQCTorchRLModule"] = SpacesTQCCatalog
 

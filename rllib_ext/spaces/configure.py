@@ -8,21 +8,27 @@ from functools import cache
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
+from rl_bridges.bridge.actions import action_map_of
 from rl_bridges.bridge.encoding import encoding_of
-from rl_bridges.roles import Roles
+from rl_bridges.bridge.mask_sources import ActionMask
+from rl_bridges.bridge.wiring import ActionRoles, checked_action_roles
+from rl_bridges.roles import PerItem, Roles
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext._upstream import (
     CONNECTOR_FACTORY,
+    LEARNER_CLASS,
     MODEL_CONFIG,
     MODULE_SPEC,
     is_frozen,
     require_known_config,
     takes_only_vectors,
 )
+from rllib_ext.learner.classes import PER_ITEM
 from rllib_ext.spaces.catalog import has_our_catalog, with_our_catalog
 from rllib_ext.spaces.driver import CALLBACKS
 from rllib_ext.spaces.envs import encoded_env_class
@@ -30,6 +36,7 @@ from rllib_ext.spaces.pipeline import ConnectorFactory, settings_with_hand_place
 from rllib_ext.spaces.runner import runner_class_for
 from rllib_ext.spaces.search import settings_from
 from rllib_ext.spaces.settings import KEYWORDS, SEARCHED, Settings
+from rllib_ext.spaces.stages import stages_for
 from rllib_ext.spaces.vector import HOOKS, EncodeVectorEnv, hook_of
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
@@ -62,6 +69,8 @@ def use_spaces(
     encoder: str | None = "set",
     encoder_kwargs: Mapping[str, Any] | None = None,
     roles: Roles = None,
+    action_roles: ActionRoles = None,
+    action_mask: ActionMask = None,
 ) -> Config:
     """Make `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
 
@@ -78,6 +87,9 @@ def use_spaces(
         encoder: "set", "attention", or None for RLlib's own MLP. Not used with your own module or catalog.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for the encoder and the normaliser.
+        action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
+        action_mask: "obs.PATH", "info.KEY", "env.METHOD", a dict of these by the action's paths, or True
+            to find the mask under a usual name.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
@@ -86,7 +98,8 @@ def use_spaces(
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError("use_spaces needs RLlib's new API stack: remove the config.api_stack(...) call.")
     require_known_config(config)
-    values = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs, roles
+    values: Any = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs
+    values += roles, action_roles, action_mask
     requested, earlier = (
         settings_from(dict(zip(KEYWORDS, copy.deepcopy(values), strict=True))),
         hook_of(config),
@@ -121,6 +134,8 @@ class KeepsSpaces(AlgorithmConfig):
         if (hook := hook_of(self)) and not is_frozen(self):
             hook.requested.of_trial(self.env_config)
             _install(self, hook.requested)
+            if hook.requested.has_rules:
+                _require_both_spaces_or_neither(self)
         super().validate()
 
     def to_dict(self) -> dict[str, Any]:
@@ -155,11 +170,15 @@ def _install(config: Any, requested: Settings) -> None:
     )
     module_specs = _module_specs(spec)
     model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
+    own_modules = [one for one in module_specs.values() if not has_our_catalog(one)]
     settings = dataclasses.replace(
         settings_with_hand_placed(requested, user_factory),
         use_lstm=any(map(_uses_lstm, model_configs)),
         needs_one_array=takes_only_vectors(config),
-        takes_any_layout=user_factory is None and {*map(has_our_catalog, module_specs.values())} == {True},
+        takes_any_layout=user_factory is None and bool(module_specs) and not own_modules,
+        has_own_module=bool(own_modules) or not module_specs,
+        own_modules=tuple(_ready_to_build(one, config) for one in own_modules if one.module_class),
+        needs_a_dict={},
     )
     hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
@@ -173,6 +192,8 @@ def _install(config: Any, requested: Settings) -> None:
     for event, ours in CALLBACKS.items():
         others = [callback for callback in force_list(getattr(config, event)) if callback is not ours]
         changes[event] = [ours, *others]
+    if _wants_a_ratio_per_item(config, requested):
+        changes[LEARNER_CLASS] = PER_ITEM[config.learner_class]
     if config.env is not None:
         changes["env"] = encoded_env_class(config.env, settings)
     if isinstance(config.evaluation_config, dict) and config.evaluation_config.get("env") is not None:
@@ -184,6 +205,30 @@ def _install(config: Any, requested: Settings) -> None:
         }
     changes |= _encoded_spaces(config, settings)
     vars(config).update(changes)
+
+
+def _ready_to_build(spec: Any, config: AlgorithmConfig) -> Any:
+    own = spec.model_config or {}
+    own = own if isinstance(own, Mapping) else dataclasses.asdict(own)
+    return dataclasses.replace(spec, model_config={**config.model_config, **own})
+
+
+def _wants_a_ratio_per_item(config: AlgorithmConfig, settings: Settings) -> bool:
+    has_items = any(
+        isinstance(role, PerItem) for role in checked_action_roles(settings.action_roles).values()
+    )
+    may_have_items = has_items or "action_roles" in (settings.searched or ())
+    return may_have_items and isinstance(config, PPOConfig) and config.learner_class in list(PER_ITEM)
+
+
+def _require_both_spaces_or_neither(config: AlgorithmConfig) -> None:
+    policies = config.policies.values() if isinstance(config.policies, dict) else ()
+    for holder in filter(None, (config, *policies, *_module_specs(getattr(config, MODULE_SPEC)).values())):
+        if (holder.observation_space is None) != (holder.action_space is None):
+            raise ValueError(
+                "Masks and action roles tie the two spaces together. Spell out both observation_space and "
+                "action_space, or leave both to the env."
+            )
 
 
 def _default_spec(config: AlgorithmConfig) -> Any:
@@ -222,18 +267,28 @@ def _with_spaces(spec: Any, settings: Settings) -> Any:
 
 def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
     """Spaces that the user spelt out, for offline data or for one module, in the form that modules see."""
-    changes = {}
     if settings.searched and (holder.observation_space is not None or holder.action_space is not None):
         raise ValueError(
             f"Tune cannot search over {list(settings.searched)} while the config spells out spaces, which "
             "must be encoded at once. Leave the spaces to the env, or make one config for each value."
         )
-    if (space := holder.observation_space) is not None:
-        if earlier := encoding_of(space):
-            space = earlier.codec.space
-            max_len, roles = settings.max_len or earlier.codec.max_len, settings.roles or earlier.codec.roles
-            settings = dataclasses.replace(settings, max_len=max_len, roles=roles)
-        changes["observation_space"] = settings.encodings({None: space}, all_agents=False)[None].space()
-    if (space := holder.action_space) is not None:
-        changes["action_space"] = settings.action_maps({None: space}, all_agents=False)[None].space
-    return changes
+    observations, actions = holder.observation_space, holder.action_space
+    if earlier := encoding_of(observations):
+        if earlier.plan and settings.action_mask is None and settings.action_roles is None:
+            return {}
+        codec = earlier.raw_codec
+        max_len, roles = settings.max_len or codec.max_len, settings.roles or codec.roles
+        observations, settings = codec.space, dataclasses.replace(settings, max_len=max_len, roles=roles)
+    if observations is not None and actions is not None:
+        if settings.has_rules and (mapped := action_map_of(actions)):
+            actions = mapped.env_space
+        probe = earlier.outside.as_probe() if earlier and earlier.outside else None
+        stages = stages_for(settings, {None: (observations, actions)}, {None: probe}, all_agents=False)[None]
+        return {"observation_space": stages.encoding.space(), "action_space": stages.actions.space}
+    if observations is not None:
+        return {
+            "observation_space": settings.encoding(settings.codecs({None: observations}, False)[None]).space()
+        }
+    if actions is not None and not settings.has_rules:
+        return {"action_space": settings.action_maps({None: actions}, all_agents=False)[None].space}
+    return {}

@@ -26,6 +26,8 @@ def begin_run(*, algorithm: Any, **_: Any) -> None:
         used = [cls for codec in _codecs(algorithm.spaces) for cls in registrations_of(codec)]
         for hook in filter(None, map(hook_of, (config, algorithm.evaluation_config))):
             hook.settings.registrations.keep_only(used)
+        if getattr(algorithm.env_runner, "env", None) is None and (ours := hook_of(config)):
+            ours.give_hints(config, *algorithm.spaces[INPUT_ENV_SINGLE_SPACES])
     is_shared = config.merge_env_runner_states and config.broadcast_env_runner_states
     if _normalizer(algorithm) and config.num_env_runners and not is_shared:
         warnings.warn(

@@ -47,10 +47,7 @@ class TorchSpaceEncoder(TorchModel, Encoder):
     def __init__(self, config: SpaceEncoderConfig) -> None:
         TorchModel.__init__(self, config)
         Encoder.__init__(self, config)
-        codec = config.encoding.codec
-        if paths := _standardised_paths(config.encoding):
-            codec = with_standardised(codec, paths)
-        self.net = SpaceEncoder(codec, config.encoding.encoder, **config.options)
+        self.net = SpaceEncoder(codec_for_network(config.encoding), config.encoding.encoder, **config.options)
         if config.stands_for_an_mlp:  # that one numbers its layers without linear activations
             self.net.mlp = nn.Sequential(*(layer for layer in self.net.mlp if type(layer) is not nn.Identity))
 
@@ -95,20 +92,28 @@ def encoder_config(
     )
     if was_an_mlp and all(plan.network in _FOR_AN_MLP for plan in remaining):
         return None
+    options = encoder_options(encoding, model_config, bool(codec.roles) or has_own_cnn or was_an_mlp)
+    return SpaceEncoderConfig(
+        input_dims=space.shape, encoding=encoding, options=options, stands_for_an_mlp=was_an_mlp
+    )
+
+
+def codec_for_network(encoding: Encoding) -> Codec:
+    paths = _standardised_paths(encoding)
+    return with_standardised(encoding.codec, paths) if paths else encoding.codec
+
+
+def encoder_options(encoding: Encoding, model_config: dict[str, Any], may_all_apply: bool) -> dict[str, Any]:
     options = {
         "hidden_sizes": list(model_config["fcnet_hiddens"]),
-        "activation": _activation(model_config["fcnet_activation"]),
+        "activation": activation_named(model_config["fcnet_activation"]),
         "initializer": partial(_initialise, {k: v for k, v in model_config.items() if "initializer" in k}),
-        **_layer_options(
-            encoding, model_config, may_all_apply=bool(codec.roles) or has_own_cnn or was_an_mlp
-        ),
+        **_layer_options(encoding, model_config, may_all_apply),
         **encoding.encoder_kwargs,
     }
     if not options["hidden_sizes"]:
         raise SpaceError("fcnet_hiddens needs at least one layer: its last size is the encoder's output.")
-    return SpaceEncoderConfig(
-        input_dims=space.shape, encoding=encoding, options=options, stands_for_an_mlp=was_an_mlp
-    )
+    return options
 
 
 def _layer_options(encoding: Encoding, model_config: dict[str, Any], may_all_apply: bool) -> dict[str, Any]:
@@ -122,7 +127,7 @@ def _layer_options(encoding: Encoding, model_config: dict[str, Any], may_all_app
     if model_config.get("conv_filters"):
         convolutions["conv_filters"] = model_config["conv_filters"]
     if model_config.get("conv_activation", "relu") != "relu":
-        convolutions["conv_activation"] = _activation(model_config["conv_activation"])
+        convolutions["conv_activation"] = activation_named(model_config["conv_activation"])
     if (idle := sorted(applied.keys() - {"layer_norm"})) and not networks & {Network.IMAGE, Network.GRID}:
         _warn(
             encoding.codec, f"{idle} can have no effect, as no part is an image. Give one the role Image()."
@@ -143,7 +148,7 @@ def _standardised_paths(encoding: Encoding) -> set[str]:
     )
 
 
-def _activation(name: Any) -> Any:
+def activation_named(name: Any) -> Any:
     return get_activation_fn(name, "torch") or nn.Identity
 
 

@@ -1,23 +1,34 @@
 """Encodes inside each env, because RLlib's runner mangles ragged values before any connector sees them."""
 
 import copy
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
+import numpy as np
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from rl_bridges import SpaceError
+from rl_bridges._petting_zoo import is_raw_petting_zoo
+from rl_bridges.bridge.referee import Referee
+from rl_bridges.spaces.nodes.base import map_arrays
 from rl_bridges.spaces.registry import carrying
 from rllib_ext._upstream import registered_env_creator
+from rllib_ext.spaces.masks import ADVICE, WithMasks, agent_info, agent_method, probe_of, probes_of_agents
 from rllib_ext.spaces.search import is_grid
 from rllib_ext.spaces.settings import SEARCHED, Settings
+from rllib_ext.spaces.stages import stages_for
 
 
 class EncodedEnv(gym.Wrapper):
     def __init__(self, env: gym.Env, settings: Settings) -> None:
-        super().__init__(env)
-        self.encoding = settings.encodings({None: env.observation_space})[None]
-        self.actions = settings.action_maps({None: env.action_space})[None]
+        own_spaces = {None: (env.observation_space, env.action_space)}
+        encoding, actions = stages_for(settings, own_spaces, {None: probe_of(env)})[None]
+        super().__init__(WithMasks(env, encoding.outside) if encoding.outside else env)
+        self.encoding, self.actions = encoding, actions
         self.observation_space, self.action_space = self.encoding.space(), self.actions.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
@@ -51,8 +62,11 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
         agents = list(
             inner.observation_spaces or inner.possible_agents or inner.agents or inner.observation_space
         )
-        encodings = settings.encodings({agent: inner.get_observation_space(agent) for agent in agents})
-        actions = settings.action_maps({agent: inner.get_action_space(agent) for agent in agents})
+        own_spaces = {a: (inner.get_observation_space(a), inner.get_action_space(a)) for a in agents}
+        stages = stages_for(settings, own_spaces, probes_of_agents(env, agents))
+        encodings = {agent: own.encoding for agent, own in stages.items()}
+        actions = {agent: own.actions for agent, own in stages.items()}
+        referees = {agent: Referee(own.plan, 1, ADVICE) for agent, own in encodings.items() if own.plan}
         observation_spaces = {agent: encoding.space() for agent, encoding in encodings.items()}
         action_spaces = {agent: one.space for agent, one in actions.items()}
         self.__dict__.update(
@@ -60,6 +74,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
             spec=None,
             _encodings=encodings,
             _action_maps=actions,
+            _referees=referees,
             _agent_ids=set(inner.possible_agents or agents),
             observation_spaces=observation_spaces,
             action_spaces=action_spaces,
@@ -70,6 +85,11 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
     @property
     def possible_agents(self) -> list[Any]:
         return self.env.unwrapped.possible_agents or list(self._encodings)
+
+    def get_action_space(self, agent_id: Any) -> gym.Space:
+        """RLlib's check of the env, and its random actions, sample from this."""
+        space, referee = self.action_spaces[agent_id], self._referees.get(agent_id)
+        return referee.sampling_legally(space, 0) if referee else space
 
     def __getattr__(self, name: str) -> Any:
         if name == "env":
@@ -87,13 +107,17 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observations, infos = self.env.reset(seed=seed, options=options)
-        return self._encoded(observations), infos
+        return self._encoded(observations, infos, ()), infos
 
     def step(self, action_dict: dict[Any, Any]) -> Any:
+        for agent in self._referees.keys() & action_dict.keys():
+            with _naming(agent, "action"):
+                self._referees[agent].check(_as_batch(action_dict[agent]))
         maps = self._action_maps
         actions = {agent: maps[agent](act) if agent in maps else act for agent, act in action_dict.items()}
-        observations, *rest = self.env.step(actions)
-        return self._encoded(observations), *rest
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        ended = [agent for flags in (terminated, truncated) for agent, flag in flags.items() if flag]
+        return self._encoded(observations, infos, ended), rewards, terminated, truncated, infos
 
     def render(self) -> Any:
         return self.env.render()
@@ -101,15 +125,34 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
     def close(self) -> None:
         self.env.close()
 
-    def _encoded(self, observations: dict[Any, Any]) -> dict[Any, Any]:
+    def _encoded(self, observations: dict[Any, Any], infos: Any, ended: Container[Any]) -> dict[Any, Any]:
         encoded = {}
         for agent, observation in observations.items():
-            try:
-                encoded[agent] = self._encodings[agent](observation)
-            except Exception as error:
-                error.add_note(f"(in the observation of agent {agent!r})")
-                raise
+            with _naming(agent, "observation"):
+                encoding, has_ended = self._encodings[agent], agent in ended or "__all__" in ended
+                if encoding.outside:
+                    info, call = agent_info(self.env, infos, agent), partial(self._call, agent)
+                    observation = encoding.outside.joined(observation, info, call, has_ended)
+                encoded[agent] = encoding(observation)
+                if encoding.plan:
+                    self._referees[agent].note(_as_batch(encoded[agent]), ended=has_ended)
         return encoded
+
+    def _call(self, agent: Any, name: str) -> Any:
+        return agent_method(self.env, agent, name)()  # type: ignore[misc]
+
+
+@contextmanager
+def _naming(agent: Any, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"(in the {subject} of agent {agent!r})")
+        raise
+
+
+def _as_batch(value: Any) -> Any:
+    return map_arrays(lambda array: np.asarray(array)[None], value)
 
 
 class EnvFactory:
@@ -127,6 +170,11 @@ class EnvFactory:
             del context[SEARCHED]
         with carrying(settings.registrations):
             env = _make_by_id(source, context) if isinstance(source, str) else source(context)
+        if is_raw_petting_zoo(env):
+            raise SpaceError(
+                "RLlib cannot step a PettingZoo env itself. Wrap it in PettingZooEnv, or a parallel one in "
+                "ParallelPettingZooEnv, from ray.rllib.env.wrappers.pettingzoo_env."
+            )
         if isinstance(env, gym.vector.VectorEnv):
             return env  # encoded as a whole, once the runner holds it
         is_multi_agent = isinstance(getattr(env, "unwrapped", None), MultiAgentEnv)

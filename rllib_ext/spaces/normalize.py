@@ -8,7 +8,6 @@ from ray.rllib.utils.spaces.space_utils import batch, unbatch
 
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.bridge.normalize import Normalizer, Statistics, joined
-from rl_bridges.bridge.notes import noted
 from rllib_ext.connectors import BatchedConnector
 
 ByAgent = dict[Any, Statistics]
@@ -48,7 +47,7 @@ class NormalizeObservations(BatchedConnector):
             if agent not in self.normalizers:  # RLlib sets the spaces again whenever the pipeline changes
                 normalizer = self.normalizers[agent] = Normalizer(encoding.codec, encoding.flat)
                 self._seen[agent] = self._loaded[agent] = normalizer.no_statistics()
-            outputs[agent] = noted(self.normalizers[agent].output_space(space), encoding)
+            outputs[agent] = encoding.noting(self.normalizers[agent].output_space(space))
         return outputs
 
     def transform_batch(self, observations: Any, agent: Any = None) -> Any:

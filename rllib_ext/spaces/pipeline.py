@@ -12,6 +12,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.utils import force_list
 
+from rl_bridges import SpaceError
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.spaces.codec import plan_of
 from rllib_ext._upstream.connectors import stock_flatten_options
@@ -53,8 +54,9 @@ class ConnectorFactory:
             # After our own leading pieces, which check and encode the env's values.
             place = len(list(takewhile(lambda piece: isinstance(piece, BatchedConnector), pieces)))
             pieces.insert(place, NormalizeObservations(multi_agent=multi_agent))
-        if any(e and e.encoder and plan_of(e.codec).has_structure() for e in encodings):
-            _warn_if_layout_is_lost(pieces, space, action_space, multi_agent)
+        needs_layout = not self.settings.has_own_module and any(e and e.plan for e in encodings)
+        if needs_layout or any(e and e.encoder and plan_of(e.codec).has_structure() for e in encodings):
+            _check_that_layout_is_kept(pieces, space, action_space, multi_agent, needs_layout)
         return pieces
 
 
@@ -98,14 +100,20 @@ def _is_plain_flatten(piece: Any) -> bool:
     return options is not None and not any(options)
 
 
-def _warn_if_layout_is_lost(
-    pieces: list[ConnectorV2], space: Any, action_space: Any, multi_agent: bool
+def _check_that_layout_is_kept(
+    pieces: list[ConnectorV2], space: Any, action_space: Any, multi_agent: bool, is_needed: bool
 ) -> None:
     for piece in pieces:
         piece.input_action_space = action_space
         piece.input_observation_space = space
         space, action_space = piece.observation_space, piece.action_space
         if not any(map(encoding_of, space.values() if multi_agent and isinstance(space, Dict) else [space])):
+            if is_needed:
+                raise SpaceError(
+                    f"{type(piece).__name__} changes the observation space, in which the policy finds its "
+                    "masks and items. To normalise, use use_spaces(config, normalize=True). Make other "
+                    "changes in a wrapper of the env."
+                )
             logger.warning(
                 "%s changes the observation space, so RLlib uses its own encoder and not the "
                 "one for this space. To normalise, use use_spaces(config, normalize=True). "

@@ -11,8 +11,10 @@ from rl_bridges import Codec, diff
 from rl_bridges.bridge.actions import ActionMap, action_map_of
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.encoding import Encoding, encoding_of
+from rl_bridges.bridge.growth import grown
 from rl_bridges.bridge.normalize import Normalizer
 from rl_bridges.bridge.notes import CONVERTED_BY, note_on
+from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.compare import diff_but_key_order
 from rllib_ext._upstream.checkpoint import SavedAlgorithm
 from rllib_ext.connectors import FlattenObservations, PadObservations, ValidateObservations
@@ -22,7 +24,7 @@ from rllib_ext.spaces.normalize import NormalizeObservations
 _SERVED_CONNECTORS = (FlattenObservations, PadObservations, ValidateObservations, NormalizeObservations)
 
 
-def saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any) -> Bridge:
+def saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any, max_len: MaxLen = None) -> Bridge:
     if foreign := saved.foreign_connectors(_SERVED_CONNECTORS):
         raise ValueError(
             f"This policy was trained behind other connectors ({foreign}). Encode observations with "
@@ -35,16 +37,18 @@ def saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any) -> Bridge:
     validate = encoding.validate or ValidateObservations in pieces
     encoding = dataclasses.replace(encoding, codec=codec, validate=validate)
 
-    frames, actions = note_on(codec.space, CONVERTED_BY), action_map_of(action_space)
+    frames, actions = note_on(encoding.raw_codec.space, CONVERTED_BY), action_map_of(action_space)
     may_be_frames = frames is None and len(codec.space.shape or ()) == 3
     may_be_integers = actions is None and isinstance(action_space, spaces.MultiDiscrete)
     # Format 1 did not note what a pool converts.
     if (may_be_frames or may_be_integers) and (pool := saved_pool_spaces(saved.config())):
         converted = pool_bridge(*pool)
         frames, actions = converted.frames, converted.actions
+    actions = actions or _unrecorded_action_map(action_space)
+    if max_len is not None:
+        encoding, actions = grown(encoding, actions, max_len)
     normalizer = _normalizer(pieces.get(NormalizeObservations), encoding, agent)
     scale, clip = saved.action_scaling()
-    actions = actions or _unrecorded_action_map(action_space)
     return Bridge(encoding, actions, frames=frames, normalizer=normalizer, scale=scale, clip=clip)
 
 

@@ -13,6 +13,8 @@ from rl_bridges import Codec, SpaceError
 from rl_bridges._pickles import load_without_missing
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
+from rl_bridges.bridge.mask_sources import ActionMask, sources_in
+from rl_bridges.bridge.wiring import ActionRoles, checked_action_roles
 from rl_bridges.nn.build import KINDS
 from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.actions import decoders_for
@@ -33,6 +35,8 @@ KEYWORDS = (
     "encoder",
     "encoder_kwargs",
     "roles",
+    "action_roles",
+    "action_mask",
 )
 SEARCHED = "use_spaces"
 """The entry of `env_config` in which Tune finds the keywords to search over, and leaves its choice."""
@@ -49,12 +53,20 @@ class Settings:
     encoder: str | None = "set"
     encoder_kwargs: Mapping[str, Any] | None = None
     roles: Roles = None
+    action_roles: ActionRoles = None
+    action_mask: ActionMask = None
     searched: Mapping[str, Any] | None = None
     """Tune's search spaces, by keyword. The fields above then hold their defaults."""
     use_lstm: bool = False
     needs_one_array: bool = False
     takes_any_layout: bool = False
     """Whether no connector, module or catalog of the user's reads the observations."""
+    has_own_module: bool = True
+    """Whether a module or a catalog of the user's may expect the env's spaces in their own shapes."""
+    own_modules: tuple[Any, ...] = ()
+    """The specs of those modules."""
+    needs_a_dict: dict[str, bool] = field(default_factory=dict)
+    """What trying them has shown, for each pair of spaces."""
     format: int = 2
     """That of the release that made these settings. A restored run keeps the network that it had."""
     registrations: Luggage = field(default_factory=Luggage)
@@ -66,6 +78,8 @@ class Settings:
         Bounds(self.action_max_len, keyword="action_max_len")
         check_layout(self.layout)
         checked_roles(self.roles)
+        checked_action_roles(self.action_roles)
+        sources_in(self.action_mask)
         if self.encoder is not None and self.encoder not in KINDS:
             raise ValueError(f"encoder must be one of {(*KINDS, None)}, found {self.encoder!r}")
 
@@ -86,21 +100,31 @@ class Settings:
             )
         return dataclasses.replace(self, searched=None, **env_config[SEARCHED])
 
-    def encodings(self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True) -> dict[Any, Encoding]:
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.action_mask or self.action_roles)
+
+    def codecs(self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True) -> dict[Any, Codec]:
         """Unless these are `all_agents`, entries of `max_len` and `roles` may name parts of other spaces."""
         with carrying(self.registrations):
-            codecs = codecs_for(
+            return codecs_for(
                 spaces_by_agent, self.max_len, self.overflow, complete=all_agents, roles=self.roles
             )
-        options = self.validate, self.encoder, self.encoder_kwargs or {}, self.normalize
-        return {agent: Encoding(codec, self._is_flat(codec), *options) for agent, codec in codecs.items()}
+
+    def encoding(self, codec: Codec, keeps_dict: bool = False) -> Encoding:
+        flat = False if keeps_dict and self.layout == "auto" else self._is_flat(codec)
+        return Encoding(codec, flat, self.validate, self.encoder, self.encoder_kwargs or {}, self.normalize)
 
     def action_maps(
         self, spaces_by_agent: Mapping[Any, Space], all_agents: bool = True
     ) -> dict[Any, ActionMap]:
         with carrying(self.registrations):
             decoders = decoders_for(spaces_by_agent, self.action_max_len, complete=all_agents)
-        return {agent: ActionMap(space, decoders.get(agent)) for agent, space in spaces_by_agent.items()}
+        as_vectors = self.has_rules or not self.has_own_module
+        return {
+            agent: ActionMap(space, decoders.get(agent), as_vectors)
+            for agent, space in spaces_by_agent.items()
+        }
 
     def _is_flat(self, codec: Codec) -> bool:
         takes_integers = self.takes_any_layout and self.encoder is not None and self.format > 1
@@ -128,4 +152,4 @@ class Settings:
         packed = state["registrations"]
         if isinstance(packed, bytes):  # format 1 pickled them all together
             packed = pack(load_without_missing(packed))
-        vars(self).update({"format": 1} | state, registrations=Luggage(packed))
+        vars(self).update({"format": 1, "needs_a_dict": {}} | state, registrations=Luggage(packed))

@@ -1,25 +1,33 @@
 """Encodes the observations of all sub-envs in one call."""
 
+import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from ray.rllib.utils import force_list
 
-from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.actions import ActionMap, action_map_of
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.encoding import Encoding, encoding_of
+from rl_bridges.bridge.wiring import hints_for
 from rllib_ext.spaces.envs import EncodedEnv, EncodedMultiAgentEnv
+from rllib_ext.spaces.masks import RefereedVectorEnv, probe_of_vector, vector_method
 from rllib_ext.spaces.settings import Settings
+from rllib_ext.spaces.stages import stages_for
 
 HOOKS = "callbacks_on_environment_created"
 
 
 class EncodeVectorEnv:
     """An `on_environment_created` callback."""
+
+    hints_given: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, requested: Settings) -> None:
         self.settings = settings
@@ -35,15 +43,40 @@ class EncodeVectorEnv:
                 raise _undone()
         elif gym.VectorizeMode(env_runner.config.gym_env_vectorize_mode).value == "vector_entry_point":
             settings = self.settings.of_trial(env_runner.config.env_config)
-            encoding = settings.encodings({None: outer.env.single_observation_space})[None]
-            actions = settings.action_maps({None: outer.env.single_action_space})[None]
-            outer.env = EncodedVectorEnv(outer.env, encoding, actions)
+            own_spaces = {None: (outer.env.single_observation_space, outer.env.single_action_space)}
+            stages = stages_for(settings, own_spaces, {None: probe_of_vector(outer.env)})[None]
+            outer.env = EncodedVectorEnv(outer.env, *stages)
         elif encoding_of(vector_env.single_observation_space) is None:
             raise _undone()
         elif outer.env is vector_env and type(vector_env) is SyncVectorEnv:
             encoded = [env for env in map(_encoded_env_within, vector_env.envs) if env is not None]
             if len(encoded) == vector_env.num_envs:
                 outer.env = _batch_encoded(vector_env, encoded)
+        config, encoding = env_runner.config, encoding_of(outer.single_observation_space)
+        if encoding and encoding.plan:
+            outer.env = RefereedVectorEnv(outer.env, encoding.plan)
+        if not (env_runner.worker_index or config.in_evaluation):
+            self.give_hints(config, outer.single_observation_space, outer.single_action_space)
+
+    def give_hints(self, config: Any, observations: Any, actions: Any) -> None:
+        """For the encoded spaces of an env, or of its agents."""
+        settings, hints = self.settings.of_trial(config.env_config), []
+        by_agent = config.is_multi_agent and isinstance(observations, gym.spaces.Dict)
+        for own, acts in (
+            [(observations[a], actions[a]) for a in observations] if by_agent else [(observations, actions)]
+        ):
+            if encoding := encoding_of(own):
+                has_mask = True if encoding.plan and encoding.plan.masks else settings.action_mask
+                roles = {} if settings.has_own_module else settings.action_roles
+                hints += hints_for(
+                    encoding.raw_codec, action_map_of(acts) or ActionMap(acts), has_mask, roles
+                )
+        if settings.has_rules and settings.own_modules and settings.action_roles:
+            hints.append("A module of your own gets no head for action_roles, and must follow them itself.")
+        for hint in dict.fromkeys(hints):
+            if hint not in self.hints_given:
+                self.hints_given += (hint,)
+                warnings.warn(hint, stacklevel=3)
 
 
 def hook_of(config: Any) -> EncodeVectorEnv | None:
@@ -55,8 +88,10 @@ def hook_of(config: Any) -> EncodeVectorEnv | None:
 class EncodedVectorEnv(VectorWrapper):
     def __init__(self, env: VectorEnv, encoding: Encoding, actions: ActionMap) -> None:
         super().__init__(env)
-        self._bridge = Bridge(encoding, actions)
         is_unstacked = isinstance(env.single_observation_space, _Untouched)
+        # Unstacked observations come from single envs, which have joined their masks to them.
+        self._outside = None if is_unstacked else encoding.outside
+        self._bridge = Bridge(replace(encoding, outside=None), actions)
         self._observe = self._bridge.observe if is_unstacked else self._bridge.observe_stacked
         self.single_observation_space = encoding.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -66,11 +101,18 @@ class EncodedVectorEnv(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observations, infos = self.env.reset(seed=seed, options=options)
-        return self._observe(observations), infos
+        return self._observe(observations, masks=self._masks(infos, None)), infos
 
     def step(self, actions: Any) -> Any:
-        observations, *rest = self.env.step(self._bridge.act_stacked(actions))
-        return self._observe(observations), *rest
+        observations, rewards, terminated, truncated, infos = self.env.step(self._bridge.act_stacked(actions))
+        masks = self._outside and self._masks(infos, np.logical_or(terminated, truncated))
+        return self._observe(observations, masks=masks), rewards, terminated, truncated, infos
+
+    def _masks(self, infos: dict[str, Any], ended: Any) -> Any:
+        return self._outside and self._outside.read_stacked(infos, self.num_envs, ended, self._call)
+
+    def _call(self, name: str) -> Any:
+        return vector_method(self.env, name)()  # type: ignore[misc]
 
 
 class _Untouched(gym.Space):

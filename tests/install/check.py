@@ -17,6 +17,10 @@ USES = {
     "tianshou": ("tianshou", lambda: importlib.import_module("tianshou_ext")),
     "torch": ("torch", lambda: importlib.import_module("rl_bridges.nn")),
     "envpool": ("envpool", make_pool),
+    "onnxruntime": (
+        "onnx",
+        lambda: rl_bridges.ExportedPolicy(Path(__file__).parents[1] / "stored/0.2.0/exports/dqn"),
+    ),
 }
 
 assert {name for name in USES if find_spec(name)} == set(sys.argv[1:])

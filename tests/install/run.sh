@@ -3,7 +3,7 @@
 # From the repository root: tests/install/run.sh [CASE ...]
 set -euo pipefail
 
-CASES=(core git python313 envpool tianshou rllib oldest-tianshou oldest-ray)
+CASES=(core onnx git python313 envpool tianshou rllib lower-bounds oldest-tianshou oldest-ray oldest-torch newest-torch)
 PYTHON=${PYTHON:-python3}
 ROOT=$PWD
 TORCH=$(grep '^torch==' constraints.txt)
@@ -13,7 +13,7 @@ trap 'rm -rf "$WORK"' EXIT
 
 # A copy without the source, so that only the installed package can be imported.
 mkdir "$WORK/tree"
-cp -r README.md pyproject.toml docs examples benchmarks tests "$WORK/tree"
+cp -r README.md CHANGELOG.md pyproject.toml docs examples benchmarks tests "$WORK/tree"
 "$PYTHON" -m pip wheel -q --no-deps -w "$WORK" .
 WHEEL=$(echo "$WORK"/rl_bridges-*.whl)
 cd "$WORK/tree"
@@ -22,7 +22,7 @@ export PYTHONPATH=$PWD
 fresh() {
     "${CASE_PYTHON:-$PYTHON}" -m venv --clear "$WORK/venv"
     pip install -q "$@"
-    pip list --format freeze | grep -iE '^(gymnasium|numpy|ray|tianshou|envpool|torch)==' | xargs echo "$(python -V):"
+    pip list --format freeze | grep -iE '^(gymnasium|numpy|ray|tianshou|envpool|torch|onnxruntime)==' | xargs echo "$(python -V):"
 }
 
 only() {
@@ -38,6 +38,11 @@ test_core() {
     pytest -q tests/spaces tests/wrappers "$@"
 }
 
+test_networks() {
+    pytest -q -n 2 --dist loadfile tests/nn tests/rllib_ext/learner/test_lean.py \
+        tests/tianshou_ext/test_{updates,training}.py tests/stored/test_stored.py "$@"
+}
+
 PYTHON=$(command -v "$PYTHON")
 export PATH=$WORK/venv/bin:$PATH
 [ $# -gt 0 ] || set -- "${CASES[@]}"
@@ -47,6 +52,12 @@ for name in "$@"; do
         core)
             fresh "$WHEEL"
             test_core
+            ;;
+        onnx)
+            fresh "$WHEEL[onnx]"
+            only onnxruntime
+            pip install -q "${PYTEST[@]}"
+            pytest -q tests/export/test_folder.py
             ;;
         git)
             fresh "git+file://$ROOT"
@@ -60,7 +71,7 @@ for name in "$@"; do
         envpool)
             fresh "$WHEEL[envpool]"
             only envpool
-            python -m tests.snippets docs/api.md
+            python -m tests.snippets docs/envpool.md
             ;;
         tianshou)
             fresh "$WHEEL[tianshou]" "$TORCH"
@@ -73,12 +84,26 @@ for name in "$@"; do
             only ray torch
             python -m tests.snippets README.md rllib
             ;;
+        lower-bounds)
+            fresh "$WHEEL[envpool,onnx]" 'numpy==1.26.*' 'gymnasium==1.1.0' cloudpickle==2.1.0 envpool==1.2.5 \
+                'onnxruntime==1.20.*' dm-tree "${PYTEST[@]}"
+            pytest -q -n 2 --dist loadfile tests/spaces tests/wrappers tests/pool tests/export/test_folder.py
+            ;;
+        oldest-torch)
+            fresh "$WHEEL[all]" 'torch==2.4.*' "${PYTEST[@]}" pettingzoo
+            test_networks tests/export/test_tianshou.py::test_a_torch_that_is_too_old_is_named -k "not by_torch_export"
+            ;;
+        newest-torch)
+            fresh "$WHEEL[all]" "${PYTEST[@]}" pettingzoo
+            test_networks
+            pytest -q -n 2 tests/export -k "lstm or attention or role or Pendulum"
+            ;;
         oldest-tianshou)
-            fresh "$WHEEL[tianshou,envpool]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}"
+            fresh "$WHEEL[tianshou,envpool,onnx]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}" pygame-ce dm-tree
             pytest -q -n 2 --dist loadfile tests/tianshou_ext tests/pool tests/nn
             ;;
         oldest-ray)
-            fresh "$WHEEL[rllib,envpool]" "$TORCH" ray==2.54.0 "${PYTEST[@]}" minigrid pettingzoo
+            fresh "$WHEEL[rllib,envpool,onnx]" "$TORCH" ray==2.54.0 "${PYTEST[@]}" minigrid pettingzoo
             pytest -q -n 2 --dist loadfile tests/rllib_ext
             ;;
         *)

@@ -141,17 +141,20 @@ def test_a_kind_of_node_without_a_network_is_refused():
         plan_for(Novel(), {})
 
 
+def by_torch_export(encoder, example):
+    return torch.export.export(encoder, (example,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]).module()
+
+
 @pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
-def test_a_set_encoder_can_be_traced_exported_and_differentiated_twice():
+@pytest.mark.parametrize("graph_of", [torch.jit.trace, by_torch_export])
+def test_a_set_encoder_becomes_a_graph_and_can_be_differentiated_twice(graph_of):
     codec, encoder = build(
         Dict({name: SPACES[name] for name in ("entities", "text", "graph")}), activation=torch.nn.Tanh
     )
     few, more = (torch.as_tensor(codec.flatten_batch(samples(codec.space, count))) for count in (3, 7))
-    exported = torch.export.export(encoder, (few,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]).module()
-    for graph in (torch.jit.trace(encoder, few), exported):
-        torch.testing.assert_close(graph(more), encoder(more))
+    torch.testing.assert_close(graph_of(encoder, few)(more), encoder(more))
     weight = encoder.parts.parts[0].parts[1].embed[0].weight
     (gradient,) = torch.autograd.grad(encoder(more).sum(), weight, create_graph=True)  # as TRPO does
     assert torch.autograd.grad(gradient.square().sum(), weight)[0].any()

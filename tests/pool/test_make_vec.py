@@ -132,12 +132,14 @@ def test_gymnasium_makes_and_wraps_it():
     )
     envs = gym.make_vec(spec, 2, vectorization_mode="vector_entry_point")
     envs = wrappers.NormalizeObservation(wrappers.NormalizeReward(wrappers.RecordEpisodeStatistics(envs)))
-    envs = wrappers.DictInfoToList(envs)
     envs.reset(seed=1)
     infos = [envs.step(np.array([step % 2] * 2))[4] for step in range(11)]
-    assert [(info[1]["episode"]["r"], info[1]["episode"]["l"]) for info in (infos[4], infos[10])] == [
+    assert [(infos[step]["episode"]["r"][1], infos[step]["episode"]["l"][1]) for step in (4, 10)] == [
         (5, 5)
     ] * 2
+    # Apart, since in Gymnasium 1.1 this wrapper fails on the infos of Gymnasium's own statistics.
+    listed = wrappers.DictInfoToList(envs.unwrapped)
+    assert [info["env_id"] for info in listed.reset()[1]] == [0, 1]
     envs.close()
     with pytest.raises(RuntimeError, match="closed"):
         envs.reset()
@@ -174,6 +176,8 @@ def test_a_pickled_env_starts_from_its_latest_seeds():
 def test_an_adopted_pool_is_rebuilt_with_its_options(task, options):
     adopted = Pool.adopt(envpool.make_gymnasium(task, num_envs=2, **options))
     rebuilt = pickle.loads(pickle.dumps(adopted))
+    if task == "WalkerRun-v1":
+        assert adopted.observation_space["height"] == gym.spaces.Box(-np.inf, np.inf, (), np.float64)
     np.testing.assert_equal(rebuilt.reset(), adopted.reset())
     actions = np.ones((2, *adopted.action_space.shape))
     for _ in range(5):

@@ -4,9 +4,11 @@ import os
 import signal
 import time
 
+import numpy as np
 import pytest
 import ray
 from ray.cluster_utils import Cluster
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rllib_ext import use_envpool
@@ -43,10 +45,20 @@ def describe(runner):
     }
 
 
-def test_training_goes_on_after_a_runner_is_killed(two_nodes):
+def ppo():
+    return small_config().training(train_batch_size_per_learner=256, minibatch_size=128, num_epochs=1)
+
+
+def dqn():
+    config = small_config(config_class=DQNConfig, rollout_fragment_length=8)
+    config.training(n_step=3, num_steps_sampled_before_learning_starts=0)
+    return config.reporting(min_sample_timesteps_per_iteration=256)
+
+
+@pytest.mark.parametrize("make_config", [ppo, dqn])
+def test_training_goes_on_after_a_runner_is_killed(make_config, two_nodes):
     config = (
-        use_envpool(small_config(num_env_runners=2), "CartPole-v1", num_envs=4)
-        .training(train_batch_size_per_learner=256, minibatch_size=128, num_epochs=1)
+        use_envpool(make_config().env_runners(num_env_runners=2), "CartPole-v1", num_envs=4)
         .fault_tolerance(restart_failed_env_runners=True, delay_between_env_runner_restarts_s=0)
         .callbacks(KeepStarts)
     )
@@ -75,4 +87,10 @@ def test_training_goes_on_after_a_runner_is_killed(two_nodes):
     assert replacement["reason"] is None
     assert replacement["starts"]
     assert replacement["starts"].isdisjoint(victim["starts"] | same_survivor["starts"])
+    assert np.isfinite(result["learners"]["default_policy"]["total_loss"])
+    if make_config is dqn:
+        # A cart moves by 0.02 s of its speed, so the chunks of the three pools were never mixed up.
+        batch = algorithm.local_replay_buffer.train_batch(2000, 1, 0.99)
+        moved = batch["new_obs"][:, 0] - batch["obs"][:, 0]
+        np.testing.assert_allclose(moved, 0.02 * batch["obs"][:, 1], atol=1e-6)
     algorithm.stop()

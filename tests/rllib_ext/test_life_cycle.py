@@ -15,11 +15,20 @@ from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.models.base import Encoder
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_ext import BatchedEnvRunner, load_policy, use_envpool, use_spaces
+from rl_bridges import ExportedPolicy
+from rllib_ext import export_policy, load_policy, use_batching, use_envpool, use_spaces
 from rllib_ext._upstream import SAC_NEEDS_A_VECTOR
 from rllib_ext._upstream.runner import RunnerInternals
-from tests.life_cycle import SHELVES, Reference, all_pairs, assert_among, flat_rows, name_of
-from tests.life_cycle_roles import roles_of
+from tests.life_cycle import SHELVES, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle_roles import (
+    CHOICES,
+    can_choose,
+    info_of,
+    is_legal,
+    keywords_of,
+    network_space,
+    reference_for,
+)
 from tests.rllib_ext.spaces.support import built, small
 from tests.spaces.catalogue import MAX_LEN, sample
 
@@ -36,9 +45,12 @@ CASES = all_pairs(
         "normalize": ["normalised", "raw"],
         "agents": ["single", "multi"],
         "roles": ["roles", "no roles"],
+        "choice": CHOICES,
+        "shipped": ["served", "exported"],
     },
-    possible=lambda algorithm, source, layout, agents, **_: (
+    possible=lambda algorithm, source, layout, agents, roles, choice, **_: (
         (source, agents) != ("pool", "multi")
+        and can_choose(source, roles, choice)
         and not (SAC_NEEDS_A_VECTOR and (algorithm, layout) == ("SAC", "padded"))
     ),
 )
@@ -50,25 +62,27 @@ def depot_space(level):
 
 
 class Depot(gym.Env):
-    """Logs every observation that it makes, and refuses an action outside its space."""
+    """Logs every observation that it makes, and refuses an action outside its space or its mask."""
 
     def __init__(self, config):
         self.observation_space, self.action_space = depot_space(config.get("level", 40)), config["actions"]
-        self.log = []
+        self.log, self.is_free = [], config["is_free"]
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.steps = 0
-        return self.observe(), {}
+        return self.observe(), info_of(self.latest)
 
     def step(self, action):
         assert self.action_space.contains(action)
+        assert self.is_free or is_legal(self.latest, action)
         self.steps += 1
-        return self.observe(), 1.0, self.steps == 5, False, {}
+        return self.observe(), 1.0, self.steps == 5, False, info_of(self.latest)
 
     def observe(self):
-        self.log.append(sample(self.observation_space, self.np_random))
-        return self.log[-1]
+        self.latest = sample(self.observation_space, self.np_random)
+        self.log.append(self.latest)
+        return self.latest
 
 
 class TwoDepots(MultiAgentEnv):
@@ -80,12 +94,15 @@ class TwoDepots(MultiAgentEnv):
         self.action_spaces = dict.fromkeys(self.agents, config["actions"])
 
     def reset(self, *, seed=None, options=None):
-        return {agent: depot.reset(seed=seed)[0] for agent, depot in self.depots.items()}, {}
+        starts = {agent: depot.reset(seed=seed) for agent, depot in self.depots.items()}
+        return tuple({agent: start[i] for agent, start in starts.items()} for i in range(2))
 
     def step(self, actions):
         steps = {agent: self.depots[agent].step(action) for agent, action in actions.items()}
-        observations, rewards, ends = ({agent: step[i] for agent, step in steps.items()} for i in range(3))
-        return observations, rewards, ends | {"__all__": ends["near"]}, {}, {}
+        observations, rewards, ends, _, infos = (
+            {agent: step[i] for agent, step in steps.items()} for i in range(5)
+        )
+        return observations, rewards, ends | {"__all__": ends["near"]}, {}, infos
 
 
 def keep_raw_observations(*, env_runner, env, **_):
@@ -147,7 +164,7 @@ def sampled(runner):
     return before, {agent: new[len(before[agent]) :] for agent, new in runner.raw_batches().items()}, inputs
 
 
-def configured(algorithm, runners, runner_class, source, layout, normalize, agents, roles):
+def configured(algorithm, runners, runner_class, source, layout, normalize, agents, roles, choice, **_):
     config = {
         "PPO": PPOConfig,
         "APPO": APPOConfig,
@@ -162,28 +179,30 @@ def configured(algorithm, runners, runner_class, source, layout, normalize, agen
             config.training(replay_buffer_config={"type": "MultiAgentEpisodeReplayBuffer", "capacity": 1000})
     else:
         config.training(minibatch_size=24, num_epochs=1)
-    actions = Box(10, 20, ()) if algorithm == "SAC" else Discrete(3, start=-1)
-    small(config, env=TwoDepots if agents == "multi" else Depot, actions=actions)
+    actions = Box(10, 20, ()) if (algorithm, choice) == ("SAC", "free") else Discrete(3, start=-1)
+    small(config, env=TwoDepots if agents == "multi" else Depot, actions=actions, is_free=choice == "free")
     config.env_runners(num_envs_per_env_runner=1 if agents == "multi" else 2)
     if source == "pool":
         use_envpool(config, TASK, num_envs=2)
     if agents == "multi":
         config.multi_agent(policies={"near", "far"}, policy_mapping_fn=lambda agent, *_, **__: agent)
+    if runner_class == "batched":
+        use_batching(config)
+    else:
+        config.env_runners(env_runner_cls=None)
     config.env_runners(
         num_env_runners=int(runners == "remote"),
-        env_runner_cls=BatchedEnvRunner if runner_class == "batched" else None,
         rollout_fragment_length=24 if agents == "multi" else 12,
     )
     config.evaluation(evaluation_interval=1, evaluation_duration=4)
     config.callbacks(
         on_environment_created=[*(config.callbacks_on_environment_created or ()), keep_raw_observations]
     )
-    roles = roles_of({"source": source, "roles": roles})
-    return use_spaces(
-        config, max_len=MAX_LEN, layout=layout, normalize=normalize == "normalised", roles=roles
-    )
+    keywords = keywords_of({"source": source, "roles": roles, "choice": choice})
+    return use_spaces(config, max_len=MAX_LEN, layout=layout, normalize=normalize == "normalised", **keywords)
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("case", CASES, ids=name_of)
 def test_life_cycle(case, tmp_path):
     config = configured(**case)
@@ -198,20 +217,18 @@ def test_life_cycle(case, tmp_path):
         )
         actions = config.env_config["actions"]
 
+    def rows_of(agent, batch):
+        return flat_rows(network_space(case, spaces[agent]), batch)
+
     def references(history):
-        made = {
-            agent: Reference(space, case["normalize"] == "normalised", roles_of(case))
-            for agent, space in spaces.items()
-        }
+        made = {agent: reference_for(case, space) for agent, space in spaces.items()}
         for agent, batches in history.items():
             made[agent].show(one for batch in batches for one in batch)
         return made
 
     def check(inputs, expected_by_agent):
         for agent, expected in expected_by_agent.items():
-            found = [
-                row for name, batch in inputs if name == agent for row in flat_rows(spaces[agent], batch)
-            ]
+            found = [row for name, batch in inputs if name == agent for row in rows_of(agent, batch)]
             assert_among(found, expected, at_least=4)
 
     def check_sampling(algorithm, history=None):
@@ -241,12 +258,17 @@ def test_life_cycle(case, tmp_path):
     for agent, seen in observations.items():
         policy = load_policy(tmp_path, agent)
         inputs = record_inputs(policy.module)
-        served = policy.batch(seen)
-        np.testing.assert_allclose(
-            flat_rows(spaces[agent], inputs[0][1]), trained[agent].inputs(seen), atol=1e-4
-        )
+        infos = list(map(info_of, seen))
+        served = policy.batch(seen, infos)
+        np.testing.assert_allclose(rows_of(agent, inputs[0][1]), trained[agent].inputs(seen), atol=1e-4)
         assert all(map(actions.contains, served))
-        np.testing.assert_allclose(served, [policy(one) for one in seen], rtol=1e-5)
+        assert case["choice"] == "free" or all(map(is_legal, seen, served))
+        np.testing.assert_allclose(served, list(map(policy, seen, infos)), rtol=1e-5)
+        if case["shipped"] == "exported":
+            export_policy(tmp_path, tmp_path / "exported", agent)
+            np.testing.assert_allclose(
+                ExportedPolicy(tmp_path / "exported").batch(seen, infos), served, rtol=1e-4
+            )
 
     restored = Algorithm.from_checkpoint(str(tmp_path))
     try:

@@ -1,5 +1,6 @@
 """Writes what users store into a new folder, named for the release: `python -m tests.stored.make FOLDER`."""
 
+import itertools
 import pickle
 import sys
 from pathlib import Path
@@ -40,10 +41,13 @@ buffers["buffer"].save_hdf5(str(folder / "buffer.h5"))
 
 ray.init(address="local", include_dashboard=False)
 config = use_spaces(small(env=World), max_len=MAX_LEN, action_max_len=2, normalize=True, encoder_kwargs=SIZES)
-with built(config.training(lr=0.01)) as algorithm:
-    algorithm.train()
-    algorithm.save_to_path(str(folder / "checkpoint"))
-policy = load_policy(folder / "checkpoint")
+for seed in itertools.count():
+    with built(config.training(lr=0.01).debugging(seed=seed)) as algorithm:
+        algorithm.train()
+        algorithm.save_to_path(str(folder / "checkpoint"))
+    policy = load_policy(folder / "checkpoint")
+    if any(len(policy(observation)) for observation in observations):  # empty lists would prove little
+        break
 
 expected = {
     "observations": observations,

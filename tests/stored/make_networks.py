@@ -35,8 +35,8 @@ states["tianshou"] = algorithm.state_dict()
 outputs["tianshou"] = algorithm.policy.model(networks.observations("grids"))[0].detach()
 
 ray.init(address="local", include_dashboard=False)
-for name, run in networks.RUNS.items():
-    with built(config := run()) as algorithm:
+for name in (name for name in networks.RUNS if name not in networks.RUNS_OF_FORMAT_1):
+    with built(config := networks.RUNS[name]()) as algorithm:
         algorithm.train()
         algorithm.save_to_path(str(folder / name))
         inputs = torch.as_tensor(networks.observations(config.env_config["space"]))

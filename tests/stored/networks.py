@@ -114,3 +114,5 @@ def tqc(**keywords):
 RUNS = {
     run.__name__: run for run in (mlp_with_layer_norm, linear_mlp, mlp_on_one_hots, ignored_layer_norm, tqc)
 }
+# Since 0.2 these get the encoder at its default sizes, which other runs store in far fewer bytes.
+RUNS_OF_FORMAT_1 = ("mlp_on_one_hots", "tqc")

@@ -8,11 +8,12 @@ import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from rl_bridges import SpaceError
-from rllib_ext import load_policy
+from rl_bridges.nn import stepping
+from rllib_ext import load_policy, use_batching
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.rllib_ext.spaces.support import built
 from tests.stored import networks
-from tests.stored.test_stored import folder  # noqa: F401
+from tests.stored.test_stored import RELEASES, folder, of_format_1  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:With empty hidden_sizes", "ignore:The encoder for this space")
 
@@ -33,7 +34,8 @@ def saved_again(value):
 
 @pytest.mark.parametrize("name", networks.ENCODERS)
 @pytest.mark.parametrize("how", ["pickle", "states", "states saved again"])
-def test_an_encoder_and_its_optimiser(name, how, stored):
+@pytest.mark.parametrize("step", ["torch's", "ours"])
+def test_an_encoder_and_its_optimiser(name, how, step, stored):
     encoder, optimiser = stored["pickled"][name]
     states = stored["states"][name]
     for _ in range({"pickle": 0, "states": 1, "states saved again": 2}[how]):
@@ -48,12 +50,13 @@ def test_an_encoder_and_its_optimiser(name, how, stored):
 
     moments = [float(optimiser.state[parameter]["exp_avg"].sum()) for parameter in encoder.parameters()]
     (0 * encoder(inputs)).sum().backward()
-    optimiser.step()
+    optimiser.step() if step == "torch's" else stepping.step(optimiser)
     kept = [float(optimiser.state[parameter]["exp_avg"].sum()) for parameter in encoder.parameters()]
     assert kept == pytest.approx([0.9 * moment for moment in moments], rel=1e-3, abs=1e-4)
     assert not torch.equal(encoder(inputs), stored["outputs"][name])
 
 
+@of_format_1
 def test_new_terms_start_at_zero_and_learn(stored):
     encoder, optimiser = stored["pickled"]["lists"]
     inputs = torch.as_tensor(networks.observations("lists"))
@@ -69,6 +72,7 @@ def test_new_terms_start_at_zero_and_learn(stored):
     assert items_see_me()
 
 
+@of_format_1
 def test_an_encoder_moves_between_one_hots_and_embeddings(stored):
     encoder, inputs = networks.encoder("large discrete"), networks.observations("large discrete")
     own, expected = copy.deepcopy(encoder.state_dict()), encoder(inputs)
@@ -95,14 +99,19 @@ def logits(module, name):
 
 
 @pytest.mark.usefixtures("local_ray")
-@pytest.mark.parametrize("name", networks.RUNS)
-@pytest.mark.parametrize("how", ["from_checkpoint", "the same script"])
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(r, n) for r in RELEASES for n in networks.RUNS if r == "0.1.0" or n not in networks.RUNS_OF_FORMAT_1],
+    indirect=["folder"],
+)
+@pytest.mark.parametrize("how", ["from_checkpoint", "the same script", "with use_batching"])
 def test_a_checkpoint_restores_and_trains_on(name, how, stored, folder, tmp_path):  # noqa: F811
     path = str(folder / "networks" / name)
     if how == "from_checkpoint":
         algorithm = Algorithm.from_checkpoint(path)
     else:
-        algorithm = (networks.tqc(encoder=None) if name == "tqc" else networks.RUNS[name]()).build_algo()
+        config = networks.tqc(encoder=None) if name == "tqc" else networks.RUNS[name]()
+        algorithm = (use_batching(config) if how == "with use_batching" else config).build_algo()
         algorithm.restore_from_path(path)
     try:
         for module in (algorithm.get_module(), load_policy(path).module):
@@ -115,6 +124,7 @@ def test_a_checkpoint_restores_and_trains_on(name, how, stored, folder, tmp_path
 
 
 @pytest.mark.usefixtures("local_ray")
+@of_format_1
 def test_the_mlp_of_tqc_names_its_keyword(folder):  # noqa: F811
     with built(networks.tqc()) as algorithm, pytest.raises(SpaceError, match="encoder=None"):
         algorithm.restore_from_path(str(folder / "networks" / "tqc"))

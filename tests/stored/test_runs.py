@@ -101,7 +101,7 @@ def test_statistics_give_the_inputs_that_their_weights_know(name, make, runs, ex
     envs.set_obs_rms(load(runs / "statistics.pkl")[name])
     obs = envs.reset(seed=20)[0]
     np.testing.assert_equal(list(obs), list(expected[f"statistics of {name}"]))
-    if name == "flat":
+    if (name, runs.parent.name) == ("flat", "0.1.0"):
         with pytest.raises(SpaceError, match="mask of zeros and ones"):
             SpaceNet(flat_yard().codec)(obs)
 

@@ -16,7 +16,8 @@ from tests.spaces.oracle import assert_same
 from tests.stored.contents import SIZES
 from tianshou_ext import SpaceNet, VectorReplayBuffer
 
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
+of_format_1 = pytest.mark.parametrize("folder", ["0.1.0"], indirect=True)
 
 
 @pytest.fixture(params=RELEASES)

@@ -49,5 +49,5 @@ def test_family(task, tmp_path, monkeypatch):
 def test_the_docs_list_every_family_that_needs_no_system_library():
     families = {registry.specs[task][0] for task in envpool.list_all_envs()}
     assert families - {registry.specs[task][0] for task in TASKS} == {"envpool.procgen"}
-    manual = (Path(__file__).parents[2] / "docs" / "tianshou.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "envpool.md").read_text()
     assert set(TASKS) <= set(re.findall(r"`([^`\n]+)`", manual))

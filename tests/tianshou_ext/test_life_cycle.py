@@ -1,6 +1,7 @@
 """In training, testing, after a restore and when served, the network gets the reference's input."""
 
 import io
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -18,8 +19,20 @@ from tianshou.env import DummyVectorEnv, SubprocVectorEnv, VectorEnvWrapper
 from tianshou.trainer import OffPolicyTrainerParams, OnPolicyTrainerParams
 from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
 
-from tests.life_cycle import SHELVES, Reference, all_pairs, assert_among, flat_rows, name_of
-from tests.life_cycle_roles import roles_of
+import tianshou_ext
+from rl_bridges import ExportedPolicy
+from rl_bridges.nn.situation import SituationEncoder
+from tests.export.support import tianshou_actions
+from tests.life_cycle import SHELVES, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle_roles import (
+    CHOICES,
+    can_choose,
+    info_of,
+    is_legal,
+    keywords_of,
+    network_space,
+    reference_for,
+)
 from tests.spaces.catalogue import MAX_LEN, sample
 from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, SpaceNet, VectorReplayBuffer, use_spaces
 from tianshou_ext._columns import from_batch
@@ -33,8 +46,12 @@ CASES = all_pairs(
         "layout": ["flat", "padded"],
         "normalize": ["normalised", "raw"],
         "roles": ["roles", "no roles"],
+        "choice": CHOICES,
+        "shipped": ["served", "exported"],
     },
-    possible=lambda source, collector, **_: (source, collector) != ("async pool", "stock"),
+    possible=lambda source, collector, roles, choice, **_: (
+        (source, collector) != ("async pool", "stock") and can_choose(source, roles, choice)
+    ),
 )
 
 
@@ -49,15 +66,19 @@ class Depot(gym.Env):
     )
     action_space = Discrete(3, start=-1)
 
+    def __init__(self, is_free):
+        self.is_free = is_free
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.steps = 0
-        return sample(self.observation_space, self.np_random), {}
+        self.steps, self.latest = 0, sample(self.observation_space, self.np_random)
+        return self.latest, info_of(self.latest)
 
     def step(self, action):
         assert action in self.action_space
-        self.steps += 1
-        return sample(self.observation_space, self.np_random), 1.0, self.steps == 5, False, {}
+        assert self.is_free or is_legal(self.latest, action)
+        self.steps, self.latest = self.steps + 1, sample(self.observation_space, self.np_random)
+        return self.latest, 1.0, self.steps == 5, False, info_of(self.latest)
 
 
 class Logged(VectorEnvWrapper):
@@ -74,11 +95,13 @@ class Logged(VectorEnvWrapper):
         return result
 
 
-def logged_envs(source, seed):
+def logged_envs(case, seed):
     """Envs, their raw spaces, and a list that gets each batch of their raw observations."""
-    log = []
+    log, source = [], case["source"]
     if "pool" not in source:
-        envs = (DummyVectorEnv if source == "dummy" else SubprocVectorEnv)([Depot] * 2)
+        envs = (DummyVectorEnv if source == "dummy" else SubprocVectorEnv)(
+            [partial(Depot, case["choice"] == "free")] * 2
+        )
         envs.seed(seed)
         return Logged(envs, log), (Depot.observation_space, Depot.action_space), log
     envs = EnvPoolVectorEnv.make("Knapsack-v1", 2, seed, batch_size=1 if "async" in source else 2)
@@ -93,7 +116,12 @@ def logged_envs(source, seed):
     return envs, (envs.observation_space[0], envs.action_space[0]), log
 
 
-def make_algorithm(name, envs):
+def built_for_us(name, envs):
+    cls = {"PPO": PPO, "DQN": DQN, "SAC": DiscreteSAC}[name]
+    return tianshou_ext.make_algorithm(cls, envs, encoder_kwargs={"width": 4, "hidden_sizes": [8]})
+
+
+def built_by_hand(name, envs):
     space, optim = envs.action_space[0], AdamOptimizerFactory(lr=1e-3)
 
     def net():
@@ -114,33 +142,34 @@ def make_algorithm(name, envs):
 
 def inputs_during(policy, space, run):
     found = []
-    net = next(module for module in policy.modules() if isinstance(module, SpaceNet))
+    net = next(module for module in policy.modules() if isinstance(module, SpaceNet | SituationEncoder))
     with net.register_forward_pre_hook(lambda _, given: found.extend(flat_rows(space, from_batch(given[0])))):
         result = run()
     return found, result
 
 
 @pytest.mark.parametrize("case", CASES, ids=name_of)
-def test_life_cycle(case):
+def test_life_cycle(case, tmp_path):
     normalize = case["normalize"] == "normalised"
     collector_class = Collector if case["collector"] == "stock" else BatchedCollector
     buffer_class = VectorReplayBuffer if "our" in case["buffer"] else tianshou.data.VectorReplayBuffer
-    raw, (space, actions), log = logged_envs(case["source"], 0)
-    envs = use_spaces(raw, max_len=MAX_LEN, layout=case["layout"], normalize=normalize, roles=roles_of(case))
-    raw_test, _, test_log = logged_envs(case["source"], 10)
-    algorithm = make_algorithm(case["algorithm"], envs)
+    raw, (space, actions), log = logged_envs(case, 0)
+    envs = use_spaces(raw, max_len=MAX_LEN, layout=case["layout"], normalize=normalize, **keywords_of(case))
+    is_free, inputs = case["choice"] == "free", network_space(case, space)
+    raw_test, _, test_log = logged_envs(case, 10)
+    algorithm = (built_by_hand if is_free else built_for_us)(case["algorithm"], envs)
     collector = collector_class(algorithm, envs, buffer_class(64, 2), exploration_noise=True)
     tester = collector_class(algorithm, use_spaces(raw_test, like=envs))
 
     def reference_after(batches):
-        reference = Reference(space, normalize, roles_of(case))
+        reference = reference_for(case, space)
         reference.show(one for batch in batches for one in batch)
         return reference
 
     def check_sampling(collector, history, log):
         reference, start = reference_after(history), len(log)
         found, _ = inputs_during(
-            collector.policy, space, lambda: collector.collect(n_step=12, reset_before_collect=True)
+            collector.policy, inputs, lambda: collector.collect(n_step=12, reset_before_collect=True)
         )
         assert_among(found, reference.running_inputs(log[start:]), at_least=12)
 
@@ -153,18 +182,25 @@ def test_life_cycle(case):
 
     test_log.clear()
     found, _ = inputs_during(
-        algorithm.policy, space, lambda: tester.collect(n_episode=4, reset_before_collect=True)
+        algorithm.policy, inputs, lambda: tester.collect(n_episode=4, reset_before_collect=True)
     )
     seen = [one for batch in test_log for one in batch]
     assert_among(found, trained.inputs(seen), at_least=4)
     check_sampling(collector, history, log)
 
     policy, bridge = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    found, result = inputs_during(policy, space, lambda: policy(Batch(obs=bridge.observe(seen), info={})))
+    batch = Batch(obs=bridge.observe(seen, infos=list(map(info_of, seen))), info={})
+    found, result = inputs_during(policy, inputs, lambda: policy(batch))
     np.testing.assert_allclose(found, trained.inputs(seen), atol=1e-4)
-    assert all(map(actions.contains, bridge.act(policy.map_action(result.act))))
+    served = bridge.act(policy.map_action(result.act))
+    assert all(map(actions.contains, served))
+    assert is_free or all(map(is_legal, seen, served))
+    if case["shipped"] == "exported":
+        tianshou_ext.export_policy(policy, tmp_path)
+        infos = list(map(info_of, seen))
+        assert ExportedPolicy(tmp_path).batch(seen, infos) == tianshou_actions(policy, bridge, seen, infos)
 
-    raw, _, log = logged_envs(case["source"], 20)
+    raw, _, log = logged_envs(case, 20)
     restored = use_spaces(raw, like=bridge)
     restored.update_obs_rms = True
     check_sampling(collector_class(policy, restored, buffer_class(64, 2)), history, log)

@@ -32,6 +32,14 @@ def prioritized_dqn(envs, parts):
     return algorithm, parts.PrioritizedVectorReplayBuffer(400, 4, alpha=0.6, beta=0.4)
 
 
+class DrawsAsOurs(stock.VectorReplayBuffer):
+    """Tianshou's buffer, with the one random stream in place of one for each env."""
+
+    def sample_indices(self, batch_size):
+        stored = np.sort(super().sample_indices(0))
+        return np.sort(self._random_state.choice(stored, batch_size)) if batch_size else stored
+
+
 def sac(envs, parts):
     body = Net(state_shape=(3,), hidden_sizes=[8])
     actor = ContinuousActorProbabilistic(preprocess_net=body, action_shape=(1,), unbounded=True)
@@ -39,7 +47,8 @@ def sac(envs, parts):
         preprocess_net=Net(state_shape=(3,), action_shape=(1,), hidden_sizes=[8], concat=True)
     )
     policy, optim = SACPolicy(actor=actor, action_space=envs.action_space[0]), AdamOptimizerFactory()
-    return SAC(policy=policy, policy_optim=optim, critic=critic, critic_optim=optim), None
+    algorithm = SAC(policy=policy, policy_optim=optim, critic=critic, critic_optim=optim)
+    return algorithm, DrawsAsOurs(400, 4) if parts is stock else None
 
 
 def trained_weights(make_algorithm, task, parts, collector_class):

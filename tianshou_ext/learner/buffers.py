@@ -1,5 +1,6 @@
-"""Tianshou's vector buffers with a cheap `hasnull()`, which trainers call after every collect."""
+"""Tianshou's vector buffers without loops over sub-buffers, and with a cheap `hasnull()`."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,31 @@ class WatchedBuffer(stock.ReplayBufferManager):
         return column
 
     def __getitem__(self, index: Any) -> Any:
-        with self._watch.only_reading():
+        with self.only_reading():
             return super().__getitem__(index)
+
+    def only_reading(self) -> AbstractContextManager[None]:
+        """Within it, taking a column such as `buffer.rew` is known not to change it."""
+        return self._watch.only_reading()
+
+    def reads_as_stock(self) -> bool:
+        """False for a subclass that changes how rows are read."""
+        own = (WatchedBuffer.__getitem__, WatchedBuffer.next)
+        return (type(self).__getitem__, type(self).next) == own and _upstream.buffers_are_known()
+
+    def next_observations(self, indices: np.ndarray) -> Any:
+        """`self[indices].obs_next`, without the other fields."""
+        if self.options["ignore_obs_next"]:
+            return self.get(self.next(indices), "obs", stock.Batch())
+        return self.get(indices, "obs_next", stock.Batch())
+
+    def get(self, index: Any, key: str, default_value: Any = None, stack_num: int | None = None) -> Any:
+        column = _upstream.stored_columns(self).get(key)
+        if column is None or type(index) is not np.ndarray or index.dtype.kind != "i" or not index.ndim:
+            return super().get(index, key, default_value, stack_num)
+        if (stack_num or self.stack_num) > 1:
+            return super().get(index, key, default_value, stack_num)
+        return _taken(column, index)
 
     def add(
         self, batch: Any, buffer_ids: Any = None
@@ -76,9 +100,57 @@ class WatchedBuffer(stock.ReplayBufferManager):
         last = self.last_index[_upstream.stored_lengths(self) > 0]
         return last[~self.done[last]]
 
+    def next(self, index: Any) -> np.ndarray:
+        if not _upstream.buffers_are_known():
+            return super().next(index)
+        rows, starts, lengths, newest = self._places(index)
+        return (rows - starts + 1 - (self.done[rows] | (rows == newest))) % lengths + starts
+
+    def prev(self, index: Any) -> np.ndarray:
+        if not _upstream.buffers_are_known():
+            return super().prev(index)
+        rows, starts, lengths, newest = self._places(index)
+        before = (rows - starts - 1) % lengths + starts
+        return (before - starts + (self.done[before] | (before == newest))) % lengths + starts
+
+    def _places(self, index: Any) -> tuple[Any, Any, Any, Any]:
+        """The rows, and for each the first row, the length and the newest row of its sub-buffer."""
+        edges = self.subbuffer_edges
+        rows = np.asarray(index) % edges[-1]
+        owners = edges.searchsorted(rows, side="right") - 1
+        return (
+            rows,
+            edges[owners],
+            np.maximum(_upstream.stored_lengths(self)[owners], 1),
+            self.last_index[owners],
+        )
+
+
+def _taken(column: Any, rows: np.ndarray) -> Any:
+    """`column[rows]`. NumPy's `take` is several times quicker for short rows."""
+    if type(column) is stock.Batch:
+        return _upstream.unchecked_batch({key: _taken(part, rows) for key, part in column.items()})
+    return column.take(rows, axis=0) if type(column) is np.ndarray else column[rows]
+
 
 class VectorReplayBuffer(WatchedBuffer, stock.VectorReplayBuffer):
     """Tianshou's buffer of this name, whose `hasnull()` costs only what was written since the last call."""
+
+    def sample_indices(self, batch_size: int | None) -> np.ndarray:
+        """Draws from all sub-buffers at once. The distribution is Tianshou's, but not the random stream."""
+        skips_rows = self.options["sample_avail"] and self.stack_num > 1
+        if (
+            not batch_size
+            or batch_size < 0
+            or skips_rows
+            or not len(self)
+            or not _upstream.buffers_are_known()
+        ):
+            return super().sample_indices(batch_size)
+        ends = _upstream.stored_lengths(self).cumsum()
+        counted = np.sort(_upstream.random_state(self).randint(ends[-1], size=batch_size))
+        shifts = self.subbuffer_edges[:-1] + _upstream.stored_lengths(self) - ends
+        return counted + shifts[ends.searchsorted(counted, side="right")]
 
 
 class PrioritizedVectorReplayBuffer(WatchedBuffer, stock.PrioritizedVectorReplayBuffer):

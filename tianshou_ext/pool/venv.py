@@ -29,7 +29,12 @@ class EnvPoolVectorEnv(BaseVectorEnv):
     >>> envs.close()
     """
 
-    def __init__(self, pool: Any) -> None:
+    def __init__(self, pool: Any, *misplaced: Any, **options: Any) -> None:
+        if misplaced or options:
+            raise TypeError(
+                "EnvPoolVectorEnv takes only a pool. To build one, call "
+                "EnvPoolVectorEnv.make(task, num_envs, ...)."
+            )
         # The base constructor starts one worker per env, and a pool has none.
         self.pool = pool if isinstance(pool, Pool) else Pool.adopt(pool)
         self.env_num = self.pool.num_envs

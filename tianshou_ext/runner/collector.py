@@ -13,7 +13,7 @@ from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 from rl_bridges.pool.recipe import is_raw_pool
 from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
-from tianshou_ext._sub_envs import is_vector_env, layers
+from tianshou_ext._sub_envs import is_vector_env, known_observation_space, layers
 from tianshou_ext.learner.buffers import VectorReplayBuffer
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.runner.interrupts import InterruptGate
@@ -107,6 +107,10 @@ class BatchedCollector(Collector[TCollectStats]):
             rollout = Rollout(self, self._source, self._progress, stats, gate, random, render, reset_options)
             try:
                 rollout.run(n_step, n_episode)
+            except Exception as error:
+                if not self.collect_step + rollout.step_count:
+                    _suggest_use_spaces(error, self.env)
+                raise
             finally:
                 self.collect_step += rollout.step_count
                 self.collect_episode += rollout.episode_count
@@ -145,6 +149,17 @@ def _check_goals_are_visible(env: Any, buffer: ReplayBuffer) -> None:
         isinstance(layer, SpacesVectorEnv) and layer.bridge.encoding.flat for layer in layers(env)
     ):
         raise ValueError('A HER buffer finds the goals by their keys. Pass layout="padded" to use_spaces.')
+
+
+def _suggest_use_spaces(error: Exception, env: Any) -> None:
+    is_unencoded = isinstance(layers(env)[-1], EnvPoolVectorEnv) and not any(
+        isinstance(layer, SpacesVectorEnv) for layer in layers(env)
+    )
+    if is_unencoded and isinstance(known_observation_space(env), gymnasium.spaces.Dict):
+        error.add_note(
+            "This pool has Dict observations, which Tianshou's Net cannot read. Wrap it in "
+            "tianshou_ext.use_spaces, and use make_algorithm or SpaceNet(envs.codec)."
+        )
 
 
 def _check_amount(n_step: int | None, n_episode: int | None, env_count: int) -> None:

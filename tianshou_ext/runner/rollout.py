@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from tianshou.data import Batch, Collector, CollectStats
 
-from tianshou_ext._columns import Columns, from_rows, replaced, take, to_batch
+from tianshou_ext._columns import Columns, from_batch, from_rows, replaced, take, to_batch
 from tianshou_ext.runner.acting import Actor, Decision, cleared
 from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.sources import Source
@@ -176,7 +176,7 @@ class Rollout:
         done = np.logical_or(terminated, truncated)
         step = {
             "obs": obs,
-            "act": decision.act,
+            "act": from_batch(decision.act),
             "policy": decision.policy_entry,
             "obs_next": self._source.columns(obs_next),
             "rew": reward,

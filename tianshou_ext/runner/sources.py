@@ -51,7 +51,7 @@ class PoolSource:
         obs, info = self.adapter.reset_columns(ids, **options)
         if options and self._spaces is not None:
             self._spaces.seed_action_spaces(options.get("seed"), ids)
-        return self._observed(obs), info
+        return self._observed(obs, info, ids), info
 
     def recover(self, options: dict[str, Any]) -> tuple[Any, Any]:
         """Start all envs again after a failure."""
@@ -60,19 +60,25 @@ class PoolSource:
     def send(self, actions: Any, ids: np.ndarray) -> Any:
         """Either raises and leaves the envs as they were, or starts the step."""
         if self._spaces is not None:
-            actions = self._spaces.bridge.act_stacked(actions)
+            actions = self._spaces.env_actions(actions, ids)
         return self._pool.send(actions, ids)
 
     def receive(self, ticket: Any) -> tuple[Any, ...]:
-        obs, *rest = self._pool.receive(ticket)
-        return self._observed(obs), *rest
+        obs, reward, terminated, truncated, info = self._pool.receive(ticket)
+        return (
+            self._observed(obs, info, ticket.ids, terminated | truncated),
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
 
     def columns(self, obs: Any) -> Columns:
         return obs
 
-    def _observed(self, obs: Any) -> Any:
+    def _observed(self, obs: Any, info: Any, ids: Any, ended: Any = None) -> Any:
         if self._spaces is not None:
-            obs = self._spaces.bridge.observe_stacked(obs, self._spaces.update_obs_rms)
+            obs = self._spaces.observed_columns(obs, info, ids, ended)
         for wrapper in self._normalizers:
             obs = normalized(wrapper, obs)
         return obs

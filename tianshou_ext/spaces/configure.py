@@ -1,16 +1,28 @@
 """The arguments of `use_spaces`, and what they mean for a given vector env."""
 
 import inspect
+import warnings
 from typing import Any
 
 from gymnasium import Space, spaces
 
 from rl_bridges import Codec
+from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
+from rl_bridges.bridge.mask_sources import ActionMask
 from rl_bridges.bridge.measurements import goal_keys
 from rl_bridges.bridge.normalize import Normalizer
 from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.bridge.wiring import (
+    ActionRoles,
+    action_bounds,
+    checked_action_roles,
+    found_sources,
+    hints_for,
+    no_mask_found,
+    wire,
+)
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.roles import Roles
 from rl_bridges.spaces.actions import decoders_for
@@ -18,8 +30,9 @@ from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import with_standardised
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import error_listing
-from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
+from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces, workers_of
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.spaces.masks import has_petting_zoo_mask, is_petting_zoo, petting_zoo_space, probe_of
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
 
 
@@ -33,13 +46,17 @@ def use_spaces(
     normalize: bool = False,
     layout: str = "auto",
     roles: Roles = None,
+    action_roles: ActionRoles = None,
+    action_mask: ActionMask = None,
     like: SpacesVectorEnv | BatchBridge | None = None,
 ) -> SpacesVectorEnv:
     """Wrap a vector env or a pool, so that every buffer, collector and net takes its spaces.
 
-    Build the network from the result's `codec`, and the policy for its `action_space`.
+    Pass the result to `make_algorithm`, or build a network from its `codec` and a policy for its
+    `action_space`.
 
     Args:
+        venv: Any of Tianshou's vector envs, an EnvPoolVectorEnv, or a raw pool.
         max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
         action_max_len: The same for actions.
         overflow: "error", or "truncate" to keep the first items of an observation that is too long.
@@ -48,6 +65,9 @@ def use_spaces(
         layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image or a huge
             discrete part and the actions are discrete, otherwise flat.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for SpaceNet and the normaliser.
+        action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
+        action_mask: "obs.PATH", "info.KEY", "env.METHOD", a dict of these by the action's paths, or True
+            to find the mask under a usual name.
         like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
             statistics, without adding to them.
 
@@ -70,26 +90,47 @@ def use_spaces(
             "These envs are in PadObservation or FlattenObservation, which hides their lists. use_spaces "
             "does that job: remove the wrapper, and pass its max_len here."
         )
+    if is_petting_zoo(venv):
+        observation_space = petting_zoo_space(observation_space)
+        if action_mask is None and has_petting_zoo_mask(observation_space):
+            action_mask = True  # as Tianshou's own policies follow it
     if like is not None:
         return SpacesVectorEnv(venv, _bridge_of(like, observation_space, action_space), False, action_spaces)
 
     codec = Codec(observation_space, max_len, overflow, roles=roles)
+    own_roles = checked_action_roles(action_roles)
+    action_max_len = action_bounds(action_space, action_max_len, codec, own_roles)
     decoder = decoders_for({None: action_space}, action_max_len).get(None)
     actions = ActionMap(action_space, decoder, as_vectors=True, clip=True)
+    probe = probe_of(venv, is_guessing=action_mask is True)
+    if not (sources := found_sources(action_mask, codec, probe)) and action_mask is True:
+        raise no_mask_found()
+    hints = hints_for(codec, actions, action_mask, action_roles)
+    codec, plan, outside = wire(codec, actions, own_roles, sources, probe)
+    for hint in hints:
+        warnings.warn(hint, stacklevel=2)
     # ContinuousCritic takes nothing but one array.
     flat = is_flat(codec, layout, needs_one_array=isinstance(actions.space, spaces.Box))
-    normalizer = Normalizer(codec, flat, exact=goal_keys(observation_space)) if normalize else None
+    normalizer = Normalizer(codec, flat, exact=goal_keys(codec.space)) if normalize else None
     if normalizer:
         codec = with_standardised(codec, normalizer.paths)
     if flat:
         warn_if_bloated(codec)
-    bridge = BatchBridge(Encoding(codec, flat, validate), actions, normalizer=normalizer)
+    bridge = BatchBridge(
+        Encoding(codec, flat, validate, plan=plan, outside=outside), actions, normalizer=normalizer
+    )
     return SpacesVectorEnv(venv, bridge, True, action_spaces)
 
 
 def _vector_env(venv: Any) -> Any:
     if is_raw_pool(venv):
         return EnvPoolVectorEnv(venv)
+    first_worker = next(iter(workers_of(venv)), None)
+    if is_raw_petting_zoo(venv) or is_raw_petting_zoo(getattr(first_worker, "env", None)):
+        raise TypeError(
+            "Tianshou cannot step a PettingZoo env itself. Wrap it in tianshou.env.PettingZooEnv, as in "
+            "use_spaces(DummyVectorEnv([lambda: PettingZooEnv(make_env())]))."
+        )
     if not is_vector_env(venv):
         raise TypeError(
             f"use_spaces takes a Tianshou vector env or an EnvPool pool, found {type(venv).__name__}. "
@@ -112,7 +153,7 @@ def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> Batc
     if not isinstance(bridge, BatchBridge):
         raise TypeError(f"like: expected envs from use_spaces, or their bridge, found {type(like).__name__}")
     reason = "One policy serves these envs and those of like=, so their spaces must agree."
-    _require_same(bridge.encoding.codec.space, observation_space, "obs", reason)
+    _require_same(bridge.encoding.raw_codec.space, observation_space, "obs", reason)
     _require_same(bridge.actions.env_space, action_space, "action", reason)
     return bridge
 

@@ -5,11 +5,14 @@ top, Q-learning policies take `mask` and `obs` for their own. So a tuple becomes
 a key gains an underscore.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium import Space, spaces
 from tianshou.data import Batch
+
+from rl_bridges import Codec
 
 # A Batch takes some of its methods from its own __dict__.
 _RESERVED = frozenset([*dir(Batch), *dir(dict)])
@@ -48,6 +51,36 @@ class StorableKeys:
             key: part.restored(value[name if name in value else key]) for key, name, part in self._fields
         }
         return self._build(parts)
+
+
+def with_own_keys(obs: Any, codec: Codec) -> Any:
+    """Encoded observations as their codec has them, without the mask and the agent that may stand beside."""
+    if isinstance(obs, dict | Batch) and {"obs"} < set(obs.keys()) <= {"agent_id", "mask", "obs"}:
+        own_keys = getattr(codec.space, "spaces", ())
+        # A Dict of just these keys, from PadObservation, is no such pair.
+        obs = (
+            obs
+            if isinstance(own_keys, Mapping) and own_keys.keys() == set(obs.keys()) and _is_padded(obs, codec)
+            else obs["obs"]
+        )
+    if not isinstance(obs, dict | Batch):
+        return obs
+    try:
+        return _storable_keys(codec).restored(obs)
+    except KeyError:  # the encoder says what is missing
+        return obs
+
+
+def _is_padded(obs: Any, codec: Codec) -> bool:
+    inner = obs["obs"]
+    return (
+        "obs_" not in inner if isinstance(inner, dict | Batch) else inner.shape[-1:] != codec.flat_space.shape
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _storable_keys(codec: Codec) -> StorableKeys:
+    return StorableKeys(codec.padded_space)
 
 
 def _in_order(parts: dict[Any, Any]) -> tuple[Any, ...]:

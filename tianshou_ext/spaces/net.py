@@ -1,6 +1,5 @@
 """A preprocessing network for any space."""
 
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +10,15 @@ from tianshou.data import Batch
 from tianshou.utils.net.common import ModuleWithVectorOutput
 
 from rl_bridges import Codec, SpaceError
+from rl_bridges.bridge.notes import MADE_BY, WRAPPED_BY, note_on
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.layers import mlp
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.sequence import ListNode
-from tianshou_ext.spaces.keys import StorableKeys
+from rl_bridges.spaces.tree import is_ragged
+from tianshou_ext.spaces.keys import with_own_keys
 
 _MOST_FIRST_STEPS_IN_A_ROW = 100
 
@@ -25,6 +26,7 @@ _MOST_FIRST_STEPS_IN_A_ROW = 100
 class SpaceNet(ModuleWithVectorOutput):
     """A `preprocess_net` for the observations of `use_spaces`, `FlattenObservation` or `PadObservation`.
 
+    `codec` is that of the envs, and `kind` is "set" or "attention", as in `rl_bridges.nn.SpaceEncoder`.
     Give `action_shape` for a Q critic (SAC, TD3, DDPG), which appends the action to a flat observation.
     Give the buffer's `stack_num` if it stacks observations that the env does not: the net then reads that
     many, and remembers the earlier ones in its state while it acts. `sizes` are the keywords of
@@ -53,14 +55,20 @@ class SpaceNet(ModuleWithVectorOutput):
         self.action_size = int(np.prod(action_shape))
         inputs = self.stack_num * width + self.action_size
         self.join = mlp([inputs, width, width]) if inputs > width else None
+        if _hides_lists(codec):
+            self._warn(
+                "This codec is of a space that is encoded already, so SpaceNet sees only numbers, and none "
+                "of the lists. Pass envs.codec, and not Codec(envs.observation_space)."
+            )
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> tuple[torch.Tensor, Any]:
-        if self._is_lone_list and isinstance(obs, Batch) and "mask" in obs:
+        if self._is_lone_list and isinstance(obs, Batch) and "mask" in obs and "obs" not in obs:
             self._warn(
                 "These observations have a padded list's mask at `obs.mask`, which Tianshou's Q-learning "
                 "policies read as a mask of legal actions. Use tianshou_ext.use_spaces, not PadObservation."
             )
         if self.action_size:
+            self._require_an_action(obs)
             obs, action = obs[..., : -self.action_size], obs[..., -self.action_size :]
         features = self._features(obs)
         if self.stack_num > 1:
@@ -74,17 +82,28 @@ class SpaceNet(ModuleWithVectorOutput):
             features = torch.cat([features, torch.as_tensor(action).to(features)], -1)
         return features if self.join is None else self.join(features), state
 
+    def _require_an_action(self, obs: Any) -> None:
+        size = self.stack_num * root_of(self.encoder.codec).size
+        if isinstance(obs, Batch | dict) or obs.shape[-1:] == (size,):
+            raise SpaceError(
+                "SpaceNet's action_shape is for a critic that gets the action appended to the observation, "
+                "and these observations have none. For a DQN model, use make_algorithm(DQN, envs), or "
+                "DiscreteActor(preprocess_net=SpaceNet(codec), action_shape=..., softmax_output=False)."
+            )
+
     def _features(self, obs: Any) -> torch.Tensor:
         size = root_of(self.encoder.codec).size
         if self.stack_num > 1 and isinstance(obs, torch.Tensor) and obs.shape[1:] == (self.stack_num * size,):
             obs = obs.unflatten(1, (self.stack_num, size))  # continuous critics join the stack
         try:
-            return self.encoder(self._with_own_keys(obs))
+            return self.encoder(with_own_keys(obs, self.encoder.codec))
         except SpaceError as error:
             if isinstance(obs, torch.Tensor) and not self.action_size:  # collectors pass arrays
                 error.add_note(
                     "In a critic that also takes the action, use SpaceNet(codec, action_shape=...)."
                 )
+            elif not isinstance(obs, torch.Tensor):
+                error.add_note("SpaceNet takes the observations of envs in tianshou_ext.use_spaces.")
             raise
 
     def _with_earlier_ones(self, features: torch.Tensor, state: Any) -> tuple[torch.Tensor, Any]:
@@ -114,20 +133,12 @@ class SpaceNet(ModuleWithVectorOutput):
         )
         return stack.flatten(1), state
 
-    def _with_own_keys(self, obs: Any) -> Any:
-        if not isinstance(obs, dict | Batch):
-            return obs
-        try:
-            return _storable_keys(self.encoder.codec).restored(obs)
-        except KeyError:  # the encoder says what is missing
-            return obs
-
     def _warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings += (message,)
             warnings.warn(message, stacklevel=3)
 
 
-@functools.lru_cache(maxsize=64)
-def _storable_keys(codec: Codec) -> StorableKeys:
-    return StorableKeys(codec.padded_space)
+def _hides_lists(codec: Codec) -> bool:
+    notes = (note_on(n.space, kind) for n in root_of(codec).descendants() for kind in (MADE_BY, WRAPPED_BY))
+    return any(is_ragged(encoding.codec.space) for encoding in notes if encoding)

@@ -134,7 +134,13 @@ class EncodedStatistics(ObservationStatistics):
 
 
 class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
-    """Tianshou's wrapper of this name, also for Dict and encoded observations, async envs and raw pools."""
+    """Tianshou's wrapper of this name, also for Dict and encoded observations, async envs and raw pools.
+
+    Args:
+        venv: A vector env or a pool.
+        update_obs_rms: Whether its observations add to the statistics. Turn it off for test envs.
+        clip_max: The largest size of a standardised number, or None.
+    """
 
     def __init__(self, venv: Any, update_obs_rms: bool = True, clip_max: float | None = 10.0) -> None:
         super().__init__(EnvPoolVectorEnv(venv) if is_raw_pool(venv) else venv, update_obs_rms)

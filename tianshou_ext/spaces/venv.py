@@ -2,58 +2,86 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space
+from gymnasium import Space, spaces
 from tianshou.env import VectorEnvWrapper
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.bridge import Bridge, Legal
 from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.notes import SERVED_BY, noted
+from rl_bridges.bridge.referee import ALL, Referee
 from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode
 from tianshou_ext._columns import Columns, from_rows, to_rows
 from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, unboxed, workers_of
 from tianshou_ext.spaces.keys import StorableKeys
+from tianshou_ext.spaces.masks import from_petting_zoo, is_petting_zoo, sub_env_method
+
+_ADVICE = "The policies of make_algorithm follow masks and roles. One of your own must do so itself."
 
 
 class BatchBridge(Bridge):
-    """A Bridge whose network's side has keys that a Batch can hold."""
+    """A Bridge whose network's side has keys that a Batch can hold.
+
+    If masks or roles limit one Discrete, an observation is `{"obs": ..., "mask": ...}`, which is how
+    Tianshou's Q-learning policies take it.
+    """
 
     encoding: Encoding
 
     @cached_property
     def observation_space(self) -> Space:
         space = self.encoding.space()
-        return self._observation_keys.space(self.normalizer.output_space(space) if self.normalizer else space)
+        space = self._observation_keys.space(
+            self.normalizer.output_space(space) if self.normalizer else space
+        )
+        space = noted(space, self.encoding)  # by which SpaceNet knows an encoded space
+        if choice := self.encoding.plan and self.encoding.plan.lone_choice:
+            return spaces.Dict(mask=spaces.MultiBinary(choice.widths[0]), obs=space)
+        return space
 
     @cached_property
     def action_space(self) -> Space:
-        return self._action_keys.space(self.actions.space)
+        """A policy keeps it, and so can be exported and recorded without its envs."""
+        return noted(self.action_keys.space(self.actions.space), self, SERVED_BY)
+
+    @cached_property
+    def action_keys(self) -> StorableKeys:
+        return StorableKeys(self.actions.space)
 
     def act(self, actions: Any) -> list[Any]:
-        return super().act(self._action_keys.restored(_as_columns(actions)))
+        return super().act(self.with_own_keys(actions))
 
     def act_stacked(self, actions: Any) -> Any:
         """Tianshou's vector envs take anything that has one action per row."""
-        if self._action_keys.is_nested:
+        if self.action_keys.is_nested:
             return self.act(actions)
         return actions if self.actions.changes_nothing else super().act_stacked(_as_columns(actions))
 
-    def _finished(self, encoded: Any, update: bool) -> Any:
-        return self._observation_keys.stored(super()._finished(encoded, update))
+    def with_own_keys(self, actions: Any) -> Any:
+        return self.action_keys.restored(_as_columns(actions))
+
+    def _finished(self, encoded: Any, update: bool, legal: Legal | None) -> Any:
+        plan = self.encoding.plan
+        allowed: Any = plan and (legal or plan.legal)(encoded)
+        return self.as_stored(super()._finished(encoded, update, None), allowed)
+
+    def as_stored(self, encoded: Any, allowed: Any) -> Any:
+        plan, stored = self.encoding.plan, self._observation_keys.stored(encoded)
+        if plan and (choice := plan.lone_choice):
+            return {"mask": allowed[:, plan.spans[choice]], "obs": stored}
+        return stored
 
     @cached_property
     def _observation_keys(self) -> StorableKeys:
         return StorableKeys(self.encoding.space())
-
-    @cached_property
-    def _action_keys(self) -> StorableKeys:
-        return StorableKeys(self.actions.space)
 
 
 class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
@@ -64,14 +92,37 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
     ) -> None:
         super().__init__(venv)
         self.bridge, self.update_obs_rms = bridge, update_obs_rms
-        self._action_spaces = [copy.deepcopy(bridge.action_space) for _ in action_spaces]
+        self._has_agents = is_petting_zoo(venv)
+        self._action_spaces = [
+            copy.deepcopy(bridge.action_space, {id(bridge): bridge}) for _ in action_spaces
+        ]
         # So that random actions repeat if the envs were seeded already.
         for ours, theirs in zip(self._action_spaces, action_spaces, strict=True):
             ours.seed(int(theirs.np_random.integers(2**31)))
+        self._referee = bridge.encoding.plan and Referee(bridge.encoding.plan, len(action_spaces), _ADVICE)
+        self._follow_referee()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._follow_referee()
 
     @property
     def codec(self) -> Codec:
         return self.bridge.encoding.codec
+
+    def env_actions(self, actions: Any, ids: Any) -> Any:
+        if self._referee:
+            self._referee.check(self.bridge.with_own_keys(actions), ALL if ids is None else np.ravel(ids))
+        return self.bridge.act_stacked(actions)
+
+    def observed_columns(self, obs: Any, infos: dict[str, Any], ids: Any, ended: Any = None) -> Any:
+        """For a pool's results."""
+        if not self._referee:
+            return self.bridge.observe_stacked(obs, self.update_obs_rms)
+        outside, envs = self.bridge.encoding.outside, ALL if ids is None else ids
+        masks = outside and outside.read_stacked(infos, len(infos["env_id"]), ended)
+        legal = partial(self._referee.note, envs=envs, ended=ended)
+        return self.bridge.observe_stacked(obs, self.update_obs_rms, masks=masks, legal=legal)
 
     def __getattribute__(self, key: str) -> Any:
         if key in ("observation_space", "action_space"):
@@ -90,13 +141,13 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         return seeds
 
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        result = self._observed(lambda: self.venv.reset(env_id, **kwargs))
+        result = self._observed(lambda: self.venv.reset(env_id, **kwargs), env_id, False)
         self.seed_action_spaces(kwargs.get("seed"), env_id)
         return result
 
     def step(self, action: Any, id: Any = None) -> Any:
-        action = None if action is None else self.bridge.act_stacked(action)
-        return self._observed(lambda: self.venv.step(action, id))
+        action = None if action is None else self.env_actions(action, id)
+        return self._observed(lambda: self.venv.step(action, id), id, True)
 
     def seed_action_spaces(self, seed: Any, env_id: Any = None) -> None:
         if seed is None:
@@ -109,16 +160,50 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
     def _ids(self, env_id: Any) -> list[int]:
         return list(range(len(self))) if env_id is None else np.ravel(env_id).tolist()
 
-    def _observed(self, call: Callable[[], Any]) -> Any:
-        workers = workers_of(self.venv)
-        if workers and not isinstance(root_of(self.codec), ArrayNode | DictNode):
-            with boxed_observations(workers):
-                obs, *rest = call()
-            return to_rows(self.bridge.observe(unboxed(obs), self.update_obs_rms)), *rest
-        obs, *rest = call()
+    def _follow_referee(self) -> None:
+        if self._referee:
+            keys, own = self.bridge.action_keys, enumerate(self._action_spaces)
+            self._action_spaces = [self._referee.sampling_legally(space, env, keys) for env, space in own]
+
+    def _observed(self, call: Callable[[], Any], env_id: Any, is_step: bool) -> Any:
+        raw, workers = self.bridge.encoding.raw_codec, workers_of(self.venv)
+        is_boxed = bool(workers) and not (self._has_agents or isinstance(root_of(raw), ArrayNode | DictNode))
+        with boxed_observations(workers) if is_boxed else nullcontext():
+            obs, *rest = call()
         if isinstance(obs, np.ma.MaskedArray):  # stacking has lost the mask
             raise SpaceError(f"obs: {masked_numbers('')}")
-        return to_rows(self.bridge.observe_stacked(obs, self.update_obs_rms)), *rest
+        options = self._masks_of_rows(rest, env_id, is_step) if self._referee else {}
+        if self._has_agents:
+            columns = self.bridge.observe(
+                [from_petting_zoo(row, raw.space) for row in obs], self.update_obs_rms, **options
+            )
+            columns = self._with_agents(columns, obs)
+        elif is_boxed:
+            columns = self.bridge.observe(unboxed(obs), self.update_obs_rms, **options)
+        else:
+            columns = self.bridge.observe_stacked(obs, self.update_obs_rms, **options)
+        if outside := self.bridge.encoding.outside:
+            rest[-1] = np.array([outside.with_fixed_shapes(info) for info in rest[-1]], object)
+        return to_rows(columns), *rest
+
+    def _masks_of_rows(self, rest: list[Any], env_id: Any, is_step: bool) -> dict[str, Any]:
+        infos, outside = rest[-1], self.bridge.encoding.outside
+        ids = [info["env_id"] for info in infos] if is_step and self.is_async else self._ids(env_id)
+        ended = np.logical_or(rest[1], rest[2]) if is_step else np.zeros(len(ids), bool)
+        rows = zip(infos, ids, ended, strict=True)
+        masks = outside and outside.stack(
+            [outside.read(info, partial(self._call, env), end) for info, env, end in rows]
+        )
+        return {"masks": masks, "legal": partial(self._referee.note, envs=ids, ended=ended)}  # type: ignore[union-attr]
+
+    def _call(self, env: int, name: str) -> Any:
+        return sub_env_method(self.venv, env, name)()
+
+    def _with_agents(self, columns: Any, rows: np.ndarray) -> dict[str, Any]:
+        """In the form of Tianshou's PettingZooEnv, by which its MultiAgentPolicy finds each agent's rows."""
+        if not (self.bridge.encoding.plan and self.bridge.encoding.plan.lone_choice):
+            columns = {"obs": columns}
+        return {"agent_id": np.array([row["agent_id"] for row in rows], object), **columns}
 
 
 def _as_columns(actions: Any) -> Columns:

@@ -28,6 +28,13 @@ class CategoricalNode(ArrayNode):
         self._last = self.start + (self.counts - 1)
         self.firsts = np.cumsum([0, *self.widths])[:-1]
 
+    def owners_and_values(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each flat column: which choice it belongs to, and which value switches it on."""
+        owners = np.repeat(np.arange(len(self.widths)), self.widths)
+        return owners, np.arange(self.size) - self.firsts[owners] + np.ravel(self.start).astype(np.int64)[
+            owners
+        ]
+
     def out_of_range(self, array: np.ndarray, mode: str) -> tuple[np.ndarray, Any, Any]:
         last = self.start + (self.counts - 1)
         return (array < self.start) | (array > last), self.start, last

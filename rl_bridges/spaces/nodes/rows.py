@@ -25,12 +25,12 @@ class RowsNode(ListNode):
 
     def __init__(self, arrays: list[Located], used: Located | None) -> None:
         self.arrays, self.used = arrays, used
-        item = FieldsNode({i: _row_of(array) for i, (_, array) in enumerate(arrays)})
+        item = FieldsNode({i: row_of(array) for i, (_, array) in enumerate(arrays)})
         super().__init__(spaces.Sequence(item.space), item, arrays[0][1].shape[0], "tuple")
         self.bind(Bounds(None), "")
 
 
-def _row_of(array: ArrayNode) -> ArrayNode:
+def row_of(array: ArrayNode) -> ArrayNode:
     lows, highs = ends(array)
     low, high = np.asarray(lows.min(0)), np.asarray(highs.max(0))
     if isinstance(array, CategoricalNode):

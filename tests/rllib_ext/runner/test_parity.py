@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+import tree
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
@@ -15,8 +16,11 @@ from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilte
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
-from rllib_ext import BatchedEnvRunner
+from rl_bridges.roles import IndexOf, Rows
+from rllib_ext import BatchedEnvRunner, use_envpool, use_spaces
 from tests.rllib_ext.runner.support import (
+    MIXED_SAMPLES,
+    SMALL_MODEL,
     Wander,
     assert_same_as_stock,
     assert_same_episode,
@@ -79,6 +83,37 @@ def test_other_algorithms_modules(config_class, env):
     if config_class is DQNConfig:
         config.training(epsilon=[(0, 1.0), (700, 0.0)])
     assert_same_as_stock(config)
+
+
+class LearnsItsFirstState(DefaultPPOTorchRLModule):
+    def get_initial_state(self):
+        return tree.map_structure(
+            lambda zeros: zeros + next(self.parameters()).detach().mean(), super().get_initial_state()
+        )
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", short_pendulum])
+@pytest.mark.parametrize("to_numpy", [True, False])
+def test_recurrent_modules(env, to_numpy):
+    model = {**SMALL_MODEL, "use_lstm": True, "lstm_cell_size": 8, "lstm_num_layers": 2}
+    config = small_config(env, episodes_to_numpy=to_numpy).rl_module(model_config=model)
+    # Not both in one episode: the stock runner then casts the log-probabilities to integers.
+    for explore in (True, False):
+        assert_same_as_stock(config, [arguments | {"explore": explore} for arguments in MIXED_SAMPLES])
+
+
+def test_a_recurrent_pointer_on_a_normalised_pool():
+    config = small_config().rl_module(model_config={**SMALL_MODEL, "use_lstm": True, "lstm_cell_size": 8})
+    use_envpool(config, "Knapsack-v1", num_envs=3)
+    roles = {"goods": Rows("weights", "values", "packed_items")}
+    use_spaces(config, roles=roles, action_roles=IndexOf("goods"), action_mask=True, normalize=True)
+    assert_same_as_stock(config, [{"num_timesteps": 60}] * 3)
+
+
+def test_a_first_state_that_is_not_zero():
+    spec = RLModuleSpec(module_class=LearnsItsFirstState)
+    config = small_config().rl_module(rl_module_spec=spec, model_config={**SMALL_MODEL, "use_lstm": True})
+    assert_same_as_stock(config, [{"num_timesteps": 300}])
 
 
 class WithDropout(DefaultPPOTorchRLModule):

@@ -57,7 +57,6 @@ FEATURES = {
     "on_episode_step": lambda config: config.callbacks([RLlibCallback, CountSteps]),
     "on_episode_start": lambda config: config.callbacks(on_episode_start=count),
     "on_episode_created": lambda config: config.callbacks(on_episode_created=count),
-    "stateful": lambda config: config.rl_module(model_config={**SMALL_MODEL, "use_lstm": True}),
 }
 
 

@@ -9,7 +9,8 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rl_bridges import SpaceError
-from rllib_ext import BatchedEnvRunner, use_spaces
+from rllib_ext import BatchedEnvRunner, use_envpool, use_spaces
+from tests.auction import Auction
 from tests.rllib_ext.spaces.support import LISTS, KeyedEnv, built, small
 from tests.rllib_ext.spaces.test_multi_agent import team
 from tests.spaces.catalogue import MAX_LEN
@@ -136,3 +137,11 @@ def test_tune_reports_it_from_the_build_and_from_training(tmp_path):
     )
     assert "SpaceError: These parts have no length bound" in unbounded
     assert "SpaceError: obs['body']['ids']: 9 items" in swollen
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_a_dict_pool_without_use_spaces_and_a_raw_petting_zoo_env_name_the_fix():
+    with pytest.raises(SpaceError, match=r"Snake-v1 has Dict observations.*use_spaces"):
+        use_envpool(small(), "Snake-v1", num_envs=2).build_algo()
+    with pytest.raises(SpaceError, match="PettingZooEnv"):
+        use_spaces(small(env=Auction), max_len=5).build_algo()

@@ -1,0 +1,131 @@
+"""What pointers and per-item actions learn, beside a masked MLP and sb3-contrib's MaskablePPO."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks import choosing_runs as runs
+from benchmarks.choosing_tasks import TASKS, MarkedIndex, quiz_score
+from benchmarks.harness import Table, two_at_a_time
+from benchmarks.masked_sampling import sampling
+from benchmarks.tic_tac_toe import self_play
+
+ROWS = [("Knapsack", "PPO"), ("TSP", "PPO"), ("MarkedIndex", "PPO"), ("MarkedIndex", "DQN")]
+ROWS += [("ShortestPath", "PPO"), ("Recolouring", "PPO")]
+
+
+class Contestant(NamedTuple):
+    run: str
+    encoder: str | None
+    colour: str
+    style: str
+
+
+CONTESTANTS = {
+    "RLlib": Contestant("rllib_run", "set", "tab:blue", "-"),
+    "Tianshou": Contestant("tianshou_run", "set", "tab:blue", "--"),
+    "MLP, RLlib": Contestant("rllib_run", None, "tab:orange", "-"),
+    "MLP, Tianshou": Contestant("tianshou_run", None, "tab:orange", "--"),
+    "MaskablePPO": Contestant("maskable_ppo_run", None, "tab:green", ":"),
+}
+
+
+def curve(name: str, algorithm: str, label: str, seed: int, quick: bool) -> list[tuple[int, float]]:
+    run, encoder, *_ = CONTESTANTS[label]
+    task = TASKS[name] if encoder else runs.for_mlp(TASKS[name])
+    task = task._replace(steps=runs.BATCH) if quick else task
+    policies = getattr(runs, run)(task, seed, algorithm, encoder)
+    return [(steps, task.score(policy, task.env_config)) for steps, policy in policies]
+
+
+def learning(quick: bool) -> Table:
+    table = Table(
+        "Greedy play after training (one figure per seed)", ["Task", "Score", "Steps", *CONTESTANTS]
+    )
+    with two_at_a_time() as workers:
+        jobs = {
+            (name, algorithm, label): [
+                workers.submit(curve, name, algorithm, label, seed, quick)
+                for seed in range(1 if quick else 3)
+            ]
+            for name, algorithm in ROWS
+            for label in CONTESTANTS
+            if label != "MaskablePPO" or isinstance(TASKS[name].env, str)
+        }
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    for axes, (name, algorithm) in zip(figure.subplots(2, 3).flat, ROWS, strict=True):
+        cells, most_steps = [], 0
+        for label, (_, _, colour, style) in CONTESTANTS.items():
+            curves = [np.array(job.result()) for job in jobs.get((name, algorithm, label), ())]
+            for seed, (steps, scores) in enumerate(one.T for one in curves):
+                axes.plot(
+                    steps / 1000, scores, style, color=colour, linewidth=1, label=None if seed else label
+                )
+                most_steps = max(most_steps, int(steps[-1]))
+            cells.append(", ".join(f"{one[-1, 1]:.{3 if one[-1, 1] < 2 else 2}f}" for one in curves))
+        axes.set(title=f"{name}, {algorithm}", ylabel=TASKS[name].unit)
+        table.rows.append([f"{name}, {algorithm}", TASKS[name].unit, f"{most_steps:,}", *cells])
+    figure.supxlabel("thousand env steps")
+    figure.axes[1].legend(*figure.axes[0].get_legend_handles_labels(), loc="center", fontsize="small")
+    if not quick:
+        figure.savefig(Path(__file__).parents[1] / "docs" / "choosing.png", dpi=100)
+    return table
+
+
+def long_tour(framework: str, quick: bool) -> tuple[int, float]:
+    task = TASKS["TSP"]._replace(steps=runs.BATCH * (1 if quick else 500), gae_lambda=0.95)
+    *_, (steps, policy) = getattr(runs, CONTESTANTS[framework].run)(task, 0, "PPO", "set")
+    return steps, task.score(policy)
+
+
+def long_tours(quick: bool) -> Table:
+    table = Table(
+        "TSP, trained longer and with a lambda of 0.95 (one seed)", ["Framework", "Steps", "Tour length"]
+    )
+    with two_at_a_time() as workers:
+        jobs = {framework: workers.submit(long_tour, framework, quick) for framework in ("RLlib", "Tianshou")}
+    for framework, job in jobs.items():
+        steps, length = job.result()
+        table.rows.append([framework, f"{steps:,}", f"{length:.2f}"])
+    return table
+
+
+def served_score(framework: str, seed: int, quick: bool) -> float:
+    task = TASKS["MarkedIndex"]
+    small, large = (
+        task._replace(env_config={"items": items}, keywords=task.keywords | {"max_len": items[1]})
+        for items in [(1, 10), (41, 50)]
+    )
+    small = small._replace(steps=runs.BATCH) if quick else small
+    served = {"max_len": 50} if framework == "RLlib" else {"served": large}
+    *_, (_, policy) = getattr(runs, CONTESTANTS[framework].run)(small, seed, "PPO", "set", **served)
+    return quiz_score(MarkedIndex, policy, large.env_config)
+
+
+def longer_lists(quick: bool) -> Table:
+    table = Table("MarkedIndex, trained on 1 to 10 items and served 41 to 50", ["Framework", "Share right"])
+    with two_at_a_time() as workers:
+        for framework in ("RLlib", "Tianshou"):
+            jobs = [workers.submit(served_score, framework, seed, quick) for seed in range(1 if quick else 3)]
+            table.rows.append([framework, ", ".join(f"{job.result():.3f}" for job in jobs)])
+    return table
+
+
+def tic_tac_toe(quick: bool) -> Table:
+    header = ["Seed", "Steps", "Illegal moves", "Won", "Drawn", "Lost"]
+    table = Table("Tic-tac-toe after self-play in RLlib: 1000 games against a random player", header)
+    with two_at_a_time() as workers:
+        jobs = [workers.submit(self_play, seed, 1 if quick else 30) for seed in range(1 if quick else 3)]
+    table.rows = [[f"{figure:,}" for figure in (seed, *job.result())] for seed, job in enumerate(jobs)]
+    return table
+
+
+CASES = {
+    "sampling": sampling,
+    "learning": learning,
+    "long_tours": long_tours,
+    "longer_lists": longer_lists,
+    "tic_tac_toe": tic_tac_toe,
+}

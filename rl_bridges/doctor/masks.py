@@ -1,0 +1,142 @@
+"""Finds an env's action mask, and turns the script's actions into legal ones."""
+
+import copy
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.mask_sources import (
+    USUAL_KEYS,
+    USUAL_METHODS,
+    Probe,
+    Source,
+    method_of,
+    needs_no_argument,
+    row_of_infos,
+)
+from rl_bridges.bridge.measurements import Keys, part_at
+from rl_bridges.bridge.referee import Referee
+from rl_bridges.bridge.wiring import wire
+from rl_bridges.doctor.snapshots import row_of, snapshot
+from rl_bridges.spaces.codec import Codec
+from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.tree import is_ragged
+
+_STAND_IN = Source("info", "mask")
+
+
+class MaskMethod(NamedTuple):
+    name: str
+    masks_of_all_envs: Callable[[], Sequence[Any]]
+
+
+class MaskFollower:
+    """Looks where `action_mask=True` does. `env` has Gymnasium's interface, and `built` is the user's own."""
+
+    def __init__(self, env: Any, built: Any, num_envs: int | None) -> None:
+        self._env, self._num_envs = env, num_envs
+        prefix = "single_" if num_envs else ""
+        observations = getattr(env, f"{prefix}observation_space")
+        self._space, self._has_lists = getattr(env, f"{prefix}action_space"), is_ragged(observations)
+        # What a mask for a variable-length action means depends on roles, which the doctor does not know.
+        self._applies = not is_ragged(self._space)
+        self._keys = _keys_of_the_mask(observations)
+        self.method = _mask_method(built, num_envs) if self._applies and not self._keys else None
+        self._sampler: _Sampler | None = None
+        self.faults: dict[str, str] = {}
+        """By a mask's path, why it does not fit. The script's action is then played."""
+
+    def legal(self, action: Any, obs: Any, info: Any, salt: object) -> Any:
+        """The same arguments give the same action, in every process."""
+        path, masks = self._masks(obs, info) if self._applies else ("", [])
+        if not path:
+            return action
+        rows = list(iterate(self._env.action_space, action)) if self._num_envs else [action]
+        for env, mask in enumerate(masks[: len(rows)]):
+            if mask is not None:
+                try:
+                    rows[env] = self._drawn(mask, zlib.crc32(repr((salt, env, rows[env])).encode()))
+                except SpaceError as error:
+                    self.faults.setdefault(path, _without_stand_ins(error))
+        if not self._num_envs:
+            return rows[0]
+        return concatenate(self._space, rows, create_empty_array(self._space, self._num_envs))
+
+    def _masks(self, obs: Any, info: Any) -> tuple[str, list[Any]]:
+        """The path, if there is a mask, and for each env its own or None."""
+        count = self._num_envs
+        if self._keys:
+            with suppress(LookupError, TypeError):  # the check of the values reports that
+                path, value = "".join(f"[{key!r}]" for key in self._keys), snapshot(part_at(obs, self._keys))
+                return f"obs{path}", [row_of(value, env, count) for env in range(count)] if count else [value]
+        if self.method:
+            return f"{self.method.name}()", list(self.method.masks_of_all_envs())
+        for key in (key for key in USUAL_KEYS if isinstance(info, Mapping) and key in info):
+            if not count:
+                return f"info[{key!r}]", [info[key]]
+            has = np.broadcast_to(info.get(f"_{key}", True), count)
+            return f"info[{key!r}]", [row_of_infos(info[key], i) if has[i] else None for i in range(count)]
+        return "", []
+
+    def _drawn(self, mask: Any, seed: int) -> Any:
+        if self._has_lists and isinstance(self._space, spaces.Discrete):
+            with suppress(ValueError):  # beside a list, a mask may end with the last item
+                mask = np.pad(mask, (0, int(self._space.n) - len(mask))) if np.ndim(mask) == 1 else mask
+        self._sampler = self._sampler or _Sampler(self._space, mask)
+        return self._sampler.draw(mask, seed)
+
+
+class _Sampler:
+    """Reads masks as training does, as if each came in the info of an env with a trivial observation."""
+
+    def __init__(self, action_space: Space, first_mask: Any) -> None:
+        self._actions = ActionMap(action_space, as_vectors=True)
+        probe = Probe(lambda: {_STAND_IN.name: first_mask}, lambda name: None)
+        wiring: Any = wire(Codec(spaces.Discrete(1)), self._actions, {}, {"": _STAND_IN}, probe)
+        self._wiring, self._referee = wiring, Referee(wiring.plan, 1, "")
+        self._space = self._referee.sampling_legally(copy.deepcopy(self._actions.space), 0)
+
+    def draw(self, mask: Any, seed: int) -> Any:
+        codec, _, outside = self._wiring
+        self._referee.note(codec.pad_batch([outside.joined(0, {_STAND_IN.name: mask})]))
+        self._space.seed(seed)
+        return self._actions(self._space.sample())
+
+
+def masks_as_one_info(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """From each env's info, as a Gymnasium vector env has them."""
+    keys = (key for key in USUAL_KEYS if any(key in info for info in infos))
+    return {key: [snapshot(info.get(key)) for info in infos] for key in keys}
+
+
+def _keys_of_the_mask(space: Space) -> Keys | None:
+    """The way to the outermost field that has a mask's name."""
+    level: list[tuple[Keys, Any]] = [((), space)]
+    while level := [(keys, one) for keys, one in level if isinstance(one, spaces.Dict)]:
+        for keys, one in level:
+            names = (*USUAL_KEYS, "mask") if not keys and "obs" in one.spaces else USUAL_KEYS
+            if name := next((name for name in names if name in one.spaces), None):
+                return *keys, name
+        level = [((*keys, key), part) for keys, one in level for key, part in one.items()]
+    return None
+
+
+def _mask_method(env: Any, num_envs: int | None) -> MaskMethod | None:
+    """Sub-envs in other processes are left out, since asking one for a method that it lacks can end it."""
+    sub_envs = getattr(getattr(env, "unwrapped", env), "envs", ()) if num_envs else [env]
+    for name in USUAL_METHODS:
+        methods: list[Any] = [method_of(one, name) for one in sub_envs]
+        if methods and all(map(needs_no_argument, methods)):
+            return MaskMethod(name, lambda own=methods: [method() for method in own])  # type: ignore[misc]
+    return None
+
+
+def _without_stand_ins(error: SpaceError) -> str:
+    text = str(error).replace(f" at {_STAND_IN}", "").replace(" at 'action_mask'", "")
+    return text.replace("'action_mask.", "'").removeprefix("The mask: ").replace("The mask", "the mask")

@@ -1,0 +1,1 @@
+"""The folder of an exported policy, and serving it. Nothing here needs torch."""

@@ -1,0 +1,86 @@
+"""The model's inputs and outputs: one for each array of the padded layout."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rl_bridges.bridge.measurements import Keys, part_at
+from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.nodes.base import Node, Shape
+from rl_bridges.spaces.nodes.box import BoxNode
+from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.graph import LinkNode
+from rl_bridges.spaces.nodes.one_of import OneOfNode
+from rl_bridges.spaces.nodes.record import RecordNode
+from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.nodes.text import TextNode
+
+
+class Port(NamedTuple):
+    name: str
+    keys: Keys
+    """To its array in the padded layout."""
+    node: Any
+    """That of its values, or the list or the OneOf that it describes."""
+    shape: Shape
+    """Without the batch's axis."""
+    dtype: np.dtype
+    meaning: str
+
+
+def ports_of(codec: Codec, name: str) -> list[Port]:
+    ports: dict[str, Port] = {}
+    for keys, node, shape, meaning in _arrays(root_of(codec), (), ()):
+        own = ".".join([name, *map(str, keys)])
+        while own in ports:  # a key may hold a dot
+            own += "_"
+        if 0 not in shape:
+            ports[own] = Port(own, keys, node, tuple(map(int, shape)), _dtype_for(node), meaning)
+    return list(ports.values())
+
+
+def assembled(codec: Codec, ports: list[Port], arrays: Any, like: Any = None) -> Any:
+    """A padded batch from one array for each port. `like(filler)` makes those that hold no numbers."""
+    by_keys = {port.keys: array for port, array in zip(ports, arrays, strict=True)}
+
+    def build(filler: Any, keys: Keys) -> Any:
+        if isinstance(filler, dict):
+            return {key: build(part, (*keys, key)) for key, part in filler.items()}
+        if isinstance(filler, tuple):
+            return tuple(build(part, (*keys, key)) for key, part in enumerate(filler))
+        return by_keys[keys] if keys in by_keys else like(filler)
+
+    return build(root_of(codec).filler((0,)), ())
+
+
+def arrays_for(ports: list[Port], padded: Any) -> list[Any]:
+    return [part_at(padded, port.keys) for port in ports]
+
+
+def _dtype_for(node: Node) -> np.dtype:
+    """Few kinds, which every runtime has."""
+    dtype = getattr(node, "dtype", np.dtype(np.int8))
+    if dtype.kind == "f":
+        return np.promote_types(dtype, np.float32)
+    is_bytes = isinstance(node, BoxNode) and dtype == np.uint8
+    return dtype if is_bytes else np.dtype(np.int64)
+
+
+def _arrays(node: Any, keys: Keys, lead: Shape, meaning: str = "") -> Iterator[tuple[Keys, Node, Shape, str]]:
+    node = innermost(node)
+    if isinstance(node, RecordNode):
+        for key, field in node.fields.items():
+            yield from _arrays(field, (*keys, key), lead)
+    elif isinstance(node, ListNode):
+        slots = (*lead, node.max_len)
+        yield (*keys, "mask"), node, slots, "1 for each slot that holds an item, and these come first"
+        of_text = 'the place of each character in "characters"' if isinstance(node, TextNode) else ""
+        yield from _arrays(node.item, (*keys, "values"), slots, of_text)
+    elif isinstance(node, OneOfNode):
+        yield (*keys, "index"), node, lead, "the number of the option that counts"
+        for number, option in enumerate(node.options):
+            yield from _arrays(option, (*keys, "options", str(number)), lead)
+    else:
+        meaning = "the numbers of each edge's two nodes" if isinstance(node, LinkNode) else meaning
+        yield keys, node, (*lead, *node.shape), meaning or "the values"

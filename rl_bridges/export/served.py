@@ -1,0 +1,116 @@
+"""Serves an exported policy with onnxruntime."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_bridges._extras import require_extra
+from rl_bridges.bridge.measurements import part_at
+from rl_bridges.export import folder as policy_folder
+from rl_bridges.export.ports import Port, arrays_for, assembled
+from rl_bridges.spaces.check import validate_column
+from rl_bridges.spaces.codec import Codec, as_column, root_of
+from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.nodes.base import map_arrays
+
+
+def session_for(model: bytes) -> Any:
+    require_extra("onnx", "onnxruntime")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # A policy is small, and a server runs many side by side.
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class ExportedPolicy:
+    """Maps raw observations to the env's greedy actions. It needs onnxruntime, and no framework or torch.
+
+    Call `reset` between episodes if the policy has an LSTM.
+
+    Args:
+        folder: What `export_policy` of either extension wrote.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._interface, self._model = policy_folder.read(Path(folder))
+        self._session = session_for(self._model)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the recurrent state, if there is one."""
+        self._state: list[np.ndarray] = []
+
+    def __call__(self, obs: Any, info: Any = None) -> Any:
+        """The action for one observation. `info` is the env's, and only a mask is read from it."""
+        return self.batch([obs], [info])[0]
+
+    def batch(self, observations: Any, infos: Any = None) -> list[Any]:
+        """One action for each observation of a list. With an LSTM, each row goes on with its own episode."""
+        interface, observations = self._interface, as_column(observations)
+        count = len(observations)
+        if infos is not None and not isinstance(infos, Mapping) and len(infos) != count:
+            raise ValueError(f"infos: expected one for each of {count} observations, found {len(infos)}")
+        if not count:
+            return []
+        if interface.validate:
+            validate_column(root_of(interface.observations), observations)
+        inputs = self._arrays(interface.observations, interface.observation_ports, observations)
+        if (outside := interface.outside) and interface.masks:
+            if isinstance(infos, Mapping):
+                masks = root_of(interface.masks).column_of(outside.read_stacked(infos, count))
+            else:
+                masks = [outside.read(info) for info in ([None] * count if infos is None else infos)]
+            inputs += self._arrays(interface.masks, interface.mask_ports, masks)
+        feed = dict(zip(interface.input_names, inputs + self._state_for(count), strict=True))
+        outputs, ports = self._session.run(None, feed), interface.action_ports
+        self._state = outputs[len(ports) :]
+        arrays = [
+            array.astype(getattr(p.node, "dtype", p.dtype)) for p, array in zip(ports, outputs, strict=False)
+        ]
+        padded = assembled(
+            interface.actions, ports, arrays, lambda none: np.zeros((count, *none.shape[1:]), none.dtype)
+        )
+        root = root_of(interface.actions)
+        return [root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)]
+
+    def _arrays(self, codec: Codec, ports: list[Port], values: Any) -> list[np.ndarray]:
+        """Checked here, since a model cannot raise an error."""
+        arrays = arrays_for(ports, codec.pad_batch(values))
+        for port, array in zip(ports, arrays, strict=True):
+            check = self._interface.checks.get(port.name)
+            if check == "flags":
+                _refuse((array != 0) & (array != 1), array, port, "a mask of zeros and ones")
+            elif check == "bounds":
+                box = part_at(codec.padded_space, port.keys)
+                _refuse(
+                    (array < box.low) | (array > box.high), array, port, f"values of {port.node.summary()}"
+                )
+            elif array.dtype.kind == "f":
+                _refuse(np.isnan(array), array, port, "numbers")
+        return [array.astype(port.dtype, copy=False) for port, array in zip(ports, arrays, strict=True)]
+
+    def _state_for(self, count: int) -> list[np.ndarray]:
+        if not self._state:
+            return [np.stack([first] * count) for first in self._interface.state.values()]
+        if (held := len(self._state[0])) != count:
+            raise ValueError(
+                f"The LSTM holds the state of {held} episodes, but got {count} observations. "
+                "Keep the size of the batch, or call reset()."
+            )
+        return self._state
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _session=session_for(state["_model"]))
+
+
+def _refuse(wrong: np.ndarray, array: np.ndarray, port: Port, expected: str) -> None:
+    if np.count_nonzero(wrong):
+        raise SpaceError(f"{port.name}: expected {expected}, found {array[wrong][0]}")

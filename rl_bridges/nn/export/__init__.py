@@ -1,0 +1,1 @@
+"""Turns a bridge and a network into one ONNX model."""

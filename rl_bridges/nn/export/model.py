@@ -1,0 +1,231 @@
+"""The whole way from raw arrays to the env's action as one module, and its export."""
+
+import contextlib
+import logging
+import operator
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from rl_bridges._extras import require_extra
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.mask_sources import MASKS, OBSERVATIONS
+from rl_bridges.bridge.pieces import env_tree
+from rl_bridges.export import folder as policy_folder
+from rl_bridges.export.folder import Interface
+from rl_bridges.export.ports import arrays_for, assembled
+from rl_bridges.export.served import session_for
+from rl_bridges.nn.export import stages
+from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.spaces.nodes.box import BoxNode
+from rl_bridges.spaces.plan import Network
+
+State = dict[str, Tensor]
+Choose = Callable[[Any, Tensor | None, State], tuple[Any, State]]
+"""From a network's input, the legal choices and a recurrent state to its greedy action and the next state."""
+
+OPSET = 20
+TESTED_TORCH = "2.13"
+_TRACED_ROWS = 3
+# The batch sizes and the lists' fill with which a new model is tried.
+_TRIALS = (1, 0.0), (1, 1.0), (2, 0.1), (16, 0.5)
+
+
+class WholePolicy(nn.Module):
+    def __init__(self, bridge: Bridge, interface: Interface, network: nn.Module, choose: Choose) -> None:
+        super().__init__()
+        self.bridge, self.interface, self.network, self.choose = bridge, interface, network, choose
+
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+        bridge, interface, count = self.bridge, self.interface, arrays[0].shape[0]
+        encoding: Any = bridge.encoding
+        inputs = iter(array.float() if array.dtype is torch.uint8 else array for array in arrays)
+
+        def padded_from(codec: Codec, ports: list[Any]) -> Any:
+            own = [next(inputs) for _ in ports]
+            return assembled(codec, ports, own, lambda none: torch.zeros(count, *none.shape[1:]))
+
+        padded = padded_from(interface.observations, interface.observation_ports)
+        if bridge.frames:
+            padded = stages.converted(bridge.frames, padded)
+        if interface.masks:
+            padded = {MASKS: padded_from(interface.masks, interface.mask_ports), OBSERVATIONS: padded}
+        legal = stages.legal(encoding.plan, padded, count) if encoding.plan else None
+        if bridge.normalizer:
+            padded = stages.normalised(bridge.normalizer, padded, encoding.flat)
+        if encoding.flat:
+            encoded = stages.flattened(root_of(encoding.codec), padded, (count,))
+        else:
+            encoded = map_arrays(lambda array: array.float() if array.is_floating_point() else array, padded)
+
+        chosen, state = self.choose(encoded, legal, dict(zip(interface.state, inputs, strict=True)))
+        chosen = stages.scaled(bridge.actions.space, chosen, *bridge.scaling)
+        ports = interface.action_ports
+        actions = zip(ports, arrays_for(ports, stages.fitted(bridge.actions, chosen)), strict=True)
+        outputs = [array.reshape(count, *p.shape).to(getattr(torch, p.dtype.name)) for p, array in actions]
+        return *outputs, *(state[name] for name in interface.state)
+
+
+def export(
+    bridge: Bridge,
+    network: nn.Module,
+    choose: Choose,
+    first_state: dict[str, np.ndarray],
+    folder: str | os.PathLike[str],
+) -> None:
+    """`network` has all the weights that `choose` uses, on the CPU. A failure writes nothing."""
+    require_extra("onnx", "onnxruntime", "onnxscript")
+    destination, interface = policy_folder.check_destination(folder), interface_of(bridge, first_state)
+    whole, rng = WholePolicy(bridge, interface, network, choose).eval(), np.random.default_rng(0)
+    with torch.no_grad(), _without_argument_checks():
+        example = random_inputs(interface, _TRACED_ROWS, rng, 0.7)
+        whole(*example)  # so that a fault of the network's own shows as itself
+        model = _as_onnx(whole, example)
+        _require_the_same_actions(whole, model, rng)
+    policy_folder.write(destination, interface, model)
+
+
+def interface_of(bridge: Bridge, first_state: dict[str, np.ndarray]) -> Interface:
+    encoding: Any = bridge.encoding
+    outside, actions = encoding.outside, bridge.actions
+    interface = Interface(
+        Codec(bridge.frames.raw_space) if bridge.frames else encoding.raw_codec,
+        actions.decoder.codec if actions.decoder else Codec(env_tree(actions).space),
+        outside and Codec(outside.space[MASKS]),
+        outside.sources if outside else (),
+        first_state,
+        encoding.validate,
+    )
+    masks = [flags.keys for flags in encoding.plan.flags] if encoding.plan else []
+    symbols = [
+        plan.node.space
+        for plan in plan_of(encoding.codec).descendants()
+        if plan.network in (Network.EMBEDDING, Network.TOKENS) and isinstance(plan.node, BoxNode)
+    ]
+    for port in interface.observation_ports + interface.mask_ports:
+        side = (OBSERVATIONS,) if port.name.startswith("obs") else (MASKS,)
+        if isinstance(port.node, BoxNode) and (side * bool(outside)) + port.keys in masks:
+            interface.checks[port.name] = "flags"
+        elif any(port.node.space is space for space in symbols):
+            interface.checks[port.name] = "bounds"
+    return interface
+
+
+def random_inputs(
+    interface: Interface, count: int, rng: np.random.Generator, fill: float
+) -> tuple[Tensor, ...]:
+    arrays = []
+    for codec, ports in [
+        (interface.observations, interface.observation_ports),
+        (interface.masks, interface.mask_ports),
+    ]:
+        padded = codec and stages.random_padded(root_of(codec), (count,), rng, fill)
+        for port, array in zip(ports, arrays_for(ports, padded), strict=True):
+            is_flags = interface.checks.get(port.name) == "flags"
+            arrays.append(np.asarray(rng.random(array.shape) < 0.7 if is_flags else array, port.dtype))
+    arrays += [
+        first + rng.normal(0, 0.1, (count, *first.shape)).astype(first.dtype)
+        for first in interface.state.values()
+    ]
+    return tuple(map(torch.tensor, arrays))
+
+
+def _as_onnx(whole: WholePolicy, example: tuple[Tensor, ...]) -> bytes:
+    interface = whole.interface
+    try:
+        batch = torch.export.Dim.DYNAMIC
+        with _quietly():
+            program = torch.export.export(
+                whole, example, dynamic_shapes=(tuple({0: batch} for _ in example),), strict=False
+            )
+            names: Any = {"input_names": interface.input_names, "output_names": interface.output_names}
+            names["custom_translation_table"] = {operator.le: _at_most}
+            converted: Any = torch.onnx.export(
+                program, opset_version=OPSET, dynamo=True, verbose=False, **names
+            )
+    except Exception as error:
+        if torch.__version__ < TESTED_TORCH:
+            raise RuntimeError(
+                f"Torch {torch.__version__} cannot export this network. Upgrade to torch {TESTED_TORCH} or "
+                "newer: only the process that exports needs it."
+            ) from error
+        raise RuntimeError(
+            "Torch cannot export this network: the error above says where. A module of your own must use "
+            "torch alone, must not branch on values, and must take x.shape[0] in place of len(x)."
+        ) from error
+    model = converted.model_proto
+    for port in [*model.graph.input, *model.graph.output]:
+        port.type.tensor_type.shape.dim[0].dim_param = "batch"
+    for part in [
+        model.graph,
+        *model.graph.node,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.initializer,
+    ]:
+        del part.metadata_props[:]  # torch's notes hold this machine's paths
+    del model.graph.value_info[:]
+    return model.SerializeToString()
+
+
+def _at_most(size: Any, limit: Any) -> Any:
+    """Torch asserts bounds on the number of items that no 64 bits hold, and then fails to write them down."""
+    from onnxscript import opset20
+
+    limit = min(limit, 2**63 - 1) if isinstance(limit, int) else limit
+    return opset20.LessOrEqual(size, limit)
+
+
+def _require_the_same_actions(whole: WholePolicy, model: bytes, rng: np.random.Generator) -> None:
+    session, tipped = session_for(model), 0
+    for count, fill in _TRIALS:
+        inputs = random_inputs(whole.interface, count, rng, fill)
+        feed = {
+            name: tensor.numpy() for name, tensor in zip(whole.interface.input_names, inputs, strict=True)
+        }
+        differs = np.zeros(count, bool)
+        for expected, found in zip(whole(*inputs), session.run(None, feed), strict=True):
+            is_close = np.isclose(found, expected.numpy(), rtol=1e-3, atol=1e-3, equal_nan=True)
+            differs |= ~is_close.reshape(count, -1).all(1)
+        tipped += int(differs.sum())
+    # Rounding tips some choices, since random items are often alike.
+    if 2 * tipped > (total := sum(count for count, _ in _TRIALS)):
+        raise RuntimeError(
+            f"The exported model chose otherwise than the network for {tipped} of "
+            f"{total} random observations, so nothing was written. "
+            "A network that draws random numbers when it acts cannot be exported."
+        )
+
+
+@contextlib.contextmanager
+def _without_argument_checks() -> Iterator[None]:
+    """A distribution's checks branch on values."""
+    earlier = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(earlier)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter tells of much that concerns only itself."""
+    loggers = {
+        logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))
+    }
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)

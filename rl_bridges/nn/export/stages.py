@@ -1,0 +1,141 @@
+"""A bridge's stages in torch, so that they can go into a model. The tests hold them to NumPy's."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor
+
+from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.bridge.actions import ActionMap, Function, NumbersFit, by_leaf
+from rl_bridges.bridge.frames import Frames
+from rl_bridges.bridge.measurements import part_at, with_part
+from rl_bridges.bridge.normalize import CLIP, Normalizer
+from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.discrete import CategoricalNode
+from rl_bridges.spaces.nodes.one_of import OneOfNode
+from rl_bridges.spaces.nodes.ranges import ends
+from rl_bridges.spaces.nodes.record import RecordNode
+from rl_bridges.spaces.nodes.sequence import ListNode
+
+_WIDEST = 1e9
+
+
+def converted(frames: Frames, batch: Tensor) -> Tensor:
+    batch = batch.float()
+    batch = batch.permute(0, 2, 3, 1) if frames.channels_first else batch
+    return batch / 255 if frames.is_image else batch
+
+
+def normalised(normalizer: Normalizer, padded: Any, flat: bool) -> Any:
+    for measurement, mean, deviation in normalizer.scales():
+        array = part_at(padded, measurement.keys)
+        numbers = (array.float() if flat else array).double()  # flattening rounds first
+        numbers = numbers.reshape(array.shape[0], *measurement.starts.shape, measurement.box.size)
+        numbers = ((numbers - _tensor(mean)) / _tensor(deviation)).float().clamp(-CLIP, CLIP)
+        for keys, wanted in measurement.gates:
+            numbers = _zero_unless(part_at(padded, keys) == wanted, numbers)
+        padded = with_part(padded, measurement.keys, numbers.reshape(array.shape))
+    return padded
+
+
+def flattened(node: Any, padded: Any, lead: tuple[Any, ...]) -> Tensor:
+    """`(*lead, node.size)`. Unused slots become zeros, whatever they held."""
+    node = innermost(node)
+    if not node.size:
+        return torch.zeros(*lead, 0)
+    if isinstance(node, RecordNode):
+        return torch.cat([flattened(f, padded[key], lead) for key, f in node.fields.items() if f.size], -1)
+    if isinstance(node, ListNode):
+        used = padded["mask"] != 0
+        items = _zero_unless(used, flattened(node.item, padded["values"], (*lead, node.max_len)))
+        return torch.cat([used.float(), items.reshape(*lead, node.size - node.max_len)], -1)
+    if isinstance(node, OneOfNode):
+        index, options = padded["index"], enumerate(node.options)
+        each = [_zero_unless(index == i, flattened(o, padded["options"][str(i)], lead)) for i, o in options]
+        return torch.cat([flattened(node.index, index, lead), *each], -1)
+    if isinstance(node, CategoricalNode):
+        owners, values = map(_tensor, node.owners_and_values())
+        return (padded.reshape(*lead, len(node.widths)).index_select(-1, owners) == values).float()
+    return padded.reshape(*lead, node.size).float()
+
+
+def legal(plan: ActionPlan, padded: Any, count: Any) -> Tensor:
+    flags = [(part_at(padded, one.keys) != 0).reshape(count, one.columns.size) for one in plan.flags]
+    bits = torch.cat([torch.ones(count, 1), torch.zeros(count, 1), *(one.float() for one in flags)], 1)
+    return bits[:, _tensor(plan.table.T)].amin(1) > 0
+
+
+def scaled(space: Space, actions: Any, normalize: bool, clip: bool) -> Any:
+    def leaf(box: Any) -> tuple[Space, Function | None]:
+        if not isinstance(box, spaces.Box) or not (box.is_bounded() if normalize else clip):
+            return box, None
+        low, high = _tensor(box.low), _tensor(box.high)
+        if not normalize:
+            return box, lambda values: _within(values, low, high)
+        if box.dtype in (np.float32, np.float64):
+            return box, lambda values: _within(low + (values + 1.0) * (high - low) / 2.0, low, high)
+        return box, (lambda values: low + values) if box.low.dtype.kind in "iu" else None
+
+    function = by_leaf(space, leaf)[1]
+    return function(actions) if function else actions
+
+
+def fitted(actions: ActionMap, chosen: Any) -> Any:
+    """The env's actions, in their padded layout."""
+
+    def leaf(space: Any) -> tuple[Space, Function | None]:
+        fit: Any = actions.leaf(space)[1]
+
+        def of_numbers(values: Tensor) -> Tensor:
+            values = values.reshape(values.shape[0], *space.shape)
+            if fit.is_rounded:
+                values = values.double().clamp(-(2.0**53), 2.0**53).round()
+            return _within(values, _tensor(space.low), _tensor(space.high)) if fit.is_clipped else values
+
+        def of_choices(values: Tensor) -> Tensor:
+            return values.reshape(values.shape[0], *space.shape).long() + _tensor(fit.start)
+
+        return space, fit and (of_numbers if isinstance(fit, NumbersFit) else of_choices)
+
+    if actions.changes_nothing:
+        return chosen
+    function = by_leaf(actions.decoder.space if actions.decoder else actions.env_space, leaf)[1]
+    return function(chosen) if function else chosen
+
+
+def random_padded(node: Any, lead: tuple[int, ...], rng: np.random.Generator, fill: float) -> Any:
+    """To trace and to try a model. About the share `fill` of each list's slots is used."""
+    node = innermost(node)
+    if isinstance(node, RecordNode):
+        return node.build(random_padded(field, lead, rng, fill) for field in node.fields.values())
+    if isinstance(node, ListNode):
+        used = np.arange(node.max_len) < rng.binomial(node.max_len, fill, (*lead, 1))
+        return {"mask": used, "values": random_padded(node.item, (*lead, node.max_len), rng, fill)}
+    if isinstance(node, OneOfNode):
+        options = {str(i): random_padded(one, lead, rng, fill) for i, one in enumerate(node.options)}
+        return {"index": random_padded(node.index, lead, rng, fill), "options": options}
+    shape = lead + node.shape
+    # Bounds may be too far apart to subtract.
+    low, high = (np.clip(end.astype(np.float64), -_WIDEST, _WIDEST) for end in ends(node))
+    if node.dtype.kind != "f":
+        return rng.integers(low.astype(int), high.astype(int), shape, endpoint=True)
+    return np.where(
+        high - low < _WIDEST, rng.uniform(low, high, shape), rng.normal(size=shape).clip(low, high)
+    )
+
+
+def _tensor(array: Any) -> Tensor:
+    array = np.asarray(array)
+    dtype = np.promote_types(array.dtype, np.float32) if array.dtype.kind == "f" else np.int64
+    return torch.tensor(array.astype(dtype))
+
+
+def _within(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    dtype = torch.promote_types(values.dtype, low.dtype)
+    return torch.minimum(torch.maximum(values.to(dtype), low.to(dtype)), high.to(dtype))
+
+
+def _zero_unless(gate: Tensor, values: Tensor) -> Tensor:
+    return torch.where(gate[(..., *[None] * (values.ndim - gate.ndim))], values, 0.0)

@@ -1,0 +1,82 @@
+"""Selects the batched runner, the lean learner and the columnar replay buffer."""
+
+import logging
+from typing import Any, TypeVar
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from ray.rllib.utils import force_list
+
+from rllib_ext._upstream import seed_replay_buffer
+from rllib_ext._versions import untested_ray
+from rllib_ext.learner.classes import LEAN, lean_class
+from rllib_ext.learner.lean import LeanLearner
+from rllib_ext.learner.off_policy import use_columnar_replay
+from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext.spaces.runner import SpacesEnvRunner, runner_class_for
+
+logger = logging.getLogger("rllib_ext")
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+
+def use_batching(config: Config) -> Config:
+    """Keep the data in columns from the envs to the loss. Changes `config` and returns it.
+
+    It selects BatchedEnvRunner, a leaner learner for PPO, APPO, IMPALA, DQN and SAC, and a columnar replay
+    buffer. A `learner_class` of your own that is set by now keeps its methods and gets the rest.
+
+    >>> from ray.rllib.algorithms.dqn import DQNConfig
+    >>> use_batching(DQNConfig().environment("CartPole-v1")).env_runner_cls.__name__
+    'BatchedEnvRunner'
+    """
+    if not isinstance(config, AlgorithmConfig):
+        raise TypeError(
+            f"use_batching takes an AlgorithmConfig, such as PPOConfig(), found {type(config).__name__}"
+        )
+    if not config.enable_env_runner_and_connector_v2:
+        raise ValueError(
+            "use_batching needs RLlib's new API stack. Leave config.api_stack() at its defaults."
+        )
+    select_batched_parts(config, extend_own_learner=True)
+    return config
+
+
+def select_batched_parts(config: AlgorithmConfig, extend_own_learner: bool) -> None:
+    chosen = config.env_runner_cls
+    if chosen in (None, SingleAgentEnvRunner, SpacesEnvRunner, runner_class_for(SingleAgentEnvRunner)):
+        config.env_runners(env_runner_cls=BatchedEnvRunner)
+    elif not (isinstance(chosen, type) and issubclass(chosen, BatchedEnvRunner)):
+        logger.warning(
+            "The env runner stays %s, because the config asks for it.", getattr(chosen, "__name__", chosen)
+        )
+    _select_learner(config, extend_own_learner)
+    for callback in (seed_replay_buffer, use_columnar_replay):
+        put_first(config, "on_algorithm_init", callback)
+
+
+def put_first(config: AlgorithmConfig, event: str, callback: Any) -> None:
+    """So that the other callbacks find everything ready."""
+    callbacks = force_list(getattr(config, f"callbacks_{event}"))
+    if callback not in callbacks:
+        config.callbacks(**{event: [callback, *callbacks]})
+
+
+def _select_learner(config: AlgorithmConfig, extend_own: bool) -> None:
+    try:
+        chosen = config.learner_class
+    except NotImplementedError:  # a bare AlgorithmConfig, good only for sampling
+        return
+    is_class = isinstance(chosen, type)
+    if is_class and issubclass(chosen, LeanLearner):
+        return
+    if not is_class or not issubclass(chosen, tuple(LEAN)):
+        obstacle: str | None = "it is not derived from that of PPO, APPO, IMPALA, DQN or SAC"
+    elif not extend_own and chosen not in LEAN:
+        obstacle = "only use_batching extends another learner"
+    else:
+        obstacle = untested_ray()
+    if obstacle:
+        logger.warning("The learner stays %s, because %s.", getattr(chosen, "__name__", chosen), obstacle)
+    else:
+        config.learners(learner_class=lean_class(chosen))

@@ -1,0 +1,130 @@
+"""The encoder and the heads that RLlib's default modules get when masks or roles limit the actions.
+
+Those modules only pass the encoder's output on to a head, so here that output is a whole Situation.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.models.base import ENCODER_OUT, Encoder
+from ray.rllib.core.models.configs import ModelConfig, RecurrentEncoderConfig
+from ray.rllib.core.models.torch.base import TorchModel
+from torch import Tensor, nn
+
+from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.nn.distributions import is_legal
+from rl_bridges.nn.heads import ActionHead, q_values, settled
+from rl_bridges.nn.situation import Situation, SituationEncoder
+from rllib_ext.spaces.encoder import codec_for_network
+
+_NEARLY_ZERO = 1e-30
+"""DQN explores only among Q-values that are neither zero nor minus infinity, and needs one."""
+_AS_GOOD_AS_NEVER = 70.0
+"""SAC takes the logarithm of a softmax. This far below the best logit, that is finite but never drawn."""
+
+
+@dataclass
+class SituationConfig(ModelConfig):
+    encoding: Any = None
+    options: Any = None
+
+    @property
+    def output_dims(self) -> tuple[int]:
+        return (self.options["hidden_sizes"][-1],)
+
+    def build(self, framework: str = "torch") -> Encoder:
+        return TorchSituationEncoder(self)
+
+
+@dataclass
+class RecurrentSituationConfig(RecurrentEncoderConfig):
+    """RLlib tells by this base class that a module has a state."""
+
+    def build(self, framework: str = "torch") -> Encoder:
+        return RecurrentSituationEncoder(self)
+
+
+def with_situations(config: RecurrentEncoderConfig) -> RecurrentSituationConfig:
+    return RecurrentSituationConfig(**_fields_of(config))
+
+
+class TorchSituationEncoder(TorchModel, Encoder):
+    def __init__(self, config: SituationConfig) -> None:
+        TorchModel.__init__(self, config)
+        Encoder.__init__(self, config)
+        encoding = config.encoding
+        self.net = SituationEncoder(
+            codec_for_network(encoding), encoding.plan, encoding.encoder, **config.options
+        )
+
+    def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return {ENCODER_OUT: self.net(inputs[Columns.OBS])}
+
+
+class RecurrentSituationEncoder(TorchModel, Encoder):
+    """The features go through RLlib's LSTM, and the heads join them with this step's items."""
+
+    def __init__(self, config: RecurrentSituationConfig) -> None:
+        TorchModel.__init__(self, config)
+        Encoder.__init__(self, config)
+        self.tokenizer = config.tokenizer_config.build()
+        alone = {"tokenizer_config": None, "input_dims": config.tokenizer_config.output_dims}
+        self.memory = RecurrentEncoderConfig(**_fields_of(config) | alone).build(framework="torch")
+
+    def get_initial_state(self) -> Any:
+        return self.memory.get_initial_state()
+
+    def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        situation = self.tokenizer(inputs)[ENCODER_OUT]
+        outputs = self.memory(
+            {Columns.OBS: situation["features"], Columns.STATE_IN: inputs[Columns.STATE_IN]}
+        )
+        return outputs | {ENCODER_OUT: situation | {"features": outputs[ENCODER_OUT]}}
+
+
+class OnFeatures(nn.Module):
+    """One of RLlib's own heads."""
+
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, situation: Situation) -> Tensor:
+        return self.head(situation["features"])
+
+
+class DuelingValue(OnFeatures):
+    """A state without a legal action is worth nothing."""
+
+    def __init__(self, head: nn.Module, plan: ActionPlan) -> None:
+        super().__init__(head)
+        self.span = plan.spans[plan.choices[0]]
+
+    def forward(self, situation: Situation) -> Tensor:
+        legal = situation["legal"][:, self.span].any(1, keepdim=True)
+        return super().forward(situation) * legal + _NEARLY_ZERO
+
+
+class DQNHead(ActionHead):
+    def forward(self, situation: Situation) -> Tensor:
+        logits = settled(super().forward(situation))
+        return (logits + _NEARLY_ZERO).masked_fill(~is_legal(logits), -torch.inf)
+
+
+class SACPolicyHead(ActionHead):
+    def forward(self, situation: Situation) -> Tensor:
+        logits = settled(super().forward(situation))
+        return torch.where(
+            is_legal(logits), logits, logits.detach().amax(-1, keepdim=True) - _AS_GOOD_AS_NEVER
+        )
+
+
+class SACValueHead(ActionHead):
+    def forward(self, situation: Situation) -> Tensor:
+        return q_values(super().forward(situation))
+
+
+def _fields_of(config: Any) -> dict[str, Any]:
+    return {field.name: getattr(config, field.name) for field in fields(config)}

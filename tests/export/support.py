@@ -1,0 +1,40 @@
+import gymnasium as gym
+import numpy as np
+import torch
+from tianshou.data import Batch
+
+from tests.spaces.catalogue import sample
+
+SMALL = {"width": 8, "hidden_sizes": [16], "image_features": 8, "graph_rounds": 1}
+
+
+class Sampled(gym.Env):
+    def __init__(self, config):
+        self.observation_space, self.action_space = config["observations"], config["actions"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return sample(self.observation_space, self.np_random), {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, self.np_random.random() < 0.3, False, {}
+
+
+def samples(space, count, seed=0):
+    return [sample(space, np.random.default_rng(seed + i)) for i in range(count)]
+
+
+def shaken(module, scale=0.3):
+    """So that every weight counts, also those that begin as zeros."""
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for weight in module.parameters():
+            weight += scale * torch.randn(weight.shape, generator=generator) / max(weight.shape[-1], 1) ** 0.5
+    return module
+
+
+def tianshou_actions(policy, bridge, observations, infos=None):
+    policy.deterministic_eval = True
+    with torch.no_grad():
+        act = policy.eval()(Batch(obs=bridge.observe(observations, infos=infos), info={})).act
+    return bridge.act(policy.map_action(act))

@@ -1,0 +1,120 @@
+"""An experiment's networks, for any space. They are those that `make_algorithm` builds."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tianshou.highlevel.env import Environments
+from tianshou.highlevel.module.actor import ActorFactory
+from tianshou.highlevel.module.critic import CriticFactory
+from tianshou.highlevel.module.intermediate import IntermediateModule, IntermediateModuleFactory
+from tianshou.utils.net.continuous import ContinuousActorDeterministic, ContinuousActorProbabilistic
+from tianshou.utils.net.discrete import dist_fn_categorical_from_logits
+from torch import nn
+
+from rl_bridges import SpaceError
+from tianshou_ext.highlevel.envs import SpacesEnvironments
+from tianshou_ext.spaces.actors import Actor, BatchDistribution, CategoricalActor, Critic, QCritic, QModel
+from tianshou_ext.spaces.networks import Networks, gaussian
+
+
+class _WithEncoder:
+    def __init__(
+        self, *, encoder: str | None = "set", encoder_kwargs: Mapping[str, Any] | None = None
+    ) -> None:
+        self.encoder, self.encoder_kwargs = encoder, dict(encoder_kwargs or {})
+
+    def networks(self, envs: Environments) -> Networks:
+        if not isinstance(envs, SpacesEnvironments):
+            raise TypeError(
+                f"{type(self).__name__} needs encoded envs. Give the builder SpacesEnvFactory(env_factory)."
+            )
+        return Networks(envs.bridge, self.encoder, self.encoder_kwargs)
+
+    def choosing_one(self, envs: Environments) -> Networks:
+        if not (networks := self.networks(envs)).is_one_choice:
+            raise SpaceError(
+                f"This algorithm cannot choose {networks.space}: it needs one Discrete. Use PPO."
+            )
+        return networks
+
+
+class SpacesActorFactory(_WithEncoder, ActorFactory):
+    """For `with_actor_factory`. The actor follows the masks and roles of a SpacesEnvFactory.
+
+    Args:
+        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
+        deterministic: For DDPG and TD3, whose actors give an action and not a distribution.
+        conditioned_sigma: Whether a Gaussian's deviation depends on the observation, as is usual in SAC.
+    """
+
+    def __init__(
+        self,
+        *,
+        encoder: str | None = "set",
+        encoder_kwargs: Mapping[str, Any] | None = None,
+        deterministic: bool = False,
+        conditioned_sigma: bool = False,
+    ) -> None:
+        super().__init__(encoder=encoder, encoder_kwargs=encoder_kwargs)
+        self.deterministic, self.conditioned_sigma = deterministic, conditioned_sigma
+
+    def create_module(self, envs: Environments, device: Any) -> nn.Module:
+        networks = self.networks(envs)
+        if not networks.is_one_box and (self.deterministic or self.conditioned_sigma):
+            raise SpaceError(f"deterministic and conditioned_sigma are for one Box, found {networks.space}")
+        if self.deterministic:
+            actor = networks.continuous_actor(ContinuousActorDeterministic)
+        elif networks.is_one_box:
+            options = {"unbounded": True, "conditioned_sigma": self.conditioned_sigma}
+            actor = networks.continuous_actor(ContinuousActorProbabilistic, **options)
+        else:
+            actor = (CategoricalActor if networks.is_one_choice else Actor)(networks.encoder())
+        return actor.to(device)
+
+    def create_dist_fn(self, envs: Environments) -> Any:
+        networks = self.networks(envs)
+        if self.deterministic:
+            raise ValueError("This algorithm needs a distribution. Leave out deterministic=True.")
+        if networks.is_one_box:
+            return gaussian
+        return (
+            dist_fn_categorical_from_logits
+            if networks.is_one_choice
+            else partial(BatchDistribution, networks.plan)
+        )
+
+
+class SpacesCriticFactory(_WithEncoder, CriticFactory):
+    """For `with_critic_factory` and `with_common_critic_factory`.
+
+    Args:
+        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
+    """
+
+    def create_module(
+        self,
+        envs: Environments,
+        device: Any,
+        use_action: bool,
+        discrete_last_size_use_action_shape: bool = False,
+    ) -> nn.Module:
+        if discrete_last_size_use_action_shape and envs.get_type().is_discrete():
+            return QCritic(self.choosing_one(envs).encoder()).to(device)
+        networks = self.networks(envs)
+        return Critic(networks.encoder(), networks.space.shape[0] if use_action else 0).to(device)
+
+
+class SpacesModelFactory(_WithEncoder, IntermediateModuleFactory):
+    """For DQN's `with_model_factory`.
+
+    Args:
+        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
+    """
+
+    def create_intermediate_module(self, envs: Environments, device: Any) -> IntermediateModule:
+        networks = self.choosing_one(envs)
+        return IntermediateModule(QModel(networks.encoder()).to(device), int(networks.space.n))

@@ -1,0 +1,182 @@
+"""Tianshou's algorithms, with networks that fit the envs' spaces."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from gymnasium import spaces
+from tianshou.algorithm import A2C, DDPG, DQN, PPO, SAC, TD3, DiscreteSAC
+from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
+from tianshou.algorithm.modelfree.discrete_sac import DiscreteSACPolicy
+from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
+from tianshou.algorithm.modelfree.sac import SACPolicy
+from tianshou.algorithm.optim import AdamOptimizerFactory
+from tianshou.utils.net.continuous import ContinuousActorDeterministic, ContinuousActorProbabilistic
+
+from rl_bridges import SpaceError
+from tianshou_ext._sub_envs import layers
+from tianshou_ext._upstream import (
+    ClipsEachFactor,
+    UpdatesWithoutSampling,
+    drop_unread_fields,
+    is_known_release,
+    quicken_optimizers,
+)
+from tianshou_ext.learner.n_step import compute_nstep_return
+from tianshou_ext.spaces.actors import (
+    Actor,
+    AnySpacePolicy,
+    CategoricalActor,
+    Critic,
+    QCritic,
+    QModel,
+)
+from tianshou_ext.spaces.networks import Networks, gaussian
+from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
+
+Algorithm = TypeVar("Algorithm")
+Arguments = dict[str, Any]
+
+LEARNING_RATE = 1e-3
+
+
+class PerItemPPO(ClipsEachFactor, PPO):
+    """Clips a ratio for each item. The product of 50 ratios would leave the clip range at the first step."""
+
+
+def make_algorithm(
+    algorithm_class: type[Algorithm],
+    envs: SpacesVectorEnv,
+    *,
+    encoder: str | None = "set",
+    encoder_kwargs: Mapping[str, Any] | None = None,
+    policy_kwargs: Mapping[str, Any] | None = None,
+    **algorithm_kwargs: Any,
+) -> Algorithm:
+    """An algorithm of Tianshou's whose policy and critics fit the spaces, masks and roles of `envs`.
+
+    Args:
+        algorithm_class: PPO, A2C, DQN, SAC, DiscreteSAC, TD3, DDPG, or a subclass of one. For one Discrete,
+            SAC gives a DiscreteSAC.
+        envs: What `use_spaces` returned.
+        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
+        policy_kwargs: Keywords of the policy's class, such as `eps_training` or `deterministic_eval`.
+        algorithm_kwargs: Keywords of the algorithm's class. Each optimiser is Adam at 1e-3 unless given.
+
+    >>> from tianshou_ext import EnvPoolVectorEnv, use_spaces
+    >>> envs = use_spaces(EnvPoolVectorEnv.make("Snake-v1", 4, seed=0), action_mask=True)
+    >>> type(make_algorithm(PPO, envs, gae_lambda=0.8)).__name__
+    'PPO'
+    >>> envs.close()
+    """
+    bridge = next((layer.bridge for layer in layers(envs) if isinstance(layer, SpacesVectorEnv)), None)
+    if bridge is None:
+        raise TypeError(f"make_algorithm takes the envs that use_spaces returns, found {type(envs).__name__}")
+    cls: Any = algorithm_class
+    if cls is SAC and isinstance(bridge.action_space, spaces.Discrete):
+        cls = DiscreteSAC
+    base = next((base for base in getattr(cls, "__mro__", ()) if base in _RECIPES), None)
+    if base is None:
+        names = ", ".join(base.__name__ for base in _RECIPES)
+        raise TypeError(f"make_algorithm builds {names} and their subclasses, found {algorithm_class!r}")
+    parts = _Parts(cls, bridge, encoder, dict(encoder_kwargs or {}), dict(policy_kwargs or {}))
+    arguments = _RECIPES[base](parts)
+    if issubclass(cls, PPO) and any(piece.items for piece in parts.plan.pieces):
+        cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
+    algorithm = cls(**arguments | algorithm_kwargs)
+    quicken_optimizers(algorithm)
+    if parts.is_stock and base not in (PPO, A2C):
+        # On the instance, so that the class stays Tianshou's own.
+        algorithm.compute_nstep_return = compute_nstep_return
+    if parts.is_stock and cls is PPO:
+        drop_unread_fields(algorithm)
+    return algorithm
+
+
+class _Parts(Networks):
+    def __init__(
+        self, cls: type, bridge: BatchBridge, kind: str | None, sizes: Arguments, policy_kwargs: Arguments
+    ) -> None:
+        super().__init__(bridge, kind, sizes)
+        self._name, self._bridge, self._policy_kwargs = cls.__name__, bridge, policy_kwargs
+        self.is_stock = cls in _RECIPES and is_known_release()
+        """A subclass may use what Tianshou's own update does not."""
+
+    def policy(self, cls: type, **arguments: Any) -> Any:
+        own_spaces = {"action_space": self.space, "observation_space": self._bridge.observation_space}
+        return cls(**own_spaces | arguments | self._policy_kwargs)
+
+    def require(self, fits: bool, needed: str) -> None:
+        if not fits:
+            found = (
+                "one action for each item"
+                if any(p.items for p in self.plan.pieces)
+                else self._bridge.actions.env_space
+            )
+            raise SpaceError(f"{self._name} cannot choose {found}: it needs {needed}. Use PPO.")
+
+    def continuous_critics(self, *names: str) -> Arguments:
+        self.require(self.is_one_box and self.space.is_bounded(), "one Box of floats with finite bounds")
+        return {name: Critic(self.encoder(), self.space.shape[0]) for name in names}
+
+
+def _adam(*names: str) -> Arguments:
+    return {name: AdamOptimizerFactory(lr=LEARNING_RATE) for name in names}
+
+
+def _on_policy(parts: _Parts) -> Arguments:
+    if parts.is_one_choice:
+        cls = UpdatesWithoutSampling if parts.is_stock else DiscreteActorPolicy
+        policy = parts.policy(cls, actor=CategoricalActor(parts.encoder()))
+    elif parts.is_one_box:
+        actor = parts.continuous_actor(ContinuousActorProbabilistic, unbounded=True)
+        bounds = {} if parts.space.is_bounded() else {"action_scaling": False, "action_bound_method": None}
+        policy = parts.policy(ProbabilisticActorPolicy, actor=actor, dist_fn=gaussian, **bounds)
+    else:
+        policy = parts.policy(AnySpacePolicy, actor=Actor(parts.encoder()))
+    return {"policy": policy, "critic": Critic(parts.encoder()), "max_grad_norm": 0.5, **_adam("optim")}
+
+
+def _dqn(parts: _Parts) -> Arguments:
+    parts.require(parts.is_one_choice, "one Discrete")
+    policy = parts.policy(DiscreteQLearningPolicy, model=QModel(parts.encoder()), eps_training=0.1)
+    return {"policy": policy, "target_update_freq": 100, **_adam("optim")}
+
+
+def _discrete_sac(parts: _Parts) -> Arguments:
+    parts.require(parts.is_one_choice, "one Discrete")
+    policy = parts.policy(DiscreteSACPolicy, actor=CategoricalActor(parts.encoder()))
+    critics = {name: QCritic(parts.encoder()) for name in ("critic", "critic2")}
+    return {"policy": policy, **critics, **_adam("policy_optim", "critic_optim")}
+
+
+def _sac(parts: _Parts) -> Arguments:
+    critics = parts.continuous_critics("critic", "critic2")
+    actor = parts.continuous_actor(ContinuousActorProbabilistic, unbounded=True, conditioned_sigma=True)
+    return {
+        "policy": parts.policy(SACPolicy, actor=actor),
+        **critics,
+        **_adam("policy_optim", "critic_optim"),
+    }
+
+
+def _deterministic(parts: _Parts, critic_names: tuple[str, ...]) -> Arguments:
+    critics, actor = (
+        parts.continuous_critics(*critic_names),
+        parts.continuous_actor(ContinuousActorDeterministic),
+    )
+    policy = parts.policy(ContinuousDeterministicPolicy, actor=actor, exploration_noise="default")
+    return {"policy": policy, **critics, **_adam("policy_optim", "critic_optim")}
+
+
+_RECIPES: dict[type, Callable[[_Parts], Arguments]] = {
+    PPO: _on_policy,
+    A2C: _on_policy,
+    DQN: _dqn,
+    SAC: _sac,
+    DiscreteSAC: _discrete_sac,
+    TD3: partial(_deterministic, critic_names=("critic", "critic2")),
+    DDPG: partial(_deterministic, critic_names=("critic",)),
+}

@@ -1,0 +1,32 @@
+"""What an algorithm's networks are built from, for the envs of `use_spaces`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from gymnasium import spaces
+from torch import Tensor
+from torch.distributions import Distribution, Independent, Normal
+
+from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.nn.situation import SituationEncoder
+from tianshou_ext.spaces.actors import Features
+from tianshou_ext.spaces.venv import BatchBridge
+
+
+class Networks:
+    def __init__(self, bridge: BatchBridge, kind: str | None, sizes: Mapping[str, Any]) -> None:
+        codec = bridge.encoding.codec
+        self.plan = bridge.encoding.plan or ActionPlan(codec, bridge.actions, {}, {})
+        self.encoder = partial(SituationEncoder, codec, self.plan, kind, **sizes)
+        self.space: Any = bridge.action_space
+        self.is_one_choice = isinstance(self.space, spaces.Discrete)
+        self.is_one_box = isinstance(self.space, spaces.Box) and not self.plan.has_rules
+
+    def continuous_actor(self, cls: Any, **arguments: Any) -> Any:
+        return cls(preprocess_net=Features(self.encoder()), action_shape=self.space.shape, **arguments)
+
+
+def gaussian(parameters: tuple[Tensor, Tensor]) -> Distribution:
+    """Pickled policies name this function."""
+    return Independent(Normal(*parameters), 1)
