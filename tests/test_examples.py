@@ -7,17 +7,13 @@ from pathlib import Path
 import pytest
 
 
+def run_example(module, iterations, out):
+    command = [sys.executable, "-m", module, "--iterations", str(iterations), "--out", out]
+    return subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1], timeout=280)
+
+
 def test_the_rllib_example_beats_a_random_policy_and_saves_its_curve(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "examples.rllib_ppo",
-        "--iterations",
-        "6",
-        "--out",
-        tmp_path / "curve.png",
-    ]
-    printed = subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1], timeout=280)
+    printed = run_example("examples.rllib_ppo", 6, tmp_path / "curve.png")
     trained, random = map(float, re.search(r"Return (\S+), against (\S+) ", printed).groups())
     assert trained > 2 * random > 0
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
@@ -25,16 +21,7 @@ def test_the_rllib_example_beats_a_random_policy_and_saves_its_curve(tmp_path):
 
 @pytest.mark.parametrize("example", ["rllib_tsp", "tianshou_tsp"])
 def test_a_tour_example_soon_halves_a_random_tour_and_draws_its_own(example, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        f"examples.{example}",
-        "--iterations",
-        "16",
-        "--out",
-        tmp_path / "tours.png",
-    ]
-    printed = subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1], timeout=280)
+    printed = run_example(f"examples.{example}", 16, tmp_path / "tours.png")
     trained, nearest = map(float, re.search(r"Tour length (\S+), against (\S+) ", printed).groups())
     # Of 20 uniform cities, the best tour averages 3.84, the nearest neighbour's 4.50, and a random one 10.4.
     assert 3.8 < trained < 5.2

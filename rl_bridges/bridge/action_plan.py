@@ -8,7 +8,7 @@ import numpy as np
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.mask_forms import ALWAYS, JOINT, NEVER, Form, filled, forms_for
 from rl_bridges.bridge.measurements import part_at
-from rl_bridges.bridge.pieces import Choices, Items, lies_within, pieces_of, plain_path
+from rl_bridges.bridge.pieces import Choices, Items, Pointer, lies_within, pieces_of, plain_path
 from rl_bridges.bridge.places import Flags, Place, places_in
 from rl_bridges.roles import Role
 from rl_bridges.spaces.bounds import join
@@ -23,6 +23,12 @@ class Target(NamedTuple):
 
     piece: Choices
     component: int | None
+
+    @property
+    def pointer(self) -> Pointer | None:
+        """If it is a single choice, and that names items."""
+        is_single = self.component is not None or len(self.piece.widths) == 1
+        return self.piece.pointers.get(self.component or 0) if is_single else None
 
 
 class Mask(NamedTuple):
@@ -87,6 +93,10 @@ class ActionPlan:
         piece = self.choices[0] if self.choices else None
         return piece if piece and not piece.route and piece.shape == () else None
 
+    @property
+    def acts_per_item(self) -> bool:
+        return any(piece.items for piece in self.pieces)
+
     def legal(self, encoded: Any) -> np.ndarray:
         """For a batch in either layout. Raises for what cannot be a mask."""
         if isinstance(encoded, np.ndarray):  # flat, or a lone array, which holds no flags
@@ -145,10 +155,7 @@ class ActionPlan:
     def _of_a_list(
         self, target: Target, forms: list[Form], place: Place, bits: np.ndarray
     ) -> tuple[Form, np.ndarray]:
-        piece, component = target
-        pointer = (
-            piece.pointers.get(component or 0) if component is not None or len(piece.widths) == 1 else None
-        )
+        piece, pointer = target.piece, target.pointer
         items = piece.items or (pointer.items if pointer else None)
         is_within_items = items is not None and place.lists == (items.name,)
         if is_within_items and pointer:

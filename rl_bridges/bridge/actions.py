@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.errors import SpaceError, brief
+from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.base import map_arrays
 
 Function = Callable[[Any], Any]
@@ -17,7 +18,6 @@ Function = Callable[[Any], Any]
 
 # An integer with more values than this is a quantity, and no choice among categories.
 _MOST_CHOICES = 2**16
-_EXACT_IN_FLOAT64 = 2.0**53
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class NumbersFit:
     def __call__(self, actions: Any) -> np.ndarray:
         actions = _reshaped(actions, self.offered_shape, self.box)
         if self.is_rounded:
-            actions = np.rint(np.clip(actions, -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64, dtype=np.float64))
+            actions = np.rint(np.clip(actions, -EXACT_IN_FLOAT64, EXACT_IN_FLOAT64, dtype=np.float64))
         if self.is_clipped:
             actions = np.minimum(np.maximum(actions, self.box.low), self.box.high)
         return np.asarray(actions, self.box.dtype)

@@ -12,7 +12,7 @@ from rl_bridges.bridge.action_plan import ActionPlan, end_to_end_size
 from rl_bridges.bridge.actions import ActionMap, action_map_of
 from rl_bridges.bridge.encoding import Encoding
 from rl_bridges.bridge.mask_forms import forms_for
-from rl_bridges.bridge.mask_sources import OBSERVATIONS
+from rl_bridges.bridge.mask_sources import joined_path
 from rl_bridges.bridge.measurements import part_at, with_part
 from rl_bridges.bridge.pieces import Choices, pieces_of
 from rl_bridges.bridge.places import places_in
@@ -54,7 +54,7 @@ def _raised(encoding: Encoding, max_len: MaxLen) -> dict[str, int]:
     if not wanted or any(bound < before[path] for path, bound in wanted.items()):
         raise SpaceError(f"max_len={max_len} raises none of the bounds of training, which are {before}.")
     if encoding.outside:
-        return {f"{OBSERVATIONS}.{path}" if path else OBSERVATIONS: bound for path, bound in wanted.items()}
+        return {joined_path(path): bound for path, bound in wanted.items()}
     return wanted
 
 

@@ -42,6 +42,11 @@ class Probe(NamedTuple):
     method: Callable[[str], Callable[[], Any] | None]
 
 
+def joined_path(path: str) -> str:
+    """Where a part of the raw observation lies once masks have joined it."""
+    return f"{OBSERVATIONS}.{path}" if path else OBSERVATIONS
+
+
 def method_of(env: Any, name: str) -> Callable[..., Any] | None:
     """That of the outermost wrapper that has it. Wrappers do not pass methods on."""
     while env is not None:
@@ -131,13 +136,14 @@ class OutsideMasks:
         masks = spaces.Dict(masks) if type(masks) is dict else masks
         return spaces.Dict({MASKS: masks, OBSERVATIONS: self.raw_space})
 
+    @classmethod
+    def of(cls, raw_space: Space, sources: tuple[Source, ...], masks: Any) -> "OutsideMasks":
+        """`masks` is the space of all masks together."""
+        each = [masks] if len(sources) == 1 else [masks[str(i)] for i in range(len(sources))]
+        return cls(raw_space, sources, tuple(each))
+
     def for_space(self, space: Any) -> "OutsideMasks":
-        masks = (
-            [space[MASKS]]
-            if len(self.sources) == 1
-            else [space[MASKS][str(i)] for i in range(len(self.sources))]
-        )
-        return OutsideMasks(space[OBSERVATIONS], self.sources, tuple(masks))
+        return self.of(space[OBSERVATIONS], self.sources, space[MASKS])
 
     def as_probe(self) -> Probe:
         """Stands in for the env that these masks came from."""

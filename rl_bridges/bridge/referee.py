@@ -10,7 +10,7 @@ from rl_bridges.bridge.action_plan import ActionPlan
 from rl_bridges.bridge.measurements import part_at, with_part
 from rl_bridges.bridge.pieces import Choices
 from rl_bridges.spaces.errors import SpaceError
-from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.spaces.nodes.base import batch_of_one, map_arrays
 
 ALL = slice(None)
 
@@ -91,9 +91,7 @@ class _LegalSampler:
             return action
         if self._env is None:
             return self._referee.made_legal(action, self._space.np_random)
-        batch = map_arrays(
-            lambda one: np.asarray(one)[None], self._keys.restored(action) if self._keys else action
-        )
+        batch = batch_of_one(self._keys.restored(action) if self._keys else action)
         batch = self._referee.made_legal(batch, self._space.np_random, [self._env])
         action = map_arrays(lambda array: array[0], batch)
         return self._keys.stored(action) if self._keys else action

@@ -13,7 +13,6 @@ from rl_bridges.bridge.action_plan import ActionPlan, Target, targets_at
 from rl_bridges.bridge.actions import ActionMap, choice_counts
 from rl_bridges.bridge.mask_forms import JOINT, forms_for
 from rl_bridges.bridge.mask_sources import (
-    OBSERVATIONS,
     USUAL_KEYS,
     USUAL_METHODS,
     ActionMask,
@@ -22,6 +21,7 @@ from rl_bridges.bridge.mask_sources import (
     Source,
     fields_of,
     in_info,
+    joined_path,
     sources_in,
     usual_path,
     usual_source,
@@ -176,12 +176,11 @@ def part_codec(codec: Codec, key: Any) -> Codec:
 
 
 def joined_plan(plan: ActionPlan, outside: OutsideMasks, sources: Mapping[str, Source]) -> ActionPlan:
-    def move(path: str) -> str:
-        return f"{OBSERVATIONS}.{path}" if path else OBSERVATIONS
-
-    roles: Any = {path: _moved_role(role, plan.codec, move) for path, role in plan.roles.items()}
-    masks = {path: move(s.name) if s.kind == "obs" else outside.path_of(s) for path, s in sources.items()}
-    return ActionPlan(moved(plan.codec, outside.space, move), plan.actions, roles, masks)
+    roles: Any = {path: _moved_role(role, plan.codec, joined_path) for path, role in plan.roles.items()}
+    masks = {
+        path: joined_path(s.name) if s.kind == "obs" else outside.path_of(s) for path, s in sources.items()
+    }
+    return ActionPlan(moved(plan.codec, outside.space, joined_path), plan.actions, roles, masks)
 
 
 def _moved_role(role: Any, codec: Codec, move: Callable[[str], str | None]) -> Role | None:
@@ -253,9 +252,7 @@ def _mask_space(choices: list[Choices], path: str, example: Callable[[], Any]) -
 
 
 def _may_be_short(target: Target) -> bool:
-    piece, component = target
-    pointer = piece.pointers.get(component or 0) if component is not None or len(piece.widths) == 1 else None
-    return bool(pointer and pointer.items.is_list)
+    return bool(target.pointer and target.pointer.items.is_list)
 
 
 def flags_space(shape: tuple[int, ...], is_list: bool) -> Space:

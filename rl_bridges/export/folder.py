@@ -55,9 +55,7 @@ class Interface:
     def outside(self) -> OutsideMasks | None:
         if not self.masks:
             return None
-        space: Any = self.masks.space
-        own = [space] if len(self.sources) == 1 else [space[str(i)] for i in range(len(self.sources))]
-        return OutsideMasks(self.observations.space, self.sources, tuple(own))
+        return OutsideMasks.of(self.observations.space, self.sources, self.masks.space)
 
     @property
     def input_names(self) -> list[str]:

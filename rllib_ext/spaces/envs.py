@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium as gym
-import numpy as np
 from ray.rllib.env.env_context import EnvContext
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rl_bridges import SpaceError
 from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.bridge.referee import Referee
-from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.spaces.nodes.base import batch_of_one
 from rl_bridges.spaces.registry import carrying
 from rllib_ext._upstream import registered_env_creator
 from rllib_ext.spaces.masks import ADVICE, WithMasks, agent_info, agent_method, probe_of, probes_of_agents
@@ -112,7 +111,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
     def step(self, action_dict: dict[Any, Any]) -> Any:
         for agent in self._referees.keys() & action_dict.keys():
             with _naming(agent, "action"):
-                self._referees[agent].check(_as_batch(action_dict[agent]))
+                self._referees[agent].check(batch_of_one(action_dict[agent]))
         maps = self._action_maps
         actions = {agent: maps[agent](act) if agent in maps else act for agent, act in action_dict.items()}
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
@@ -135,7 +134,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
                     observation = encoding.outside.joined(observation, info, call, has_ended)
                 encoded[agent] = encoding(observation)
                 if encoding.plan:
-                    self._referees[agent].note(_as_batch(encoded[agent]), ended=has_ended)
+                    self._referees[agent].note(batch_of_one(encoded[agent]), ended=has_ended)
         return encoded
 
     def _call(self, agent: Any, name: str) -> Any:
@@ -149,10 +148,6 @@ def _naming(agent: Any, subject: str) -> Iterator[None]:
     except Exception as error:
         error.add_note(f"(in the {subject} of agent {agent!r})")
         raise
-
-
-def _as_batch(value: Any) -> Any:
-    return map_arrays(lambda array: np.asarray(array)[None], value)
 
 
 class EnvFactory:

@@ -61,7 +61,7 @@ class SpacesEnvironments(Environments):
     ) -> None:
         self.bridge: BatchBridge = training.bridge
         actions, plan = self.bridge.action_space, self.bridge.encoding.plan
-        if isinstance(actions, spaces.Dict) or (plan and any(piece.items for piece in plan.pieces)):
+        if isinstance(actions, spaces.Dict) or (plan and plan.acts_per_item):
             raise SpaceError(
                 "The policies of Tianshou's builders cannot choose a Dict, a Tuple, a list or one action for "
                 f"each item, and these envs take {self.bridge.actions.env_space}. Use make_algorithm."

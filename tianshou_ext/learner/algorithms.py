@@ -83,7 +83,7 @@ def make_algorithm(
         raise TypeError(f"make_algorithm builds {names} and their subclasses, found {algorithm_class!r}")
     parts = _Parts(cls, bridge, encoder, dict(encoder_kwargs or {}), dict(policy_kwargs or {}))
     arguments = _RECIPES[base](parts)
-    if issubclass(cls, PPO) and any(piece.items for piece in parts.plan.pieces):
+    if issubclass(cls, PPO) and parts.plan.acts_per_item:
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
     algorithm = cls(**arguments | algorithm_kwargs)
     quicken_optimizers(algorithm)
@@ -110,11 +110,7 @@ class _Parts(Networks):
 
     def require(self, fits: bool, needed: str) -> None:
         if not fits:
-            found = (
-                "one action for each item"
-                if any(p.items for p in self.plan.pieces)
-                else self._bridge.actions.env_space
-            )
+            found = "one action for each item" if self.plan.acts_per_item else self._bridge.actions.env_space
             raise SpaceError(f"{self._name} cannot choose {found}: it needs {needed}. Use PPO.")
 
     def continuous_critics(self, *names: str) -> Arguments:

@@ -12,7 +12,7 @@ from rl_bridges.bridge.measurements import Measurement, goal_keys, mapped, measu
 from rl_bridges.bridge.normalize import Moments
 from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.pool.recipe import is_raw_pool
-from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.spaces.nodes.base import batch_of_one, map_arrays
 from rl_bridges.spaces.tree import is_ragged
 from tianshou_ext._columns import Columns, from_rows, to_rows
 from tianshou_ext._sub_envs import ForwardsAsyncState, known_observation_space, layers
@@ -116,7 +116,7 @@ class EncodedStatistics(ObservationStatistics):
             return function(self.of(measurement), values).reshape(rows.shape)
 
         if self._is_one_observation(data):
-            batch = self._mapped(map_arrays(lambda array: np.asarray(array)[None], data), function)
+            batch = self._mapped(batch_of_one(data), function)
             return map_arrays(lambda array: array[0], batch)
         return mapped(data, self.encoding.flat, self.measurements, of_rows)
 

@@ -12,6 +12,7 @@ from rl_bridges.bridge.actions import ActionMap, Function, NumbersFit, by_leaf
 from rl_bridges.bridge.frames import Frames
 from rl_bridges.bridge.measurements import part_at, with_part
 from rl_bridges.bridge.normalize import CLIP, Normalizer
+from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.one_of import OneOfNode
@@ -91,7 +92,7 @@ def fitted(actions: ActionMap, chosen: Any) -> Any:
         def of_numbers(values: Tensor) -> Tensor:
             values = values.reshape(values.shape[0], *space.shape)
             if fit.is_rounded:
-                values = values.double().clamp(-(2.0**53), 2.0**53).round()
+                values = values.double().clamp(-EXACT_IN_FLOAT64, EXACT_IN_FLOAT64).round()
             return _within(values, _tensor(space.low), _tensor(space.high)) if fit.is_clipped else values
 
         def of_choices(values: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import Mismatch, brief, wrong_type
 from rl_bridges.spaces.nodes.base import Column, Node, Refused, Shape
 
-_EXACT_IN_FLOAT64 = 2.0**53
+EXACT_IN_FLOAT64 = 2.0**53
 _FEW = 32
 _PLAIN = {np.ndarray, bool, int, float, np.int32, np.int64, np.float32, np.float64}
 
@@ -154,7 +154,7 @@ def masked_numbers(path: str) -> Mismatch:
 def _cast(array: np.ndarray, dtype: np.dtype, originals: Column) -> np.ndarray:
     """Convert `array`, which NumPy made from `originals`. Floats may round; nothing else may change."""
     kind = array.dtype.kind
-    if kind == "f" and dtype.kind != "f" and (np.abs(array, dtype=np.float64) >= _EXACT_IN_FLOAT64).any():
+    if kind == "f" and dtype.kind != "f" and (np.abs(array, dtype=np.float64) >= EXACT_IN_FLOAT64).any():
         # NumPy rounds large integers when it finds them beside floats.
         array, kind = np.array(originals, object), "O"
     if kind == "O":

@@ -115,6 +115,10 @@ def map_arrays(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return function(tree, *others)
 
 
+def batch_of_one(value: Any) -> Any:
+    return map_arrays(lambda array: np.asarray(array)[None], value)
+
+
 def pad_into_slots(node: Node, values: Column, used: np.ndarray) -> Any:
     """Pad `values` into the slots where `used` is true, and fill the others."""
 
