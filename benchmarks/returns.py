@@ -19,6 +19,8 @@ from benchmarks.tianshou_contestants import HIDDEN
 
 CARTPOLE, SIZES = "CartPole-v1", (2048, 256, 4)
 REPLAY = {"capacity": 100_000, "n_step": 3, "steps_per_update": 32}
+# With these, DQN's thousand updates are enough to tell learning from none.
+QUICK_TO_LEARN = {"lr": 1e-2, "epsilon": 0.3}
 TESTS, SOLVED = 100, 475
 
 
@@ -37,6 +39,10 @@ def rllib_return(task: str, training: rllib.Training) -> float:
         return greedy_return(task, rllib_ext.load_policy(training.algorithm.save_to_path(folder)).batch)
 
 
+def cartpole_dqn(buffer: str, steps: int) -> Any:
+    return rllib.dqn(buffer, HIDDEN, steps=steps, **REPLAY).training(**QUICK_TO_LEARN)
+
+
 def pendulum_sac(steps: int) -> Any:
     config = rllib.sac("prioritized", HIDDEN, capacity=100_000, n_step=1, steps_per_update=2, steps=steps)
     config.training(train_batch_size_per_learner=64, training_intensity=32)
@@ -46,13 +52,8 @@ def pendulum_sac(steps: int) -> Any:
 # The task, its envs, the steps, and the config for iterations of so many steps.
 RLLIB: dict[str, tuple[str, int, int, Callable[[int], Any]]] = {
     "PPO": (CARTPOLE, 64, 65_536, lambda steps: rllib.ppo(SIZES, HIDDEN)),
-    "DQN, uniform": (CARTPOLE, 64, 32_768, lambda steps: rllib.dqn("uniform", HIDDEN, steps=steps, **REPLAY)),
-    "DQN, prioritized": (
-        CARTPOLE,
-        64,
-        32_768,
-        lambda steps: rllib.dqn("prioritized", HIDDEN, steps=steps, **REPLAY),
-    ),
+    "DQN, uniform": (CARTPOLE, 64, 32_768, partial(cartpole_dqn, "uniform")),
+    "DQN, prioritized": (CARTPOLE, 64, 32_768, partial(cartpole_dqn, "prioritized")),
     "SAC": ("Pendulum-v1", 8, 10_240, pendulum_sac),
 }
 
@@ -75,7 +76,7 @@ def tianshou_run(name: str, is_ours: bool, seed: int, quick: bool) -> float:
     if name == "PPO":
         training = tianshou.ppo(parts, SIZES, seed)
     else:
-        training = tianshou.dqn(parts, 64, steps=512, seed=seed, **REPLAY)
+        training = tianshou.dqn(parts, 64, steps=512, seed=seed, **REPLAY, **QUICK_TO_LEARN)
     while training.collector.collect_step < steps:
         training()
     training.close()

@@ -111,7 +111,7 @@ def bare_loop(policy: Any, pool: Any, rounds: int) -> Work:
 
 
 class PoolForSb3(VecEnv):
-    """SB3 wants a reset within the step, and a dict of info per env."""
+    """The peer's quickest set-up. Unlike our EnvPoolVecEnv, it checks nothing and leaves the infos out."""
 
     def __init__(self, pool: Any) -> None:
         self._pool = pool

@@ -69,17 +69,26 @@ def ppo(parts: str, sizes: tuple[int, int, int], seed: int = 0) -> Training:
 
 
 def dqn(
-    parts: str, count: int, capacity: int, n_step: int, steps_per_update: int, steps: int, seed: int = 0
+    parts: str,
+    count: int,
+    capacity: int,
+    n_step: int,
+    steps_per_update: int,
+    steps: int,
+    seed: int = 0,
+    lr: float = LEARNING_RATE,
+    epsilon: float = 0.1,
 ) -> Training:
     envs = _envs(parts, count, seed)
     options = {"n_step_return_horizon": n_step, "target_update_freq": 50, "huber_loss_delta": 1.0}
+    optim = AdamOptimizerFactory(lr=lr)
     if parts == "make_algorithm":
-        sizes = {"hidden_sizes": HIDDEN}
-        algorithm = tianshou_ext.make_algorithm(DQN, envs, encoder=None, encoder_kwargs=sizes, **options)
+        kwargs = {"encoder_kwargs": {"hidden_sizes": HIDDEN}, "policy_kwargs": {"eps_training": epsilon}}
+        algorithm = tianshou_ext.make_algorithm(DQN, envs, encoder=None, optim=optim, **kwargs, **options)
     else:
         model = Net(state_shape=(4,), action_shape=2, hidden_sizes=HIDDEN)
-        policy = DiscreteQLearningPolicy(model=model, action_space=envs.action_space[0], eps_training=0.1)
-        algorithm = DQN(policy=policy, optim=AdamOptimizerFactory(lr=LEARNING_RATE), **options)
+        policy = DiscreteQLearningPolicy(model=model, action_space=envs.action_space[0], eps_training=epsilon)
+        algorithm = DQN(policy=policy, optim=optim, **options)
     params = OffPolicyTrainerParams(
         training_collector=_collector(parts, algorithm, envs, capacity),
         epoch_num_steps=steps,
