@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
 from ray.rllib.utils.metrics import RLMODULE_INFERENCE_TIMER
@@ -17,6 +16,7 @@ from rllib_ext import categorical
 from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, batched_form
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.connectors import BatchedConnector
+from rllib_ext.runner.nests import map_nest
 
 
 def batch_transform(connector: Any) -> Callable[[Any], Any] | None:
@@ -55,14 +55,16 @@ class BatchedPolicy:
         """The actions in the module's space, the same for the env, and the module's other outputs."""
         batch = {Columns.OBS: self._to_tensors(observations)}
         if states is not None:
-            batch = tree.map_structure(lambda rows: rows[:, None], batch)
-            batch[Columns.STATE_IN] = convert_to_torch_tensor(states, device=self._device)
+            batch = map_nest(lambda rows: rows[:, None], batch)
+            batch[Columns.STATE_IN] = map_nest(self._to_tensors, states)
         with self._metrics.log_time(RLMODULE_INFERENCE_TIMER):
             outputs = self._forward(batch, t=timestep) if self._explore else self._forward(batch)
-        outputs = {key: _to_arrays(value) for key, value in self._with_actions(outputs).items()}
+        next_states = {}
         if states is not None:
-            for key in outputs.keys() - {Columns.STATE_OUT}:
-                outputs[key] = tree.map_structure(lambda rows: rows.squeeze(1), outputs[key])
+            outputs = dict(outputs)
+            next_states = {Columns.STATE_OUT: map_nest(_to_arrays, outputs.pop(Columns.STATE_OUT))}
+            outputs = map_nest(lambda rows: rows.squeeze(1), outputs)
+        outputs = next_states | {key: _to_arrays(value) for key, value in self._with_actions(outputs).items()}
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)
         if self._overrides_actions_for_env:

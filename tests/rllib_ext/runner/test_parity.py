@@ -102,6 +102,20 @@ def test_recurrent_modules(env, to_numpy):
         assert_same_as_stock(config, [arguments | {"explore": explore} for arguments in MIXED_SAMPLES])
 
 
+def test_a_recurrent_module_with_nested_actions():
+    """The stock runner fails here: RLlib's distribution drops the time axis of a nested Discrete."""
+    config = small_config(Wander, env_to_module_connector=flatten)
+    config.rl_module(model_config={**SMALL_MODEL, "use_lstm": True, "lstm_cell_size": 8})
+    for episode in BatchedEnvRunner(config=config).sample(num_episodes=6):
+        actions = tree.map_structure(torch.from_numpy, episode.get_actions())
+        inputs = torch.from_numpy(episode.get_extra_model_outputs("action_dist_inputs"))
+        mean, log_std, *logits = inputs.split([2, 2, 3, 2, 4], dim=1)
+        expected = torch.distributions.Normal(mean, log_std.exp()).log_prob(actions["move"]).sum(1)
+        for part, chosen in zip(logits, [actions["pair"][0], *actions["pair"][1].T], strict=True):
+            expected += part.log_softmax(1)[range(len(episode)), chosen]
+        np.testing.assert_allclose(episode.get_extra_model_outputs("action_logp"), expected, rtol=1e-5)
+
+
 def test_a_recurrent_pointer_on_a_normalised_pool():
     config = small_config().rl_module(model_config={**SMALL_MODEL, "use_lstm": True, "lstm_cell_size": 8})
     use_envpool(config, "Knapsack-v1", num_envs=3)
