@@ -108,7 +108,9 @@ def equal_steps(quick: bool) -> Table:
 
 def steps_to_solve(buffer: str, quick: bool) -> tuple[int, float]:
     ray.init(address="local", num_cpus=1, include_dashboard=False, ignore_reinit_error=True)
-    training = rllib.Training(rllib.ours(rllib.dqn(buffer, HIDDEN, steps=8192, **REPLAY), CARTPOLE, 64))
+    # Longer runs bias the prioritized buffer, RLlib's and ours alike: see docs/rllib.md.
+    config = rllib.dqn(buffer, HIDDEN, steps=8192, **REPLAY | {"n_step": 1})
+    training = rllib.Training(rllib.ours(config, CARTPOLE, 64))
     result = 0.0
     while result < SOLVED and training.steps < (1 if quick else 500_000):
         training()
