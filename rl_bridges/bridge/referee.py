@@ -9,7 +9,7 @@ from gymnasium import Space
 from rl_bridges.bridge.action_plan import ActionPlan
 from rl_bridges.bridge.measurements import part_at, with_part
 from rl_bridges.bridge.pieces import Choices
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief
 from rl_bridges.spaces.nodes.base import batch_of_one, map_arrays
 
 ALL = slice(None)
@@ -30,14 +30,15 @@ class Referee:
         return legal
 
     def check(self, actions: Any, envs: Any = ALL) -> None:
-        """Where no choice is legal, any passes."""
+        """Where no choice is legal, any value of the space passes."""
         legal, is_running = self._legal[envs], self._is_running[envs]
         for piece in self.plan.choices:
             rows = legal[:, self.plan.spans[piece]].reshape(-1, piece.grid[-1])
             chosen = _chosen(piece, values := np.asarray(part_at(actions, piece.route)), len(legal))
-            is_legal = rows[np.arange(len(rows)), chosen % rows.shape[1]] & (chosen == chosen % rows.shape[1])
+            is_legal = rows[np.arange(len(rows)), chosen] & (chosen >= 0)
             if not is_legal.all():
-                wrong = (rows.any(1) > is_legal).reshape(len(legal), -1).any(1) & is_running
+                is_wrong = (rows.any(1) > is_legal) | (chosen < 0)
+                wrong = is_wrong.reshape(len(legal), -1).any(1) & is_running
                 self._refuse(wrong, values, envs, f"{_subject(piece.path)} is illegal")
         for one in self.plan.pieces:
             if one.list_route is not None and one.items:
@@ -76,7 +77,7 @@ class Referee:
         if wrong.any():
             row = int(wrong.argmax())
             place = f" in env {np.arange(len(self._legal))[envs][row]}" if len(self._legal) > 1 else ""
-            raise SpaceError(f"{problem}{place}: found {values[row].tolist()}. {self._advice}")
+            raise SpaceError(f"{problem}{place}: found {brief(values[row].tolist())}. {self._advice}")
 
 
 class _LegalSampler:
@@ -101,16 +102,16 @@ class _LegalSampler:
 
 
 def _chosen(piece: Choices, values: np.ndarray, count: int) -> np.ndarray:
-    """For each row of the batch's grids, the number of the chosen alternative."""
+    """For each row of the batch's grids, the number of the chosen alternative, or -1 if it has no such."""
     if values.size != count * len(piece.widths) * (piece.items.slots if piece.items else 1):
         raise SpaceError(
             f"{_subject(piece.path)}: expected shape {(count, *(piece.shape or ()))}, found {values.shape}"
         )
     chosen = values.reshape(-1, len(piece.widths)).astype(np.int64) - piece.start
+    fits = (chosen >= 0) & (chosen < piece.widths)
     if not piece.is_joint:
-        return chosen.ravel()
-    fits = ((chosen >= 0) & (chosen < piece.widths)).all(1)
-    return np.where(fits, np.ravel_multi_index(chosen.T, piece.widths, mode="clip"), -1)
+        return np.where(fits, chosen, -1).ravel()
+    return np.where(fits.all(1), np.ravel_multi_index(chosen.T, piece.widths, mode="clip"), -1)
 
 
 def _subject(path: str) -> str:

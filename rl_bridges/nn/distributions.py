@@ -22,8 +22,9 @@ from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
-ILLEGAL = -1e9
+ILLEGAL = -1e30
 """The logit of an illegal choice. Minus infinity would give NaN where no choice is legal."""
+_LARGEST_LEGAL = 1e29
 _LOG_STD_LIMIT = 20.0
 
 Measure = Callable[[Any, Any], Tensor]
@@ -41,6 +42,13 @@ def kl_of(own: Any, other: Any) -> Tensor:
 
 def is_legal(logits: Tensor) -> Tensor:
     return logits > ILLEGAL / 2
+
+
+def above_illegal(logits: Tensor) -> Tensor:
+    """Keeps a network's outputs above ILLEGAL, however large its inputs were."""
+    if torch.compiler.is_compiling():  # an exported model cannot raise, and its argmax would skip a NaN
+        logits = logits.nan_to_num(0.0)
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)).clamp(-_LARGEST_LEGAL, _LARGEST_LEGAL)
 
 
 class Draws(ABC):
@@ -98,7 +106,7 @@ class _Numbers(Draws):
             possible, firsts = offsets < widths, np.cumsum(widths, 0) - widths
             columns = torch.as_tensor(np.where(possible, firsts + offsets, 0), device=logits.device)
             impossible = torch.as_tensor(~possible, device=logits.device)
-            grid = logits[..., columns].masked_fill(impossible, ILLEGAL)
+            grid = above_illegal(logits)[..., columns].masked_fill(impossible, ILLEGAL)
             self.dist = Categorical(logits=grid, validate_args=False)
             start = np.ravel(getattr(node.space, "start", 0)).astype(np.int64)
             self.start = torch.as_tensor(start, device=logits.device)

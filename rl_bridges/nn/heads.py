@@ -14,12 +14,14 @@ from torch.nn import functional
 from rl_bridges.bridge.action_plan import ActionPlan
 from rl_bridges.bridge.pieces import Choices, Items, Piece
 from rl_bridges.nn.action_distribution import outputs_for
-from rl_bridges.nn.distributions import ILLEGAL, is_legal
+from rl_bridges.nn.distributions import ILLEGAL, above_illegal, is_legal
 from rl_bridges.nn.layers import cast, initialised, mlp
 from rl_bridges.nn.situation import Situation
 
 _UNUSED = 2 * ILLEGAL
 """So that where nothing is legal, a real choice still comes before an unused slot."""
+_NO_SUCH_CHOICE = 3 * ILLEGAL
+"""Fills up the rows of narrower components. It lies outside the space, so it comes last of all."""
 _FIRST_SCALE = 0.1
 """Of the last layers, so that a new policy is nearly uniform."""
 
@@ -51,10 +53,10 @@ class ActionHead(nn.Module):
         for piece, head in zip(self.plan.pieces, self.pieces, strict=True):
             logits = head(features, situation["items"])
             if isinstance(piece, Choices):
-                refused = logits.detach().clamp(max=ILLEGAL)
+                refused = torch.where(logits.detach() < ILLEGAL, _UNUSED, ILLEGAL).to(logits.dtype)
                 if not piece.is_joint and len(set(piece.widths)) > 1:
-                    refused = refused.masked_fill(_beyond_the_widths(piece, logits.device), _UNUSED)
-                logits = torch.where(legal[:, spans[piece]], logits, refused)
+                    refused = refused.masked_fill(_beyond_the_widths(piece, logits.device), _NO_SUCH_CHOICE)
+                logits = torch.where(legal[:, spans[piece]], above_illegal(logits), refused)
             if piece.items:
                 used = legal[:, spans[piece.items], None].expand(logits.shape[0], -1, 1).to(logits.dtype)
                 logits = torch.cat([used, logits.unflatten(1, (piece.items.slots, -1))], 2).flatten(1)

@@ -117,7 +117,7 @@ class SACPolicyHead(ActionHead):
     def forward(self, situation: Situation) -> Tensor:
         logits = settled(super().forward(situation))
         return torch.where(
-            is_legal(logits), logits, logits.detach().amax(-1, keepdim=True) - _AS_GOOD_AS_NEVER
+            is_legal(logits), logits - logits.detach().amax(-1, keepdim=True), -_AS_GOOD_AS_NEVER
         )
 
 

@@ -72,7 +72,8 @@ class QModel(Actor):
 def _best_is_legal(logits: Tensor) -> Tensor:
     """Q-values of which no illegal one is higher. Tianshou 2.0's plain targets take the best, unmasked."""
     best = q_values(logits.detach().amax(-1, keepdim=True))
-    return torch.where(is_legal(logits), logits, best.clamp(max=0))
+    # Twice, because its mask takes off a margin of 1, which large values round away.
+    return torch.where(is_legal(logits), logits, 2 * best.clamp(max=0))
 
 
 class QCritic(Actor):
