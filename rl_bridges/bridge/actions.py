@@ -12,6 +12,7 @@ from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.errors import SpaceError, brief
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
 
 Function = Callable[[Any], Any]
 """Takes one action, or any number of them stacked."""
@@ -115,13 +116,14 @@ class ActionMap:
         is_reshaped = not self.decoder and (not box.shape or (self._as_vectors and len(box.shape) > 1))
         has_bound = box.bounded_below.any() or box.bounded_above.any()
         is_rounded = box.dtype.kind != "f"  # type: ignore[union-attr]
-        is_clipped = is_rounded or (has_bound and (self._clip or not box.is_bounded()))
+        is_clipped = is_rounded or (has_bound and (self._clip or not can_be_scaled(box)))
         if not (is_reshaped or is_clipped or box.dtype == np.float16):
             return box, None
         shape = (box.low.size,) if is_reshaped else box.shape
         dtype = np.promote_types(box.low.dtype, np.float32)
-        low = np.where(box.bounded_below, box.low, -np.inf).reshape(shape).astype(dtype)
-        high = np.where(box.bounded_above, box.high, np.inf).reshape(shape).astype(dtype)
+        has_low, has_high = _real_ends(box)
+        low = np.where(has_low, box.low, -np.inf).reshape(shape).astype(dtype)
+        high = np.where(has_high, box.high, np.inf).reshape(shape).astype(dtype)
         return spaces.Box(low, high, dtype=dtype.type), NumbersFit(box, shape, is_rounded, bool(is_clipped))
 
     def _choices(self, space: Any, start: np.ndarray, counts: np.ndarray) -> tuple[Space, Function | None]:
@@ -144,6 +146,18 @@ class ActionMap:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ActionMap, self._recipe
+
+
+def can_be_scaled(box: spaces.Box) -> bool:
+    return all(map(np.all, _real_ends(box)))
+
+
+def _real_ends(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """Which lower and upper bounds are finite, and not a float's limit that stands for infinity."""
+    if box.low.dtype.kind != "f":
+        return box.bounded_below, box.bounded_above
+    limit = min(AS_GOOD_AS_OPEN, float(np.finfo(box.low.dtype).max))
+    return box.bounded_below & (box.low > -limit), box.bounded_above & (box.high < limit)
 
 
 def choice_counts(space: Space) -> np.ndarray | None:
@@ -172,7 +186,7 @@ def scaling(space: Space, normalize: bool, clip: bool) -> Function | None:
         if not isinstance(box, spaces.Box) or not (box.is_bounded() if normalize else clip):
             return box, None
         low, high = box.low, box.high
-        if not normalize:
+        if not (normalize and can_be_scaled(box)):
             return box, lambda actions: np.clip(actions, low, high)
         if box.dtype in (np.float32, np.float64):
             span = high - low

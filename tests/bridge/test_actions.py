@@ -59,3 +59,14 @@ def test_scaling_has_the_bits_of_rllibs(normalize):
     actions = {"a": numbers, "b": (numbers, numbers.astype(np.int32))}
     expected = (unsquash_action if normalize else clip_action)(actions, get_base_struct_from_space(space))
     assert_same(scaling(space, normalize, True)(actions), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("clip", [False, True])
+def test_the_largest_float_is_an_open_end(dtype, clip):
+    top = np.finfo(dtype).max
+    space = Box(np.array([-top, 0], dtype), np.array([top, top], dtype), dtype=dtype)
+    bridge = Bridge(None, ActionMap(space, clip=clip), scale=True)
+    assert not bridge.actions.space.bounded_above.any()
+    assert bridge.act_stacked(np.float32([[-3, -3], [0.5, 7]])).tolist() == [[-3, 0], [0.5, 7]]
+    assert scaling(space, True, False)(np.float32([-3, -3])).tolist() == [-3, 0]

@@ -8,7 +8,7 @@ from rl_bridges.spaces.nodes.box import BoxNode, channel_axis
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 
 _WIDEST_RAW_FLOAT = 10
-_AS_GOOD_AS_OPEN = 1e30  # envs often write the largest float for infinity
+AS_GOOD_AS_OPEN = 1e30  # envs often write the largest float for infinity
 _SMALLEST_GRID_SIDE = 5
 _MOST_GRID_CHANNELS = 32
 
@@ -30,7 +30,7 @@ def value_range(node: ArrayNode) -> tuple[int, int]:
 def reach(node: ArrayNode) -> np.ndarray:
     """For each element in flat order, the size of its larger bound. An open end counts as 0."""
     sizes = np.abs(np.array([end.ravel() for end in ends(node)], np.float64))
-    return np.where(sizes < _AS_GOOD_AS_OPEN, sizes, 0).max(0)
+    return np.where(sizes < AS_GOOD_AS_OPEN, sizes, 0).max(0)
 
 
 def is_wide(node: ArrayNode) -> np.ndarray:
