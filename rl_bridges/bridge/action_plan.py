@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.logits import require_few_logits
 from rl_bridges.bridge.mask_forms import ALWAYS, JOINT, NEVER, Form, filled, forms_for
 from rl_bridges.bridge.measurements import part_at
 from rl_bridges.bridge.pieces import Choices, Items, Pointer, lies_within, pieces_of, plain_path
@@ -62,6 +63,7 @@ class ActionPlan:
         """`masks` maps a path of the action to one of the observation."""
         self.codec, self.actions, self.roles, self.mask_paths = codec, actions, dict(roles), dict(masks)
         self.pieces = pieces_of(actions, plan_of(codec), roles, list(masks))
+        require_few_logits(self.pieces)
         self.choices = [piece for piece in self.pieces if isinstance(piece, Choices)]
         self.has_rules = bool(roles or masks)
         self.flags: list[Flags] = []
@@ -73,6 +75,7 @@ class ActionPlan:
         self._joint: dict[Choices, list[np.ndarray]] = {}
         for action_path, path in masks.items():
             self._assign(action_path, self._place(path))
+        require_few_logits(self.pieces)  # again, as only now is it known which are joint
 
         pointed = [pointer.items for piece in self.choices for pointer in piece.pointers.values()]
         self.items = list(dict.fromkeys([*pointed, *(piece.items for piece in self.pieces if piece.items)]))

@@ -1,6 +1,5 @@
 """The distribution of a whole action. Its logits carry the masks and the used slots, so they suffice."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,20 +7,11 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
+from rl_bridges.bridge.logits import size_of
 from rl_bridges.bridge.measurements import part_at
 from rl_bridges.bridge.pieces import Choices, Items, Piece
-from rl_bridges.nn.distributions import Draws, Grid, Measure, draws_of, entropy_of, filled, kl_of, logit_count
+from rl_bridges.nn.distributions import Draws, Grid, Measure, draws_of, entropy_of, filled, kl_of
 from rl_bridges.spaces.nodes.rows import Route
-
-
-def outputs_for(piece: Piece) -> int:
-    """How many logits it takes, for each item if it has items."""
-    return math.prod(piece.grid[-2:]) if isinstance(piece, Choices) else logit_count(piece.node)
-
-
-def size_of(piece: Piece) -> int:
-    """Each slot of a piece with items has one more logit, first: 1 if it is used, and otherwise 0."""
-    return piece.items.slots * (1 + outputs_for(piece)) if piece.items else outputs_for(piece)
 
 
 class ActionDistribution:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 
 from rl_bridges.bridge.actions import choice_counts
+from rl_bridges.bridge.logits import logit_count
 from rl_bridges.bridge.pieces import Choices
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node, map_arrays
@@ -201,20 +202,6 @@ class _Choice(Draws):
         for (i, (_, part)), (_, (_, others)) in zip(self.options, other.options, strict=True):
             total = total + self.index.probs[..., i] * part.expect(measure, others)
         return total
-
-
-def logit_count(node: Node) -> int:
-    node = innermost(node)
-    if isinstance(node, ListNode):
-        return node.max_len - node.forced_len + 1 + node.max_len * logit_count(node.item)
-    if isinstance(node, OneOfNode):
-        return len(node.options) + sum(map(logit_count, node.options))
-    if isinstance(node, RecordNode):
-        return sum(map(logit_count, node.fields.values()))
-    if isinstance(node.space, spaces.MultiBinary):
-        return node.size
-    counts = choice_counts(node.space)
-    return 2 * node.size if counts is None else int(counts.sum())
 
 
 def draws_of(node: Node, logits: Tensor) -> Draws:

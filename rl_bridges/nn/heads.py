@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.bridge.logits import outputs_for
 from rl_bridges.bridge.pieces import Choices, Items, Piece
-from rl_bridges.nn.action_distribution import outputs_for
 from rl_bridges.nn.distributions import ILLEGAL, above_illegal, is_legal
 from rl_bridges.nn.layers import cast, initialised, mlp
 from rl_bridges.nn.situation import Situation

@@ -7,8 +7,9 @@ from ray.rllib.core.distribution.distribution import Distribution
 from torch import Tensor
 
 from rl_bridges.bridge.actions import ActionMap, action_map_of
+from rl_bridges.bridge.logits import size_of
 from rl_bridges.bridge.pieces import Piece, pieces_without_rules
-from rl_bridges.nn.action_distribution import ActionDistribution, size_of
+from rl_bridges.nn.action_distribution import ActionDistribution
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.nodes.base import Node
 

@@ -12,8 +12,9 @@ from ray.rllib.core.columns import Columns
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.logits import require_few_logits
 from rl_bridges.bridge.mask_sources import Probe, Source, usual_path
-from rl_bridges.bridge.pieces import env_tree, lies_within
+from rl_bridges.bridge.pieces import env_tree, lies_within, pieces_without_rules
 from rl_bridges.bridge.places import places_in
 from rl_bridges.bridge.wiring import (
     action_bounds,
@@ -67,6 +68,8 @@ def stages_for(
     stages = {}
     for agent, codec in codecs.items():
         codec, plan, outside = wire(codec, actions[agent], roles[agent], sources[agent], probes[agent])
+        if not (plan or settings.has_own_module):
+            require_few_logits(pieces_without_rules(actions[agent]))
         keeps_dict = bool(sources[agent] and settings.has_own_module) and isinstance(codec.space, spaces.Dict)
         encoding = dataclasses.replace(settings.encoding(codec, keeps_dict), plan=plan, outside=outside)
         stages[agent] = Stages(encoding, actions[agent])
