@@ -7,7 +7,17 @@ import numpy as np
 
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.logits import require_few_logits
-from rl_bridges.bridge.mask_forms import ALWAYS, JOINT, NEVER, Form, filled, forms_for
+from rl_bridges.bridge.mask_forms import (
+    ALWAYS,
+    JOINT,
+    NEVER,
+    READINGS,
+    ROWS,
+    Form,
+    filled,
+    forms_for,
+    split_reading,
+)
 from rl_bridges.bridge.measurements import part_at
 from rl_bridges.bridge.pieces import Choices, Items, Pointer, lies_within, pieces_of, plain_path
 from rl_bridges.bridge.places import Flags, Place, places_in
@@ -37,6 +47,8 @@ class Mask(NamedTuple):
     targets: list[Target]
     form: int | None
     """Its number among the forms of a lone target. None if several lie end to end, or its length varies."""
+    is_ambiguous: bool = False
+    """Whether it was read as joint although it could also hold rows."""
 
 
 class _Length(NamedTuple):
@@ -60,7 +72,7 @@ class ActionPlan:
     def __init__(
         self, codec: Codec, actions: ActionMap, roles: Mapping[str, Role], masks: Mapping[str, str]
     ) -> None:
-        """`masks` maps a path of the action to one of the observation."""
+        """`masks` maps a path of the action to one of the observation, which may end in a reading."""
         self.codec, self.actions, self.roles, self.mask_paths = codec, actions, dict(roles), dict(masks)
         self.pieces = pieces_of(actions, plan_of(codec), roles, list(masks))
         require_few_logits(self.pieces)
@@ -73,8 +85,9 @@ class ActionPlan:
         self._lengths: list[_Length] = []
         self._conditions: dict[Choices, list[np.ndarray]] = {piece: [] for piece in self.choices}
         self._joint: dict[Choices, list[np.ndarray]] = {}
-        for action_path, path in masks.items():
-            self._assign(action_path, self._place(path))
+        for action_path, text in masks.items():
+            path, reading = split_reading(text)
+            self._assign(action_path, self._place(path), reading)
         require_few_logits(self.pieces)  # again, as only now is it known which are joint
 
         pointed = [pointer.items for piece in self.choices for pointer in piece.pointers.values()]
@@ -127,12 +140,12 @@ class ActionPlan:
             )
         return self._places[path]
 
-    def _assign(self, action_path: str, place: Place) -> None:
+    def _assign(self, action_path: str, place: Place, reading: str) -> None:
         if isinstance(place.node, ListNode):
-            return self._assign(action_path, self._place(join(place.path, "*")))
+            return self._assign(action_path, self._place(join(place.path, "*")), reading)
         if isinstance(place.node, RecordNode):
             for key in place.node.fields:
-                self._assign(join(action_path, key), self._place(join(place.path, key)))
+                self._assign(join(action_path, key), self._place(join(place.path, key)), reading)
             return
         if not place.may_be_flags() or len(place.lists) > 1:
             raise SpaceError(
@@ -146,9 +159,10 @@ class ActionPlan:
         if place.lists:
             form, bits = self._of_a_list(targets[0], forms, place, bits)
         else:
-            number = _number_of_form(forms, bits.shape, place, action_path)
+            number = _number_of_form(forms, bits.shape, place, action_path, READINGS.get(reading))
             form = forms[number]
-        self.masks.append(Mask(place, targets, number))
+        fitting = {one.name for one in forms if one.shape == bits.shape}
+        self.masks.append(Mask(place, targets, number, not reading and {JOINT, ROWS} <= fitting))
         if form.name == JOINT:
             piece.is_joint = True
             self._joint.setdefault(piece, []).append(form.arrange(bits))
@@ -202,6 +216,8 @@ class ActionPlan:
         possible = np.where(np.arange(max(piece.widths)) < np.array(piece.widths)[:, None], ALWAYS, NEVER)
         for number, pointer in piece.pointers.items():
             possible[number, pointer.choices] = self._used(pointer.items)[pointer.slots]
+            if pointer.is_end_known:
+                possible[number, pointer.choices.stop : pointer.first + (pointer.items.most or 0)] = NEVER
         conditions = [possible, *self._conditions[piece]]
         if piece.items:
             conditions.append(self._used(piece.items)[:, None, None])
@@ -238,12 +254,17 @@ def end_to_end_size(piece: Choices) -> int:
     return sum(piece.widths) * (piece.items.slots if piece.items else 1)
 
 
-def _number_of_form(forms: list[Form], shape: tuple[int, ...], place: Place, action_path: str) -> int:
+def _number_of_form(
+    forms: list[Form], shape: tuple[int, ...], place: Place, action_path: str, named: str | None = None
+) -> int:
+    """`named` counts only for an action that has such a form, as one mask may serve several parts."""
+    named = named if any(form.name == named for form in forms) else None
+    expected: dict[tuple[int, ...], str] = {}
     for number, form in enumerate(forms):
+        if named not in (None, form.name):
+            continue
         if form.shape == shape:
             return number
-    expected: dict[tuple[int, ...], str] = {}
-    for form in forms:
         expected.setdefault(form.shape, f"{form.shape} ({form.name})")
     subject = f"action {action_path!r}" if action_path else "the action"
     raise SpaceError(

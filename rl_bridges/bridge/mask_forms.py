@@ -16,6 +16,9 @@ from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 ALWAYS, NEVER = 0, 1
 """The numbers of two bits that no observation changes."""
 JOINT = "one entry for each combination"
+ROWS = "one row for each component"
+READINGS = {"joint": JOINT, "rows": ROWS}
+"""A mask's place may end in a colon and one of these words, which picks between the two forms."""
 
 
 class Form(NamedTuple):
@@ -41,6 +44,12 @@ def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
         "all end to end", (slots * total,), lambda bits: _rows(bits.reshape(slots, -1), piece.widths)
     )
     return [*forms, joined]
+
+
+def split_reading(text: str) -> tuple[str, str]:
+    """A mask's place without its ending, and that ending's word, or ""."""
+    place, _, word = text.rpartition(":")
+    return (place, word) if word in READINGS else (text, "")
 
 
 def filled(bits: np.ndarray, length: int, axis: int = -1) -> np.ndarray:
@@ -86,8 +95,8 @@ def _of_components(piece: Choices) -> list[Form]:
 
     forms = [
         Form("the components' masks end to end", (sum(widths),), lambda bits: _rows(bits, widths)),
-        Form("one row for each component", (*shape, widest), as_rows),
-        Form("one row for each component", (count, widest), as_rows),
+        Form(ROWS, (*shape, widest), as_rows),
+        Form(ROWS, (count, widest), as_rows),
     ]
     if isinstance(piece.node, MultiBinaryNode):
         may_be_on = [shape, ()] if count == 1 and piece.items else [shape]

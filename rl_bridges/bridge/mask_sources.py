@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.bridge.mask_forms import split_reading
 from rl_bridges.bridge.measurements import with_part
 from rl_bridges.bridge.pieces import plain_path
 from rl_bridges.bridge.places import places_in
@@ -29,9 +30,14 @@ class Source(NamedTuple):
     kind: str
     """"obs", "info" or "env"."""
     name: str
+    reading: str = ""
 
     def __str__(self) -> str:
         return f"{self.kind}.{self.name}"
+
+    def read_at(self, path: str) -> str:
+        """How an ActionPlan is told of this mask, once it lies at `path` of the observation."""
+        return f"{path}:{self.reading}" if self.reading else path
 
 
 class Probe(NamedTuple):
@@ -79,7 +85,7 @@ def sources_in(action_mask: object) -> dict[str, Source]:
                 'action_mask: expected "obs.PATH", "info.KEY", "env.METHOD", a dict of these by the '
                 f"action's paths, or True; found {text!r}"
             )
-        sources[plain_path(path)] = Source(kind, name)
+        sources[plain_path(path)] = Source(kind, *split_reading(name))
     return sources
 
 

@@ -32,6 +32,8 @@ class Items(NamedTuple):
     slots: int
     is_list: bool
     """Whether the env gives the real items alone. Rows always have their full length."""
+    most: int | None = None
+    """How many items the env's own space allows, if it says so."""
 
 
 class Pointer(NamedTuple):
@@ -48,6 +50,11 @@ class Pointer(NamedTuple):
     @property
     def slots(self) -> slice:
         return slice(self.choices.start - self.first, self.choices.stop - self.first)
+
+    @property
+    def is_end_known(self) -> bool:
+        """Whether the spaces tell which of the values behind the slots name items."""
+        return self.items.most is not None and self.width >= self.first + self.items.most
 
 
 @dataclass(eq=False)
@@ -113,7 +120,8 @@ def items_named(role: Any, observed: Plan, subject: str) -> Items:
             f"observation has {[name for name in lists if observed.target_of(name)]}. Arrays whose rows are "
             f"items need roles={{{role.name!r}: Rows(...)}}."
         )
-    return Items(target.path, target.node.max_len, target.role is None)
+    is_list, slots = target.role is None, target.node.max_len
+    return Items(target.path, slots, is_list, target.node.own_bound if is_list else slots)
 
 
 def pieces_of(

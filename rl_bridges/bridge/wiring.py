@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.action_plan import ActionPlan, Target, targets_at
 from rl_bridges.bridge.actions import ActionMap, choice_counts
-from rl_bridges.bridge.mask_forms import JOINT, forms_for
+from rl_bridges.bridge.mask_forms import forms_for
 from rl_bridges.bridge.mask_sources import (
     USUAL_KEYS,
     USUAL_METHODS,
@@ -103,19 +102,11 @@ def wire(
     """`codec` is that of the raw observations."""
     if not (roles or sources):
         return Wiring(codec)
-    inside = {path: source.name for path, source in sources.items() if source.kind == "obs"}
+    inside = {path: source.read_at(source.name) for path, source in sources.items() if source.kind == "obs"}
     plan, outside = ActionPlan(codec, actions, roles, inside), None
     if len(inside) < len(sources):
         outside = _outside_masks(plan, sources, probe)
         plan = joined_plan(plan, outside, sources)
-    for mask in plan.masks:
-        piece = mask.targets[0].piece
-        if piece.is_joint and piece.widths == [2, 2]:
-            warnings.warn(
-                f"The (2, 2) mask at {mask.place.path!r} is read as {JOINT}. If it has one row for each "
-                "component, give it shape (4,).",
-                stacklevel=3,
-            )
     codec = with_roles(plan.codec, _roles_of_masks(plan) | plan.codec.roles)
     return Wiring(codec, ActionPlan(codec, actions, plan.roles, plan.mask_paths), outside)
 
@@ -178,7 +169,8 @@ def part_codec(codec: Codec, key: Any) -> Codec:
 def joined_plan(plan: ActionPlan, outside: OutsideMasks, sources: Mapping[str, Source]) -> ActionPlan:
     roles: Any = {path: _moved_role(role, plan.codec, joined_path) for path, role in plan.roles.items()}
     masks = {
-        path: joined_path(s.name) if s.kind == "obs" else outside.path_of(s) for path, s in sources.items()
+        path: s.read_at(joined_path(s.name) if s.kind == "obs" else outside.path_of(s))
+        for path, s in sources.items()
     }
     return ActionPlan(moved(plan.codec, outside.space, joined_path), plan.actions, roles, masks)
 
@@ -196,7 +188,7 @@ def _roles_of_masks(plan: ActionPlan) -> dict[str, Role]:
     """No mask is normalised. One for items reaches each item alone, or their order would matter."""
     roles: dict[str, Role] = {}
     names = {items.name for items in plan.items}
-    for place, targets, _ in plan.masks:
+    for place, targets, *_ in plan.masks:
         if place.lists and place.lists[0] not in names:
             roles[place.lists[0]] = Ignore()
         elif not place.lists and any(piece.items or piece.pointers for piece, _ in targets):

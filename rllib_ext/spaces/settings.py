@@ -67,8 +67,8 @@ class Settings:
     """The specs of those modules."""
     needs_a_dict: dict[str, bool] = field(default_factory=dict)
     """What trying them has shown, for each pair of spaces."""
-    format: int = 2
-    """That of the release that made these settings. A restored run keeps the network that it had."""
+    format: int = 3
+    """That of the release that made these settings. A restored run keeps the network and the masks that it had."""
     registrations: Luggage = field(default_factory=Luggage)
     """Those of the process that pickled these settings."""
     has_logged: bool = False

@@ -11,6 +11,7 @@ from ray.rllib.core.columns import Columns
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.ambiguity import require_one_meaning
 from rl_bridges.bridge.encoding import Encoding
 from rl_bridges.bridge.logits import require_few_logits
 from rl_bridges.bridge.mask_sources import Probe, Source, usual_path
@@ -68,6 +69,8 @@ def stages_for(
     stages = {}
     for agent, codec in codecs.items():
         codec, plan, outside = wire(codec, actions[agent], roles[agent], sources[agent], probes[agent])
+        if plan and settings.format > 2:
+            require_one_meaning(plan, sources[agent])
         if not (plan or settings.has_own_module):
             require_few_logits(pieces_without_rules(actions[agent]))
         keeps_dict = bool(sources[agent] and settings.has_own_module) and isinstance(codec.space, spaces.Dict)

@@ -100,7 +100,8 @@ def test_each_part_of_the_action_may_have_its_mask_in_another_place():
     assert legal({"second": [0, 0, 1]}, open=np.int8([0, 1])) == tools + verb
 
 
-def test_a_shape_with_two_readings_gets_a_warning():
-    with pytest.warns(UserWarning, match="read as one entry for each combination"):
-        legal = wired({"open": MultiBinary((2, 2))}, MultiDiscrete([2, 2]))
-    assert legal(open=np.int8([[0, 1], [1, 0]])) == [0, 1, 1, 0]
+def test_a_reading_that_the_shape_does_not_have_is_an_error():
+    with pytest.raises(
+        SpaceError, match=r"expected shape \(2, 3\) \(one row for each component\), found \(5,\)"
+    ):
+        wired({"open": MultiBinary(5)}, MultiDiscrete([2, 3]), "obs.open:rows")

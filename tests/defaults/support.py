@@ -9,7 +9,7 @@ SMALL = {"encoder_kwargs": {"hidden_sizes": [8], "width": 8}}
 
 
 class Scripted(gym.Env):
-    """Shows `observe(step)`, pays `pay(step)`, ends every `length` steps, and keeps the actions that it got."""
+    """Shows `observe(step)`, pays `pay(step)`, ends every `length` steps, and keeps its actions."""
 
     def __init__(self, config=None):
         self.config = config = config or {}

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from rl_bridges import Codec
 from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.ambiguity import require_one_meaning
 from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
 from rl_bridges.bridge.mask_sources import ActionMask
 from rl_bridges.bridge.measurements import goal_keys
@@ -107,6 +108,8 @@ def use_spaces(
         raise no_mask_found()
     hints = hints_for(codec, actions, action_mask, action_roles)
     codec, plan, outside = wire(codec, actions, own_roles, sources, probe)
+    if plan:
+        require_one_meaning(plan, sources)
     for hint in hints:
         warnings.warn(hint, stacklevel=2)
     # ContinuousCritic takes nothing but one array.

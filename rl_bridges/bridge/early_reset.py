@@ -1,0 +1,42 @@
+"""Shows an env's first info before training begins, without costing the env an episode."""
+
+import pickle
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+class EarlyReset:
+    """Resets an env now, and keeps the result for the first reset that training asks for.
+
+    `env` is the env itself, if it lives in this process, where a program may change it meanwhile.
+    """
+
+    def __init__(self, reset: Callable[[], Any], seed: int | None = None, env: Any = None) -> None:
+        before = random.getstate(), np.random.get_state()
+        self._result = reset()
+        self.info = self._result[1]
+        self._seed, self._env, self._attributes = seed, env, _attributes_of(env)
+        # A program may yet seed the global generators, so an env that draws from them must draw again.
+        if pickle.dumps(before) != pickle.dumps((random.getstate(), np.random.get_state())):
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+            self.discard()
+
+    def take(self, seed: int | None = None, options: Any = None) -> Any:
+        """The result, once, if a reset with these arguments would have given it. Otherwise None."""
+        result, now = self._result, _attributes_of(self._env)
+        is_untouched = list(map(id, now)) == list(map(id, self._attributes))
+        self.discard()
+        return result if is_untouched and seed == self._seed and not options else None
+
+    def discard(self) -> None:
+        self._result, self._env, self._attributes = None, None, []
+
+
+def _attributes_of(env: Any) -> list[Any]:
+    """The values of all attributes of an env and of those that it wraps."""
+    own = getattr(env, "__dict__", {})
+    return [*own.values(), *_attributes_of(own.get("env"))] if own else []
