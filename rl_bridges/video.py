@@ -10,6 +10,7 @@ import numpy as np
 
 from rl_bridges._extras import require_extra
 from rl_bridges.spaces.bounds import checked_length
+from rl_bridges.spaces.errors import brief
 
 _SUFFIXES = (".mp4", ".gif")
 _USUAL_FPS = 30
@@ -56,6 +57,6 @@ def write_video(path: Path, frames: Iterable[Any], fps: float | None, metadata: 
 def _checked(frame: Any) -> np.ndarray:
     array = np.array(frame)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] not in (3, 4):
-        found = f"{array.dtype} of shape {array.shape}" if array.ndim else repr(frame)
+        found = f"{array.dtype} of shape {array.shape}" if array.ndim else brief(frame)
         raise ValueError(f"render(): expected uint8 of shape (height, width, 3), found {found}")
     return array[..., :3]

@@ -19,6 +19,7 @@ from rl_bridges.doctor.report import CHECKS, Report
 from rl_bridges.doctor.results import Results
 from rl_bridges.doctor.targets import Target, TargetError
 from rl_bridges.doctor.traces import Trace
+from rl_bridges.spaces.errors import shortened
 
 _FIRST, _SECOND = Script(seed=0, entropy=100), Script(seed=1000, entropy=200)
 _OTHER_ENTROPY = 300
@@ -45,7 +46,8 @@ def diagnose(
     """
     if not callable(env_fn):
         raise TypeError(
-            f"env_fn must be a function that builds the env, like lambda: gymnasium.make(id), not {env_fn!r}"
+            "env_fn must be a function that builds the env, like lambda: gymnasium.make(id), "
+            f"not {shortened(repr(env_fn))}"
         )
     if target_space is not None and not isinstance(target_space, gym.Space):
         raise TypeError(f"target_space must be a gymnasium.Space, not {type(target_space).__name__}")

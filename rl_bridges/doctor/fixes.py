@@ -60,6 +60,7 @@ def for_value(path: str, what: str, expected: str, is_nan: bool) -> str:
     if what == "bounds":
         return f"{path} = np.clip({path}, low, high)  # or declare wider bounds"
     if what == "keys":
+        expected = "declared_keys" if expected.endswith(" more]") else expected
         return f"{path} = {{key: {path}[key] for key in {expected}}}  # or declare the keys that it has"
     return f"rl_bridges.validate(self.observation_space, obs)  # in step(), until {path} is {expected}"
 

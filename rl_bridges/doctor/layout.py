@@ -12,7 +12,7 @@ from rl_bridges.doctor.suggestions import suggested_roles
 from rl_bridges.doctor.targets import TargetError
 from rl_bridges.doctor.worker import Channel
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief_space
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import UnknownNode
 from rl_bridges.spaces.plan import Network
@@ -84,11 +84,7 @@ def _observation_space(channel: Channel, source: Any) -> gym.Space:
 
 def _rows_without_layout(node: Node, depth: int, name: str, path: str) -> Iterator[Row]:
     children = node.children()
-    summary = (
-        type(node.space).__name__
-        if children or node.space.shape is None
-        else " ".join(repr(node.space).split())
-    )
+    summary = type(node.space).__name__ if children or node.space.shape is None else brief_space(node.space)
     yield {"depth": depth, "name": name, "path": path, "summary": summary, "offset": None, "size": None}
     for step, child in children:
         yield from _rows_without_layout(child, depth + 1, step or "(encoded)", path + step)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rl_bridges.doctor.player import DISABLED, FINAL_KEYS, NEXT_STEP, SAME_STEP, Event
 from rl_bridges.doctor.snapshots import Difference, differences, row_of, same
+from rl_bridges.spaces.errors import brief
 
 Trace = list[Event]
 
@@ -87,7 +88,7 @@ def observed_autoreset(trace: Trace, varied: Trace, num_envs: int) -> tuple[str,
         if np.any(after.reward != 0):
             return (
                 SAME_STEP,
-                f"{after.label}, the step after an episode's end, gave the reward {after.reward}",
+                f"{after.label}, the step after an episode's end, gave the reward {brief(after.reward)}",
             )
     if divergences([(trace, varied)]):
         return SAME_STEP, "the action of the step after an episode's end changed the results"

@@ -14,10 +14,12 @@ from typing import Any
 import cloudpickle
 
 from rl_bridges.doctor.descendants import adopt_orphans, end_descendants
+from rl_bridges.spaces.errors import shortened
 
 CAN_FORK = sys.platform == "linux"
 START_UP_SECONDS = 30.0
 """The least time allowed for imports, however short the user's limit."""
+_LONGEST_ERROR = 600
 
 
 class Channel:
@@ -98,9 +100,15 @@ def _run_probe(folder: Path) -> None:
         channel.send("loaded", True)
         probe(channel, factory, *arguments)
     except BaseException as error:
-        channel.send("error", (f"{type(error).__name__}: {error}", _place_of(error)))
+        channel.send("error", (_text_of(error), _place_of(error)))
     else:
         channel.send("finished", True)
+
+
+def _text_of(error: BaseException) -> str:
+    """An env's own error may quote whole spaces and arrays."""
+    text = f"{type(error).__name__}: {error}"
+    return text if len(text) <= _LONGEST_ERROR else shortened(text, _LONGEST_ERROR)
 
 
 def _place_of(error: BaseException) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rl_bridges.spaces.errors import brief, brief_list, brief_space
 from rl_bridges.spaces.nodes.array import hides_numbers
 
 
@@ -24,10 +25,10 @@ class IdGuard:
     def _unknown_or_repeated(self, ids: np.ndarray) -> ValueError:
         unknown = sorted(set(ids.tolist()) - self._known)
         if unknown:
-            return ValueError(f"env ids: expected 0 to {len(self._known) - 1}, found {unknown}")
+            return ValueError(f"env ids: expected 0 to {len(self._known) - 1}, found {brief_list(unknown)}")
         values, counts = np.unique(ids, return_counts=True)
         return ValueError(
-            f"env ids: expected each at most once, found {values[counts > 1].tolist()} repeated"
+            f"env ids: expected each at most once, found {brief_list(values[counts > 1].tolist())} repeated"
         )
 
 
@@ -54,7 +55,9 @@ class ActionGuard:
         elif isinstance(space, spaces.Box):
             self._low, self._high = space.low, space.high
         else:
-            raise ValueError(f"Only pools with Discrete or Box actions are supported, found {space}.")
+            raise ValueError(
+                f"Only pools with Discrete or Box actions are supported, found {brief_space(space)}."
+            )
         self._shape = tuple(space.shape or ())
         self._continuous = np.issubdtype(space.dtype, np.floating)
         self._largest = np.finfo(dtype).max if self._continuous else None
@@ -111,4 +114,4 @@ def _as_array(actions: Any) -> np.ndarray:
     try:
         return np.asarray(actions)
     except ValueError as error:
-        raise ValueError(f"actions: expected rows of one shape, found {actions!r}") from error
+        raise ValueError(f"actions: expected rows of one shape, found {brief(actions)}") from error

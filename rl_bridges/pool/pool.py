@@ -16,6 +16,7 @@ from rl_bridges.pool.recipe import Recipe
 from rl_bridges.pool.rendering import can_open_window, require_opengl
 from rl_bridges.pool.seeds import Seed, seeds_by_env
 from rl_bridges.pool.shard import Order, Shard
+from rl_bridges.spaces.errors import brief_list
 
 _IMPORTING_PROCESS = os.getpid()
 _CLOSED = "This pool is closed. Make a new one."
@@ -218,7 +219,7 @@ class Pool:
     def _check_started(self, ids: np.ndarray, verb: str) -> None:
         if self._never_reset and (fresh := self._never_reset.intersection(ids.tolist())):
             raise RuntimeError(
-                f"Cannot {verb} envs {sorted(fresh)} before a reset: they are new or reseeded."
+                f"Cannot {verb} envs {brief_list(sorted(fresh))} before a reset: they are new or reseeded."
             )
 
     def _thread_options(self, lane_index: int) -> dict[str, int]:

@@ -13,6 +13,7 @@ from rl_bridges._extras import require_extra
 from rl_bridges.pool.rendering import require_opengl
 from rl_bridges.pool.seeds import Seed, spread_seed
 from rl_bridges.pool.trial import require_survivable
+from rl_bridges.spaces.errors import brief, shortened
 
 _RENDER_OPTIONS = ("render_mode", "render_env_id", "render_width", "render_height", "render_camera_id")
 _SET_PER_RAW_POOL = ("num_envs", "batch_size", "seed", "env_seed")
@@ -102,7 +103,9 @@ class Recipe:
         try:
             spec = _registry().make_spec(self.task, **self.options)
         except TypeError as error:
-            raise TypeError(f"{self.task}: an option has the wrong type in {dict(self.options)}") from error
+            raise TypeError(
+                f"{self.task}: an option has the wrong type in {shortened(str(dict(self.options)), 400)}"
+            ) from error
         if spec.config.max_num_players > 1:
             raise ValueError(
                 f"{self.task} is a multi-player task, with one observation per player. "
@@ -147,7 +150,7 @@ def _near(name: str, known: Iterable[str]) -> str:
 
 def _check_task(task: object) -> None:
     if not isinstance(task, str):
-        raise TypeError(f'task: expected a name such as "CartPole-v1", found {task!r}')
+        raise TypeError(f'task: expected a name such as "CartPole-v1", found {brief(task)}')
     known = _registry().specs
     if task not in known:
         # Gymnasium's spellings of an Atari game, which EnvPool calls Pong-v5.
@@ -157,7 +160,7 @@ def _check_task(task: object) -> None:
 
 def _check_count(name: str, value: object, smallest: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name}: expected an int, found {value!r}")
+        raise TypeError(f"{name}: expected an int, found {brief(value)}")
     if value < smallest:
         raise ValueError(f"{name}: expected {smallest} or more, found {value}")
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rl_bridges.spaces.errors import brief
+
 Seed = int | Sequence[int] | np.ndarray | None
 
 # EnvPool takes int32 seeds, and Atari reads a negative one as "use the clock".
@@ -39,7 +41,7 @@ def is_seed_list(seed: object) -> bool:
 
 def check_seed(seed: object) -> int:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
-        raise TypeError(f"seed: expected an int, found {seed!r}")
+        raise TypeError(f"seed: expected an int, found {brief(seed)}")
     if seed < 0:
         raise ValueError(f"seed: expected 0 or more, found {seed}")
     return int(seed) % _SEED_LIMIT

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from rl_bridges.spaces.errors import shortened
+
 _SECONDS = 120
 _PLAY_SECONDS = 60
 
@@ -40,7 +42,7 @@ def require_survivable(task: str, options: Mapping[str, Any]) -> None:
         failure := _failure_in_play(pickle.dumps((sys.path, task, dict(sorted(options.items())))))
     ):
         raise ValueError(
-            f"{task} cannot run with {dict(options)}: a trial process died ({failure}). "
+            f"{task} cannot run with {shortened(str(dict(options)))}: a trial process died ({failure}). "
             f'envpool.make_spec("{task}").config shows the defaults.'
         )
 

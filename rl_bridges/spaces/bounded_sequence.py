@@ -8,6 +8,7 @@ from gymnasium.vector.utils import create_empty_array
 
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.check import contains
+from rl_bridges.spaces.errors import brief
 
 
 class BoundedSequence(Sequence):
@@ -23,7 +24,7 @@ class BoundedSequence(Sequence):
 
     def __init__(self, feature_space: Space, max_len: int, stack: bool = False) -> None:
         if not isinstance(feature_space, Space):
-            raise TypeError(f"feature_space must be a gymnasium.Space, found {feature_space!r}")
+            raise TypeError(f"feature_space must be a gymnasium.Space, found {brief(feature_space)}")
         self.max_len = checked_length(max_len, "max_len")
         super().__init__(feature_space, stack=stack)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief, brief_list, shortened
 
 MaxLen = int | Mapping[str, int] | None
 
@@ -15,7 +15,7 @@ def join(path: str, name: object) -> str:
 
 def checked_length(length: object, name: str) -> int:
     if isinstance(length, bool) or not isinstance(length, int | np.integer) or length < 1:
-        raise SpaceError(f"{name} must be a whole number of at least 1, found {length!r}")
+        raise SpaceError(f"{name} must be a whole number of at least 1, found {brief(length)}")
     return int(length)
 
 
@@ -24,7 +24,7 @@ class Bounds:
 
     def __init__(self, max_len: MaxLen, overflow: str = "error", keyword: str = "max_len") -> None:
         if overflow not in ("error", "truncate"):
-            raise SpaceError(f'overflow must be "error" or "truncate", found {overflow!r}')
+            raise SpaceError(f'overflow must be "error" or "truncate", found {brief(overflow)}')
         self.truncate = overflow == "truncate"
         self._keyword = keyword
         self._default: int | None = None
@@ -53,13 +53,13 @@ class Bounds:
         unknown = [path for path in self._entries if path not in self.given]
         if unknown and not allow_unused:
             raise SpaceError(
-                f"{self._keyword} has entries that name no variable-length part: {unknown}. "
-                f"The variable-length parts are: {list(self.given)}."
+                f"{self._keyword} has entries that name no variable-length part: {brief_list(unknown)}. "
+                f"The variable-length parts are: {brief_list(self.given)}."
             )
         if self._unbounded:
             example = dict.fromkeys(self._unbounded, 32) | self._entries
             raise SpaceError(
-                f"These parts have no length bound: {list(self._unbounded)}. "
-                f"Pass {self._keyword}=32 for all of them, or {self._keyword}={example} "
+                f"These parts have no length bound: {brief_list(self._unbounded)}. "
+                f"Pass {self._keyword}=32 for all of them, or {self._keyword}={shortened(str(example))} "
                 "with the most items that each can hold."
             )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rl_bridges.spaces.errors import Mismatch, brief
+from rl_bridges.spaces.errors import Mismatch, brief, brief_list, brief_space, shortened
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.graph import GraphNode
 from rl_bridges.spaces.nodes.record import DictNode, key_mismatch
@@ -42,13 +42,23 @@ def _differences(a: Node, b: Node, path: str) -> Iterator[Mismatch]:
             if traits_a["shape"] == traits_b["shape"]:
                 yield from _bound_differences(expected, found, path)
         elif not _equal(expected, found):
-            yield Mismatch(path, str(expected), str(found), what)
+            yield _trait_difference(expected, found, path, what)
     if isinstance(a, DictNode):
         yield from _key_differences(a.space.spaces, b.space.spaces, path)
     children_b = dict(_parts(b))
     for step, child in _parts(a):
         if step in children_b:
             yield from _differences(child, children_b[step], path + step)
+
+
+def _trait_difference(expected: Any, found: Any, path: str, what: str) -> Mismatch:
+    a, b = (brief_space(one) if isinstance(one, Space) else shortened(str(one)) for one in (expected, found))
+    if what == "charset" and (a, b) != (expected, found):
+        missing, extra = sorted(set(expected) - set(found)), sorted(set(found) - set(expected))
+        return Mismatch(
+            path, a, b, what, f"charsets differ: missing {brief_list(missing)}, extra {brief_list(extra)}"
+        )
+    return Mismatch(path, a, b, what)
 
 
 def _equal(a: Any, b: Any) -> bool:
@@ -79,4 +89,7 @@ def _key_differences(a: dict[Any, Any], b: dict[Any, Any], path: str) -> Iterato
         yield mismatch
     order_a, order_b = [key for key in a if key in b], [key for key in b if key in a]
     if order_a != order_b:
-        yield Mismatch(path, str(order_a), str(order_b), "key order")
+        is_cut = brief_list(order_a) != str(order_a)
+        same = next(i for i, key in enumerate(order_a) if key != order_b[i]) if is_cut else 0
+        place = f" after the first {same} keys" if same else ""
+        yield Mismatch(path, brief_list(order_a[same:]), brief_list(order_b[same:]) + place, "key order")

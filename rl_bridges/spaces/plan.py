@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Mask, Role, Rows, Tokens
 from rl_bridges.spaces.bounds import join
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief_list, shortened
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.box import BoxNode
@@ -195,7 +195,9 @@ class _Planner:
 
         def arrays_at(path: str) -> dict[str, tuple[Route, Any]]:
             if path not in parts:
-                raise refused(f"{path!r} names none of the parts beside {role.paths[0]!r}: {list(parts)}")
+                raise refused(
+                    f"{path!r} names none of the parts beside {role.paths[0]!r}: {brief_list(parts)}"
+                )
             route, node = parts[path]
             found = {p: at for p, at in _routes(node, path, route) if not isinstance(at[1], RecordNode)}
             for own, (_, array) in found.items():
@@ -207,7 +209,7 @@ class _Planner:
         used = {} if role.used is None else arrays_at(role.used)
         counts = {path: array.shape[0] for path, (_, array) in (arrays | used).items()}
         if len(set(counts.values())) != 1:
-            raise refused(f"the arrays must have one length, found {counts}")
+            raise refused(f"the arrays must have one length, found {shortened(str(counts))}")
         if role.used is not None and (role.used not in used or not may_be_flags(used[role.used][1])):
             raise refused(
                 f"{role.used!r} is {parts[role.used][1].summary()}, and no vector of zeros and ones"
@@ -231,7 +233,9 @@ class _Planner:
     def unused(self, key: str, plan: Plan) -> SpaceError:
         subject = f"{self.rows[key].paths[0]!r} in roles[{key!r}]" if key in self.rows else f"roles[{key!r}]"
         paths = list(dict.fromkeys(part.path for part in plan.descendants()))
-        return SpaceError(f"{subject} names no part that can take a role. The parts are: {paths}.")
+        return SpaceError(
+            f"{subject} names no part that can take a role. The parts are: {brief_list(paths)}."
+        )
 
 
 def _routes(node: Node, path: str, route: Route) -> Iterator[tuple[str, tuple[Route, Node]]]:
@@ -260,7 +264,10 @@ def _check_target(part: Plan, root: Plan, joined_by_edges: set[int]) -> None:
     target = root.target_of(part.role.name)
     if target is None:
         names = [p.path for p in root.descendants() if p.network is Network.LIST and root.target_of(p.path)]
-        raise _misfit(part, f"it must name a list, Rows or a Graph outside any list or OneOf, one of {names}")
+        raise _misfit(
+            part,
+            f"it must name a list, Rows or a Graph outside any list or OneOf, one of {brief_list(names)}",
+        )
     if part.network is not Network.EDGES:
         return
     if id(target) in joined_by_edges:

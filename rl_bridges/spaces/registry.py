@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 from gymnasium import Space
 
+from rl_bridges.spaces.errors import brief, shortened
+
 
 class Registration(NamedTuple):
     space: Callable[[Any], Space]
@@ -34,11 +36,11 @@ def register_space(
     one of that space, and `decode(s, encoded)` turns it back.
     """
     if not (isinstance(cls, type) and issubclass(cls, Space)):
-        raise TypeError(f"register_space takes a subclass of gymnasium.Space, found {cls!r}")
+        raise TypeError(f"register_space takes a subclass of gymnasium.Space, found {shortened(repr(cls))}")
     registration = Registration(space, encode, decode)
     for name, function in registration._asdict().items():
         if not callable(function):
-            raise TypeError(f"register_space: {name} must be a function, found {function!r}")
+            raise TypeError(f"register_space: {name} must be a function, found {brief(function)}")
     _registered[cls] = registration
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.spaces.compare import diff
-from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, error_listing, wrong_type
+from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, brief_list, error_listing, wrong_type
 from rl_bridges.spaces.nodes.record import key_mismatch
 
 Axes = Sequence[int] | Mapping[str, Sequence[int]] | None
@@ -30,7 +30,9 @@ def compile_alignment(source: Space, target: Space, axes: Axes = None) -> Alignm
     if compiler.faults:
         raise error_listing(compiler.faults)
     if unused := sorted(set(compiler.axes) - set(compiler.box_paths)):
-        raise SpaceError(f"axes names no Box at {unused}. The paths are {compiler.box_paths}.")
+        raise SpaceError(
+            f"axes names no Box at {brief_list(unused)}. The paths are {brief_list(compiler.box_paths)}."
+        )
     return alignment
 
 

@@ -97,6 +97,25 @@ def test_show_gives_offsets_and_sizes(run):
     ]
 
 
+def test_a_large_space_gives_short_lines(run, tmp_path):
+    (tmp_path / "wide.py").write_text(
+        """
+import gymnasium as gym, numpy as np
+class Wide(gym.Env):
+    observation_space = gym.spaces.Box(0, np.arange(1, 1001, dtype=np.float32))
+    action_space = gym.spaces.MultiDiscrete(np.arange(1, 900))
+    def reset(self, *, seed=None, options=None):
+        return np.full(1000, -1, np.float32), {}
+    def step(self, action):
+        raise ValueError(f"{action} is not in {self.action_space}")
+"""
+    )
+    shown = run("show", f"{tmp_path}/wide.py:Wide")[1]
+    assert shown.splitlines()[1].endswith("  Box(low 0.0, high 1.0 to 1000.0, (1000,), float32)")
+    code, out, _ = run("check", f"{tmp_path}/wide.py:Wide", "--only", "values")
+    assert code == 1 and "raised ValueError" in out and len(out) < 3000
+
+
 def test_show_suggests_roles_that_can_be_pasted(run):
     out = run("show", "envpool:TSP-v1")[1]
     assert ["trajectory", "scaled"] in [line.split() for line in out.splitlines()]

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_bridges.compat.robosuite.rendering import fix_rendering
+from rl_bridges.spaces.errors import brief
 
 _RENDER_SIZE = 256
 
@@ -79,7 +80,7 @@ class RobosuiteEnv(gym.Env):
         if action.shape != self.action_space.shape:
             raise ValueError(f"action: expected shape {self.action_space.shape}, found {action.shape}")
         if not np.isfinite(action).all():
-            raise ValueError(f"action: expected finite values, found {action}")
+            raise ValueError(f"action: expected finite values, found {brief(action)}")
         observation, reward, terminated, info = self.robosuite_env.step(action)
         truncated = self._horizon is not None and self.robosuite_env.timestep >= self._horizon
         return self._convert(observation), float(reward), bool(terminated), bool(truncated), info

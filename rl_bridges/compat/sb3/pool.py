@@ -14,7 +14,7 @@ from rl_bridges.bridge.measurements import Keys, part_at
 from rl_bridges.pool.pool import Ticket
 from rl_bridges.pool.seeds import Seed
 from rl_bridges.pool.vector import rows_of, synchronous_pool
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief_space
 
 _MASK_METHOD = "action_masks"
 # SB3 keeps a network for each key in a ModuleDict, which refuses the names of its own attributes.
@@ -91,7 +91,7 @@ class EnvPoolVecEnv(VecEnv):
         if np.prod(shape) != counts.sum() or (len(counts) > 1 and shape == tuple(counts)):
             raise SpaceError(
                 f"The mask of {task} has shape {shape}, and is not one for each component of "
-                f"{self.action_space}. MaskablePPO cannot follow a mask of combinations."
+                f"{brief_space(self.action_space)}. MaskablePPO cannot follow a mask of combinations."
             )
         return self._masks.reshape(self.num_envs, -1).copy()
 

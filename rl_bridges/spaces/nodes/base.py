@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from rl_bridges.spaces.bounds import Bounds
-from rl_bridges.spaces.errors import Mismatch
+from rl_bridges.spaces.errors import Mismatch, brief_space
 
 Column = Any
 """A list or an array with the values that one node gets from a whole batch."""
@@ -51,7 +51,7 @@ class Node(ABC):
         return {}
 
     def summary(self) -> str:
-        return " ".join(repr(self.space).split())
+        return brief_space(self.space)
 
     @abstractmethod
     def holds(self, values: Column) -> bool:

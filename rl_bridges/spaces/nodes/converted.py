@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from rl_bridges.spaces.bounds import Bounds
-from rl_bridges.spaces.errors import Mismatch, SpaceError, brief
+from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, shortened
 from rl_bridges.spaces.nodes.base import Column, Compile, Node, Shape
 from rl_bridges.spaces.registry import Registration
 
@@ -78,7 +78,7 @@ class RegisteredNode(ConvertedNode):
                 return
             encoded = self.encode(value)
         except Exception as error:
-            yield _outside(self.space, value, path, f" ({error!r})")
+            yield _outside(self.space, value, path, f" ({shortened(repr(error))})")
         else:
             yield from self.inner.faults(encoded, path, mode)
 
@@ -100,7 +100,7 @@ class UnknownNode(ConvertedNode):
             if not self.space.contains(value):
                 yield _outside(self.space, value, path)
         except Exception as error:
-            yield _outside(self.space, value, path, f" ({error!r})")
+            yield _outside(self.space, value, path, f" ({shortened(repr(error))})")
 
     def bind(self, bounds: Bounds, path: str) -> None:
         raise self._unknown(f" at {path!r}" if path else "")

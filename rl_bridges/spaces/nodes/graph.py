@@ -109,7 +109,7 @@ class GraphNode(ConvertedNode):
             yield Mismatch(f"{path}.edge_links", expected, brief(value.edge_links))
         elif (edge_count := _count(self.features, value.edges)) is None:
             yield Mismatch(
-                f"{path}.edges", f"{self.space.edge_space} stacked, one per link", brief(value.edges)
+                f"{path}.edges", f"{brief(self.space.edge_space)} stacked, one per link", brief(value.edges)
             )
         elif (node_count := _count(self.nodes, value.nodes)) is not None:
             yield from _link_faults(value.edge_links, edge_count, node_count, f"{path}.edge_links", mode)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_bridges.spaces.bounds import Bounds, join
-from rl_bridges.spaces.errors import Mismatch, wrong_type
+from rl_bridges.spaces.errors import Mismatch, brief_list, wrong_type
 from rl_bridges.spaces.nodes.base import Column, Compile, Node, Refused, Shape
 
 
@@ -210,6 +210,7 @@ def key_mismatch(expected: Mapping[Any, Any], found: Mapping[Any, Any], path: st
     extra = [key for key in found if key not in expected]
     if not missing and not extra:
         return None
-    details = ", ".join(f"{word} {keys}" for word, keys in (("missing", missing), ("extra", extra)) if keys)
-    wanted, seen = str(list(expected)), str(list(found))
+    sides = ("missing", missing), ("extra", extra)
+    details = ", ".join(f"{word} {brief_list(keys)}" for word, keys in sides if keys)
+    wanted, seen = brief_list(expected), brief_list(found)
     return Mismatch(path, wanted, seen, "keys", f"expected keys {wanted}, found {seen} ({details})")

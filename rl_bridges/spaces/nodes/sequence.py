@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.spaces.bounds import Bounds, join
-from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, wrong_type
+from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, brief_space, wrong_type
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import (
     Column,
@@ -93,7 +93,7 @@ class ListNode(Node):
             items = self.items_of(value)
         except Exception:
             if self.form == "stacked":
-                yield Mismatch(path, f"{self.item.space} stacked to one length", brief(value))
+                yield Mismatch(path, f"{brief_space(self.item.space)} stacked to one length", brief(value))
             else:
                 yield wrong_type(path, "list, tuple or array", value)
             return

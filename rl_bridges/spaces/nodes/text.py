@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium import spaces
 
 from rl_bridges.spaces.bounds import Bounds
-from rl_bridges.spaces.errors import Mismatch, brief, wrong_type
+from rl_bridges.spaces.errors import Mismatch, brief, brief_list, wrong_type
 from rl_bridges.spaces.nodes.base import Column, Refused
 from rl_bridges.spaces.nodes.discrete import DiscreteNode
 from rl_bridges.spaces.nodes.sequence import ListNode
@@ -54,7 +54,9 @@ class TextNode(ListNode):
         yield from self.length_faults(len(value), path, mode)
         if strangers := set(self.kept(value, mode)) - self.space.character_set:
             yield Mismatch(
-                path, "characters of the space's charset", f"{sorted(strangers)} in {brief(value)}"
+                path,
+                "characters of the space's charset",
+                f"{brief_list(sorted(strangers))} in {brief(value)}",
             )
 
     def build(self, items: list[Any]) -> str:
