@@ -1,7 +1,7 @@
 """How an env's observations become fixed-shape arrays."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.bridge.finite import has_unread_parts, require_finite_observations, zero_unread
 from rl_bridges.bridge.mask_sources import OBSERVATIONS, OutsideMasks
 from rl_bridges.bridge.measurements import Measurement, boxes_of
 from rl_bridges.bridge.notes import note_on, noted
@@ -18,7 +19,7 @@ from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, check_format, root_of
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import SpaceError
-from rl_bridges.spaces.nodes.base import Column, Node
+from rl_bridges.spaces.nodes.base import Column, Node, batch_of_one
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.sequence import ListNode
@@ -70,12 +71,36 @@ class Encoding:
     def __call__(self, value: Any) -> Any:
         if self.validate:
             validate_column(root_of(self.codec), [value])
-        return self._watched(self.codec.flatten(value)) if self.flat else self.codec.pad(value)
+        encoded = self._watched(self.codec.flatten(value)) if self.flat else self.codec.pad(value)
+        if self._has_unread_parts:
+            self._zero_unread(batch_of_one(encoded))
+        return encoded
 
     def batch(self, values: Column) -> Any:
         if self.validate:
             validate_column(root_of(self.codec), as_column(values))
-        return self._watched(self.codec.flatten_batch(values)) if self.flat else self.codec.pad_batch(values)
+        encoded = (
+            self._watched(self.codec.flatten_batch(values)) if self.flat else self.codec.pad_batch(values)
+        )
+        if self._has_unread_parts:
+            self._zero_unread(encoded)
+        return encoded
+
+    def require_finite(self, encoded: Any, normalised: Iterable[Measurement]) -> None:
+        """For a batch. What is `normalised` later may be infinite."""
+        codec = self.codec
+        require_finite_observations(
+            encoded, codec, self.flat, [one.keys for one in normalised], bool(self.outside)
+        )
+
+    @cached_property
+    def _has_unread_parts(self) -> bool:
+        return has_unread_parts(self.codec)
+
+    def _zero_unread(self, encoded: Any) -> None:
+        zero_unread(
+            encoded, self.codec, self.flat, [one.keys for one in self.plan.flags] if self.plan else []
+        )
 
     def stacked(self, batch: Any) -> Any:
         """`batch` for values that a vector env has stacked. A lone Box that fits is not copied."""

@@ -73,6 +73,10 @@ class Normalizer:
         """What has been seen here since."""
 
     @property
+    def measurements(self) -> list[Measurement]:
+        return self._measurements
+
+    @property
     def paths(self) -> list[str]:
         return [measurement.path for measurement in self._measurements]
 

@@ -1,5 +1,6 @@
 """An optimiser's step in few calls. It uses torch's private kernels for many tensors at once."""
 
+import math
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +10,16 @@ import torch
 base: Any = import_module("torch.optim.optimizer")
 
 _OTHER_ADAMS = ("amsgrad", "maximize", "weight_decay", "differentiable", "capturable", "foreach", "fused")
+
+
+def require_finite_loss(*losses: torch.Tensor) -> None:
+    """Finite data can still overflow, and a step would then spoil every weight."""
+    for loss in losses:
+        if not math.isfinite(value := loss.item()):
+            raise FloatingPointError(
+                f"The loss is {value}, so no weight was changed. Lower the learning rate, or scale down the "
+                "rewards and the observations."
+            )
 
 
 def total_norm(tensors: list[torch.Tensor]) -> torch.Tensor:

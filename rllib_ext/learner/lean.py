@@ -49,6 +49,7 @@ class LeanLearner(LearnerSteps):
 
     def descend(self, losses: dict[str, Any]) -> None:
         """Where nothing would be logged and no step is overridden, one pass over the gradients serves all."""
+        stepping.require_finite_loss(*losses.values())
         optimizers = self.plain_optimizers() or []
         config = self.config
         is_usual = config.grad_clip_by == "global_norm" and not config.algorithm_config_overrides_per_module
