@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.dqn import DQN
+from ray.rllib.connectors import learner as pieces
 from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.execution.rollout_ops import synchronous_parallel_sample
@@ -12,6 +13,16 @@ from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
 
 from rllib_ext._upstream.learner import inherits
 from rllib_ext._upstream.metrics import QuickMetricsLogger
+
+_DEFAULT_CONNECTORS = [
+    pieces.AddObservationsFromEpisodesToBatch,
+    pieces.AddNextObservationsFromEpisodesToTrainBatch,
+    pieces.AddColumnsFromEpisodesToTrainBatch,
+    pieces.AddTimeDimToBatchAndZeroPad,
+    pieces.AddStatesFromEpisodesToBatch,
+    pieces.BatchIndividualItems,
+    pieces.NumpyToTensor,
+]
 
 
 class ReplayMetrics(EpisodeReplayBuffer):
@@ -39,9 +50,9 @@ class ReplayMetrics(EpisodeReplayBuffer):
             **_for_all(num_episodes_evicted=evicted[0], num_env_steps_evicted=evicted[1]),
         )
 
-    def log_sample(self, size: int, episodes: int, steps: int, n_step: float, resamples: int) -> None:
+    def log_sample(self, size: int, episodes: int, steps: int, n_step: float) -> None:
         self._update_sample_metrics(
-            **_for_all(num_env_steps_sampled=size, sampled_n_step=n_step, num_resamples=resamples),
+            **_for_all(num_env_steps_sampled=size, sampled_n_step=n_step, num_resamples=0),
             **_for_all(num_episodes_per_sample=episodes, num_env_steps_per_sample=steps),
         )
 
@@ -82,8 +93,13 @@ def has_stock_training_step(algorithm: Any) -> bool:
     return all(inherits(type(algorithm), name, DQN) for name in names)
 
 
-def has_own_learner_connector(config: Any) -> bool:
-    return config._learner_connector is not None or not config.add_default_connectors_to_learner_pipeline
+def has_default_learner_connectors(algorithm: Any) -> bool:
+    """Asks the learners, since one may add a connector in its `build`, where the config does not show it."""
+    results = algorithm.learner_group.foreach_learner(
+        lambda learner: [type(piece) for piece in getattr(learner._learner_connector, "connectors", ())]
+    )
+    # SAC adds one of them twice.
+    return all(list(dict.fromkeys(result.get())) == _DEFAULT_CONNECTORS for result in results)
 
 
 def set_training_step(algorithm: Any, step: Callable[[], None]) -> None:

@@ -1,14 +1,14 @@
 """DQN's and SAC's training step on a columnar replay buffer."""
 
 import logging
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.dqn.dqn import DQN, calculate_rr_weights
 from ray.rllib.core import ALL_MODULES, COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
-from ray.rllib.utils import force_list
 from ray.rllib.utils import metrics as names
 from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer, PrioritizedEpisodeReplayBuffer
 
@@ -18,21 +18,14 @@ from rllib_ext._upstream.metrics import aggregate
 from rllib_ext._versions import untested_ray
 from rllib_ext.learner.lean import LeanLearner
 from rllib_ext.learner.replay import ColumnarReplayBuffer, PrioritizedColumnarReplayBuffer
+from rllib_ext.learner.replay_guards import fill_buffer, guard_replay
 
 logger = logging.getLogger("rllib_ext")
 
 
 class LeanReplayLearner(LeanLearner):
-    def build(self) -> None:
-        super().build()
-        if use_columnar_replay not in force_list(self.config.callbacks_on_algorithm_init):
-            logger.warning(
-                "The replay buffer stays RLlib's, because config.callbacks(on_algorithm_init=...) has "
-                "replaced the callback that swaps it. Set yours before use_batching or use_envpool."
-            )
-
     def batch_of(self, episodes: list[Any], connectors: list[Any]) -> None:
-        """Episodes come only from a buffer of RLlib's, which has been logged."""
+        """Episodes come only where a connector or a buffer needs them, which has been logged."""
 
 
 def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
@@ -40,6 +33,7 @@ def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
     stock, config = getattr(algorithm, "local_replay_buffer", None), algorithm.config
     if not isinstance(algorithm, DQN) or stock is None or algorithm.env_runner_group is None:
         return
+    guard_replay(algorithm)
     if obstacle := _obstacle(algorithm):
         logger.warning("The replay buffer stays %s, because %s.", type(stock).__name__, obstacle)
         return
@@ -49,13 +43,17 @@ def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
     else:
         buffer = ColumnarReplayBuffer(stock.capacity, **options)
     algorithm.local_replay_buffer = buffer
-    internals.set_training_step(algorithm, partial(_training_step, algorithm))
+    # Asked at the first update, since the callbacks after this one may still add a connector.
+    internals.set_training_step(
+        algorithm, partial(_training_step, algorithm, cache(partial(_takes_columns, algorithm)))
+    )
 
 
 def _obstacle(algorithm: Any) -> str | None:
+    kind = type(algorithm.local_replay_buffer)
     if algorithm.config.is_multi_agent:
         return "the config is multi-agent"
-    if type(algorithm.local_replay_buffer) not in (EpisodeReplayBuffer, PrioritizedEpisodeReplayBuffer):
+    if kind not in (EpisodeReplayBuffer, PrioritizedEpisodeReplayBuffer):
         return "the config asks for it"
     if not internals.has_stock_training_step(algorithm):
         return f"{type(algorithm).__name__} has a training step of its own"
@@ -65,23 +63,25 @@ def _obstacle(algorithm: Any) -> str | None:
         )
     ):
         return "the module is stateful"
-    if internals.has_own_learner_connector(algorithm.config):
-        return "a learner connector needs single episodes"
+    if kind is EpisodeReplayBuffer and not internals.has_default_learner_connectors(algorithm):
+        return "a learner connector may read the infos that it keeps"
     return untested_ray()
 
 
-def _training_step(algorithm: Any) -> None:
+def _takes_columns(algorithm: Any) -> bool:
+    if not (takes_columns := internals.has_default_learner_connectors(algorithm)):
+        logger.warning("The replay buffer gives single episodes, because a learner connector needs them.")
+    return takes_columns
+
+
+def _training_step(algorithm: Any, takes_columns: Callable[[], bool]) -> None:
     config, metrics, buffer = algorithm.config, algorithm.metrics, algorithm.local_replay_buffer
     if not isinstance(buffer, ColumnarReplayBuffer):  # someone has put their own in its place
         internals.stock_training_step(algorithm)
         return
     num_samples, num_updates = calculate_rr_weights(config)
     for _ in range(num_samples):
-        with metrics.log_time((names.TIMERS, names.ENV_RUNNER_SAMPLING_TIMER)):
-            episodes, results = internals.sample_with_metrics(algorithm)
-        aggregate(metrics, results, names.ENV_RUNNER_RESULTS)
-        with metrics.log_time((names.TIMERS, names.REPLAY_BUFFER_ADD_DATA_TIMER)):
-            buffer.add(episodes)
+        fill_buffer(algorithm)
 
     # With one agent, its steps are the env's.
     steps = metrics.peek((names.ENV_RUNNER_RESULTS, names.NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
@@ -93,7 +93,7 @@ def _training_step(algorithm: Any) -> None:
         names.NUM_AGENT_STEPS_SAMPLED_LIFETIME: agent_steps,
     }
     for _ in range(num_updates):
-        updated = _update(algorithm, timesteps)
+        updated = _update(algorithm, timesteps, takes_columns())
     aggregate(metrics, [buffer.get_metrics()], names.REPLAY_BUFFER_RESULTS)
     with metrics.log_time((names.TIMERS, names.SYNCH_WORKER_WEIGHTS_TIMER)):
         _send_weights(algorithm.learner_group, algorithm.env_runner_group, updated)
@@ -110,15 +110,18 @@ def _send_weights(learners: Any, runners: Any, modules: set[str]) -> None:
     runners.local_env_runner.set_state({key: state[key] for key in wanted})
 
 
-def _update(algorithm: Any, timesteps: dict[str, Any]) -> set[str]:
+def _update(algorithm: Any, timesteps: dict[str, Any], takes_columns: bool) -> set[str]:
     """Returns the modules that it has updated."""
     config, metrics, buffer = algorithm.config, algorithm.metrics, algorithm.local_replay_buffer
     size, beta = config.total_train_batch_size, config.replay_buffer_config.get("beta") or 0.0
     with metrics.log_time((names.TIMERS, names.REPLAY_BUFFER_SAMPLE_TIMER)):
-        columns = buffer.train_batch(size, config.n_step, config.gamma, beta)
+        if takes_columns:
+            columns = buffer.train_batch(size, config.n_step, config.gamma, beta)
+            data = {"batch": ReplayBatch({DEFAULT_MODULE_ID: SampleBatch(columns)}, size)}
+        else:
+            data = {"episodes": buffer.sample(size, n_step=config.n_step, gamma=config.gamma, beta=beta)}
     with metrics.log_time((names.TIMERS, names.LEARNER_UPDATE_TIMER)):
-        batch = ReplayBatch({DEFAULT_MODULE_ID: SampleBatch(columns)}, size)
-        results = algorithm.learner_group.update(batch=batch, timesteps=timesteps)
+        results = algorithm.learner_group.update(**data, timesteps=timesteps)
         errors = [result.get(DEFAULT_MODULE_ID, {}).pop(names.TD_ERROR_KEY, None) for result in results]
         aggregate(metrics, results, names.LEARNER_RESULTS)
     with metrics.log_time((names.TIMERS, names.REPLAY_BUFFER_UPDATE_PRIOS_TIMER)):

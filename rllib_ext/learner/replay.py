@@ -1,6 +1,5 @@
 """Replay buffers that keep columns, and give train batches."""
 
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +15,7 @@ from rllib_ext.learner.transitions import TERMINATED, TRUNCATED, Transitions
 
 FORMAT = 1
 NStep = int | tuple[int, int]
-_MOST_DRAWS_AT_ONCE, _MOST_DRAWS_IN_VAIN = 2**16, 2**22
+_MOST_DRAWS_AT_ONCE = 2**16
 
 
 class ColumnarReplayBuffer:
@@ -30,6 +29,7 @@ class ColumnarReplayBuffer:
         self._metrics = ReplayMetrics(metrics_window)
         self._num_added = self._num_sampled = 0
         self._share_accepted = 1.0
+        self._spaces: dict[str, Any] = {}
 
     def add(self, episodes: Any) -> None:
         self._add(force_list(episodes))
@@ -38,7 +38,7 @@ class ColumnarReplayBuffer:
         """The columns that RLlib's learner connectors make of its own buffer's sample."""
         if not len(self):
             raise ValueError("The replay buffer is empty.")
-        path, num_resamples = self._draw_paths(size, n_step)
+        path = self._stored.follow(self._draw(size), self._n_steps(n_step, size), _longest(n_step))
         stored, first, last, moves = self._stored, path[0], path[-1], path[1:] != path[:-1]
         rewards = np.where(moves, stored.fields["rewards"].read(path[:-1]), 0)
         batch = {
@@ -53,7 +53,7 @@ class ColumnarReplayBuffer:
         }
         self._num_sampled += size
         episodes, steps = len(set(stored.tags[first].tolist())), len(set(first.tolist()))
-        self._metrics.log_sample(size, episodes, steps, int(moves.sum()) / size, num_resamples)
+        self._metrics.log_sample(size, episodes, steps, int(moves.sum()) / size)
         return batch
 
     def sample(
@@ -70,6 +70,7 @@ class ColumnarReplayBuffer:
                 truncated=bool(row[Columns.TRUNCATEDS]),
                 extra_model_outputs={key: [row[key]] for key in ("n_step", "weights")},
                 len_lookback_buffer=0,
+                **self._spaces,
             )
             for row in (map_arrays(itemgetter(index), batch) for index in range(num_items))
         ]
@@ -122,6 +123,8 @@ class ColumnarReplayBuffer:
         """The slots that were filled, and those that were then freed."""
         stored, chunks = self._stored, [chunk for chunk in episodes if len(chunk)]
         episodes_before = stored.num_episodes
+        if chunks:  # for learner connectors
+            self._spaces = {name: getattr(chunks[0], name) for name in ("observation_space", "action_space")}
         steps = stored.add(chunks) if chunks else np.zeros(0, int)
         most_episodes, most_steps = stored.num_episodes, stored.num_steps
         freed = stored.evict()
@@ -133,36 +136,17 @@ class ColumnarReplayBuffer:
         )
         return steps, freed
 
-    def _draw_paths(self, size: int, n_step: NStep) -> tuple[np.ndarray, int]:
-        """`size` results of `Transitions.follow`, and how many steps were drawn in vain."""
-        stored = self._stored
-
-        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
-            slots = self.rng.integers(stored.num_slots_used, size=count)
-            return slots, stored.links[slots] >= 0
-
-        slots, _ = self._draw_until(size, draw)
-        return stored.follow(slots, self._n_steps(n_step, size), _longest(n_step)), 0
-
-    def _draw_until(
-        self, size: int, draw: Callable[[int], tuple[np.ndarray, np.ndarray]]
-    ) -> tuple[np.ndarray, int]:
-        """`draw` gives candidates along its last axis, and which of them will do."""
-        found, missing, num_drawn = [], size, 0
+    def _draw(self, size: int) -> np.ndarray:
+        """The slots of `size` steps. Those of episodes' last observations and free ones are drawn in vain."""
+        found, missing = [], size
         while missing:
             count = min(int(1.15 * missing / self._share_accepted) + 16, _MOST_DRAWS_AT_ONCE)
-            candidates, will_do = draw(count)
-            chosen = np.flatnonzero(will_do)
-            self._share_accepted = (len(chosen) + 1) / (count + 1)
-            found.append(candidates[..., chosen[:missing]])
-            num_drawn += count if len(chosen) < missing else int(chosen[missing - 1]) + 1
-            missing -= found[-1].shape[-1]
-            if missing == size and num_drawn > _MOST_DRAWS_IN_VAIN:
-                raise ValueError(
-                    "The replay buffer finds no episode that is n_step steps long. Lower n_step, or use "
-                    'replay_buffer_config={"type": "EpisodeReplayBuffer"}, which also takes shorter runs.'
-                )
-        return np.concatenate(found, axis=-1), num_drawn - size
+            slots = self.rng.integers(self._stored.num_slots_used, size=count)
+            slots = slots[self._stored.links[slots] >= 0]
+            self._share_accepted = (len(slots) + 1) / (count + 1)
+            found.append(slots[:missing])
+            missing -= len(found[-1])
+        return np.concatenate(found)
 
     def _n_steps(self, n_step: NStep, count: int) -> np.ndarray:
         if isinstance(n_step, tuple | list):
@@ -177,7 +161,7 @@ class ColumnarReplayBuffer:
 
 
 class PrioritizedColumnarReplayBuffer(ColumnarReplayBuffer):
-    """In place of RLlib's PrioritizedEpisodeReplayBuffer, which takes only runs of the full `n_step`."""
+    """In place of RLlib's PrioritizedEpisodeReplayBuffer, which never draws an episode's last n - 1 steps."""
 
     def __init__(
         self, capacity: int, alpha: float, metrics_window: int = 100, seed: int | None = None
@@ -215,15 +199,9 @@ class PrioritizedColumnarReplayBuffer(ColumnarReplayBuffer):
         # RLlib's floor, and one that keeps a float32 above 0.
         return np.maximum(np.maximum(priorities, 1e-12) ** self._alpha, 1e-37)
 
-    def _draw_paths(self, size: int, n_step: NStep) -> tuple[np.ndarray, int]:
-        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
-            n_steps = self._n_steps(n_step, count)
-            path = self._stored.follow(self._tree.draw(self.rng, count), n_steps, _longest(n_step))
-            return path, (path[1:] != path[:-1]).sum(axis=0) == n_steps
-
-        path, num_resamples = self._draw_until(size, draw)
-        self._last_sampled = path[0]
-        return path, num_resamples
+    def _draw(self, size: int) -> np.ndarray:
+        self._last_sampled = self._tree.draw(self.rng, size)
+        return self._last_sampled
 
     def _weights(self, slots: np.ndarray, beta: float) -> np.ndarray:
         ratios = self._tree.priorities[slots].astype(np.float64) / self._tree.minimum()

@@ -68,7 +68,16 @@ class Field:
 
     @classmethod
     def from_state(cls, state: tuple[Any, Any]) -> "Field":
-        return cls(tree.map_structure(lambda rows, dtype: SlotArray(rows.copy(), dtype), *state))
+        return cls(
+            tree.map_structure(lambda rows, dtype: SlotArray(rows.copy(), dtype), *map(_with_tuples, state))
+        )
+
+
+def _with_tuples(nest: Any) -> Any:
+    """A checkpoint in msgpack gives a tuple back as a list."""
+    if isinstance(nest, dict):
+        return {key: _with_tuples(part) for key, part in nest.items()}
+    return tuple(map(_with_tuples, nest)) if isinstance(nest, list | tuple) else nest
 
 
 def _unpacked(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -78,7 +78,10 @@ class Transitions:
         return steps
 
     def evict(self) -> list[int]:
-        """Drop the oldest episodes until the steps fit, but never the last one. Returns their slots."""
+        """Drop the oldest episodes until the steps fit, and of the last one its oldest steps.
+
+        Returns their slots.
+        """
         freed: list[int] = []
         link_of, has_dropped_a_tail = self.links.item, False
         while self.num_steps > self._capacity and self.num_episodes > 1:
@@ -89,6 +92,10 @@ class Transitions:
             has_dropped_a_tail |= slot == UNFINISHED
             self.num_steps -= len(freed) - before - 1
             self.num_episodes -= 1
+        while self.num_steps > self._capacity:
+            freed.append(self._firsts[-1])
+            self._firsts[-1] = link_of(freed[-1])
+            self.num_steps -= 1
         if has_dropped_a_tail:
             oldest = self.num_episodes_added - self.num_episodes
             self._tails = {id_: tail for id_, tail in self._tails.items() if tail.number >= oldest}

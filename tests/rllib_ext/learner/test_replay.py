@@ -176,8 +176,9 @@ def test_rows_are_right_while_episodes_come_and_go(kind, n_step, nested, as_arra
         assert [leaf.dtype for leaf in tree.flatten(batch["obs"])] == [np.int8, bool, np.float32]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("n_step", [1, 3, (1, 4)])
+@pytest.mark.parametrize(
+    ("kind", "n_step"), [("uniform", 1), ("uniform", 3), ("uniform", (1, 4)), ("prioritized", 1)]
+)
 def test_rows_weights_and_distribution_equal_rllibs(kind, n_step):
     stream, theirs, mine = filled(kind)
     if kind == "prioritized":
@@ -217,11 +218,14 @@ def test_the_same_episodes_are_evicted_and_the_same_metrics_logged(kind):
     np.testing.assert_equal(found, expected)
 
 
-def test_resamples_are_counted_as_rllib_counts_them():
-    _, theirs, mine = filled("prioritized")
-    stock_batch(theirs, 3000, 3), mine.train_batch(3000, 3, GAMMA)
-    expected, found = (buffer.get_metrics()["num_resamples"].peek() for buffer in (theirs, mine))
-    assert found == pytest.approx(expected, rel=0.15)
+def test_every_step_is_drawn_by_its_priority_however_near_the_end():
+    stream, theirs, mine = filled("prioritized")
+    set_priorities(theirs, mine)
+    expected, found = stock_batch(theirs, 3000, 1), mine.train_batch(3000, 10, GAMMA)
+    stream.check(found)
+    counts = [Counter(places(batch)) for batch in (expected, found)]
+    assert counts[0].keys() == counts[1].keys()
+    assert chi2_contingency([[one[key] for key in counts[0]] for one in counts]).pvalue > 0.01
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -238,7 +242,7 @@ def test_an_episode_longer_than_the_capacity_and_one_evicted_under_way(kind):
     stream, buffer = Stream(3, envs=2, longest=200), ours(kind, 10)
     for _ in range(60):
         buffer.add(stream.sample())
-        assert len(buffer) <= 10 or buffer.get_num_episodes() == 1
+        assert len(buffer) <= 10
         stream.check(buffer.train_batch(8, 1, GAMMA))
 
 
@@ -278,8 +282,6 @@ def test_bad_input_is_named_and_leaves_the_buffer_whole():
         )
     with pytest.raises(ValueError, match="format 2"):
         mine.set_state(mine.get_state() | {"columnar_format": 2})
-    with pytest.raises(ValueError, match="Lower n_step"):
-        mine.train_batch(4, 10, GAMMA)
     mine.train_batch(2, 1, GAMMA)
     with pytest.raises(ValueError, match="each of 2 rows, found 3"):
         mine.update_priorities(np.ones(3))

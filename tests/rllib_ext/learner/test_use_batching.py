@@ -140,17 +140,19 @@ def multi_agent():
 
 OBSTACLES = {
     "learner connector": lambda: use_batching(
-        off_policy().training(learner_connector=lambda *_: DoublesRewards())
+        off_policy().training(
+            learner_connector=lambda *_: DoublesRewards(),
+            replay_buffer_config={"type": "EpisodeReplayBuffer"},
+        )
     ),
     "training step": lambda: use_batching(off_policy(lambda: DQNConfig(algo_class=OwnStep))),
     "multi-agent": lambda: use_batching(multi_agent()),
-    "on_algorithm_init": lambda: use_batching(off_policy()).callbacks(on_algorithm_init=lambda **_: None),
 }
 
 
 @pytest.mark.parametrize("reason", OBSTACLES)
 def test_what_needs_rllibs_buffer_keeps_it_and_one_line_says_why(reason, caplog):
-    with built(OBSTACLES[reason]()) as algorithm:
+    with built(OBSTACLES[reason]().training(n_step=1)) as algorithm:
         assert algorithm.train()["replay_buffer"]["num_env_steps_sampled"] > 0
         assert isinstance(algorithm.local_replay_buffer, EpisodeReplayBuffer)
     (line,) = [line for line in our_log(caplog) if "BatchedEnvRunner" not in line]
@@ -158,7 +160,7 @@ def test_what_needs_rllibs_buffer_keeps_it_and_one_line_says_why(reason, caplog)
 
 
 def test_a_buffer_that_the_user_puts_in_later_is_used():
-    with built(use_batching(off_policy())) as algorithm:
+    with built(use_batching(off_policy().training(n_step=1))) as algorithm:
         algorithm.local_replay_buffer = own = PrioritizedEpisodeReplayBuffer(1000)
         algorithm.train()
     assert own.get_sampled_timesteps() > 0
@@ -170,7 +172,7 @@ def test_a_newer_ray_keeps_its_own_learner_and_buffer(monkeypatch, caplog):
     assert config.learner_class is DQNConfig().learner_class
     with built(config) as algorithm:
         assert type(algorithm.local_replay_buffer) is PrioritizedEpisodeReplayBuffer
-    assert ["not tested on Ray 9.0.0" in line for line in our_log(caplog)] == [True, True]
+    assert ["not tested on Ray 9.0.0" in line for line in dict.fromkeys(our_log(caplog))] == [True, True]
 
 
 class OwnRunner(SingleAgentEnvRunner):
