@@ -104,7 +104,8 @@ class RunnerInternals:
         )
 
     def call_on_episode_end(self, env_index: int, episode: SingleAgentEpisode) -> None:
-        self._runner._make_on_episode_callback("on_episode_end", env_index, {env_index: episode})
+        episodes = {env_index: episode}
+        SingleAgentEnvRunner._make_on_episode_callback(self._runner, "on_episode_end", env_index, episodes)
 
     def record_sample(self, steps: int, done: list[Any], unfinished: list[Any]) -> None:
         runner = self._runner

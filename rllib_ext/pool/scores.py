@@ -14,7 +14,7 @@ class GameScores:
     """Logs whole games, unclipped. With `episodic_life` and `reward_clip`, episode returns are neither."""
 
     def __init__(self, num_envs: int, runner: Any) -> None:
-        self._metrics = runner.metrics
+        self._runner, self._metrics = runner, runner.metrics
         config = runner.config
         self._window = max(
             1, math.ceil(config.metrics_num_episodes_for_smoothing / (config.num_env_runners or 1))
@@ -36,7 +36,8 @@ class GameScores:
         self._scores += infos["reward"]
         over = truncated | (terminated & (infos["terminated"] != 0))
         self._between_lives = terminated & ~over
-        for score in self._scores[over].tolist():
+        quota = getattr(self._runner, "quota", None)
+        for score in self._scores[over & quota.counts if quota else over].tolist():
             self._metrics.log_value(GAME_SCORE_MEAN, score, window=self._window)
             self._metrics.log_value(GAME_SCORE_MAX, score, reduce="max", window=self._window)
             self._metrics.log_value(NUM_GAMES, 1, reduce="sum")

@@ -34,14 +34,14 @@ class BatchedLoop:
         random_actions: bool = False,
         force_reset: bool = False,
     ) -> list[SingleAgentEpisode]:
-        runner, internals = self._runner, self._internals
+        runner, internals, quota = self._runner, self._internals, self._runner.quota
         # Put back only at the end: after an exception, the rows and the env may disagree.
         rollout, self._rollout = self._rollout, None
         if rollout is None or force_reset or num_episodes is not None or internals.needs_reset:
             rollout = self._reset(policy)
-        if num_timesteps is None:
+        if num_episodes is not None:
             internals.request_reset()
-        else:
+        elif num_timesteps is not None:
             # Resets take rows too.
             rollout.reserve(math.ceil(1.1 * num_timesteps / runner.num_envs))
 
@@ -52,9 +52,9 @@ class BatchedLoop:
         weights_seq_no = np.full(runner.num_envs, internals.weights_seq_no)
         call_back = internals.has_callback("on_episode_end")
         steps = 0
-        done: list[SingleAgentEpisode] = []
+        done: dict[int, SingleAgentEpisode] = {}
 
-        while steps < wanted_steps and len(done) < wanted_episodes:
+        while steps < wanted_steps and len(done) < wanted_episodes and not (quota and quota.is_met):
             outputs: dict[str, Any] = {}
             if random_actions:
                 actions = for_env = runner.env.action_space.sample()
@@ -71,9 +71,13 @@ class BatchedLoop:
                 continue
             observations, rewards, terminated, truncated, infos = results
             steps += rollout.add_results(policy.observe(observations), rewards, infos)
+            if quota:
+                quota.steps += int(np.count_nonzero(quota.counts & rollout.have_stepped()))
 
             for env in np.logical_or(terminated, truncated).nonzero()[0].tolist():
-                if rollout.has_stepped(env) and len(done) < wanted_episodes:
+                if rollout.has_stepped(env) and quota and not quota.counts[env]:
+                    rollout.begin_episode(env)
+                elif rollout.has_stepped(env):
                     # Callbacks get lists, as they do from the stock loop, and may edit them.
                     episode = rollout.finish(env, as_arrays=runner.episodes_to_numpy and not call_back)
                     episode.is_terminated, episode.is_truncated = terminated[env], truncated[env]
@@ -81,14 +85,14 @@ class BatchedLoop:
                         internals.call_on_episode_end(env, episode)
                         if runner.episodes_to_numpy:
                             episode.to_numpy()
-                    done.append(episode)
+                    done[quota.finish(env) if quota else len(done)] = episode
 
-        unfinished = []
-        if num_timesteps is not None:
+        finished, unfinished = [done[rank] for rank in sorted(done)], []
+        if num_episodes is None and not (quota and quota.is_spent):
             unfinished = rollout.cut(runner.episodes_to_numpy)
             self._rollout = rollout
-        internals.record_sample(steps, done, unfinished)
-        return done + unfinished
+        internals.record_sample(steps, finished, unfinished)
+        return finished + unfinished
 
     def _reset(self, policy: BatchedPolicy) -> Rollout:
         observations, infos = self._internals.reset_env()

@@ -10,10 +10,10 @@ import torch
 from gymnasium.utils.env_checker import data_equivalence
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
-from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics import EPISODE_LEN_MEAN, EPISODE_RETURN_MAX, NUM_ENV_STEPS_SAMPLED, NUM_EPISODES
 
 from rllib_ext._upstream.runner import RunnerInternals
+from rllib_ext._upstream.sampling import CheckedSingleAgentRunner
 from rllib_ext._versions import untested_ray
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle
@@ -35,7 +35,7 @@ def doubt_about_this_ray() -> str | None:
 @functools.cache
 def _rehearse(version: str) -> str | None:
     try:
-        if data_equivalence(_transcript(SingleAgentEnvRunner), _transcript(_Understudy), exact=True):
+        if data_equivalence(_transcript(CheckedSingleAgentRunner), _transcript(_Understudy), exact=True):
             return None
     except Exception as error:
         return f"the batched loop failed a trial run on Ray {version} ({error!r})"
@@ -63,15 +63,15 @@ class _Walk(gym.Env):
         return observation, float(action[0]), self._place[0] > 6, self._steps == 5, {"steps": self._steps}
 
 
-class _Understudy(SingleAgentEnvRunner):
+class _Understudy(CheckedSingleAgentRunner):
     @functools.cached_property
     def _loop(self) -> BatchedLoop:
         if obstacle := find_obstacle(self, RunnerInternals(self)):
             raise RuntimeError(obstacle)
         return BatchedLoop(self)
 
-    def _sample(self, **kwargs: Any) -> Any:
-        return self._loop.sample(**kwargs)
+    def take_steps(self, **request: Any) -> Any:
+        return self._loop.sample(**request)
 
     def get_metrics(self) -> Any:
         RunnerInternals(self).forget_episodes_outside_metrics_window()

@@ -102,14 +102,20 @@ class Rollout:
     def has_stepped(self, env: int) -> bool:
         return self._starts[env] < self._row
 
+    def have_stepped(self) -> np.ndarray:
+        return np.less(self._starts, self._row)
+
     def finish(self, env: int, as_arrays: bool) -> SingleAgentEpisode:
         """The last chunk of the episode that has just ended."""
         chunk = self._chunk(env, as_arrays)
+        self.begin_episode(env)
+        return chunk
+
+    def begin_episode(self, env: int) -> None:
         self._ids[env] = next(self._new_ids)
         self._starts[env] = self._row + 1
         self._t_started[env] = 0
         self._num_resetting += 1
-        return chunk
 
     def cut(self, as_arrays: bool) -> list[SingleAgentEpisode]:
         """A chunk of each episode under way. Only the rows that the next chunks look back on stay."""

@@ -61,7 +61,7 @@ class BatchedEnvRunner(SpacesEnvRunner):
                 f"RLlib reads the step after an episode's end as a reset, but {self.env.unwrapped} has "
                 f"{mode}. Make it with autoreset_mode=AutoresetMode.NEXT_STEP."
             )
-        # use_envpool's callback has done this, unless a later config.callbacks(...) replaced it.
+        # use_envpool's callback has done this, unless a dict for Tune replaced it.
         attach_pool(env_runner=self, env=self.env.unwrapped)
         if type(self.env) is DictInfoToList:
             self.env: Any = QuickInfoToList(self.env)
@@ -71,16 +71,16 @@ class BatchedEnvRunner(SpacesEnvRunner):
             RunnerInternals(self).forget_episodes_outside_metrics_window()
         return super().get_metrics()
 
-    def _sample(self, *args: Any, **kwargs: Any) -> Any:
+    def take_steps(self, **request: Any) -> Any:
         # Connectors, callbacks and the module can all change between samples.
         self._check_for_obstacles()
         if self.stock_loop_reason is None:
             self._loop = self._loop or BatchedLoop(self)
-            return self._loop.sample(*args, **kwargs)
+            return self._loop.sample(**request)
         if self._loop is not None:
             self._loop = None
-            kwargs["force_reset"] = True
-        return super()._sample(*args, **kwargs)
+            request["force_reset"] = True
+        return super().take_steps(**request)
 
     def _check_for_obstacles(self) -> None:
         if self.stock_loop_reason is None and (obstacle := find_obstacle(self, RunnerInternals(self))):

@@ -6,11 +6,13 @@ from functools import cache
 from typing import Any
 
 import gymnasium as gym
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils import force_list
 
 from rl_bridges import SpaceError
 from rllib_ext._upstream.runner import RunnerInternals
+from rllib_ext._upstream.sampling import CheckedMultiAgentRunner, CheckedSingleAgentRunner
 from rllib_ext.connectors import BatchedConnector
 from rllib_ext.spaces.driver import begin_run
 from rllib_ext.spaces.normalize import normalizer_among
@@ -18,9 +20,11 @@ from rllib_ext.spaces.pipeline import BUILD_ERROR
 from rllib_ext.spaces.search import is_grid
 from rllib_ext.stand_in import defers_to_stand_in, stand_in_for
 
+_CHECKED = {SingleAgentEnvRunner: CheckedSingleAgentRunner, MultiAgentEnvRunner: CheckedMultiAgentRunner}
+
 
 class ServesSpaces:
-    """Goes before a runner's class, and does nothing unless `use_spaces` has set the config up.
+    """Goes before a runner's class, and does nothing unless one of the `use_` calls has set the config up.
 
     A remote runner that meets a SpaceError stays alive and raises it, for `begin_run` to pass on.
     """
@@ -79,6 +83,8 @@ class ServesSpaces:
             return super().sample(*args, **kwargs)  # type: ignore[misc]
         except Exception as error:
             if (cause := self._space_error_behind(error)) is None:
+                if isinstance(error, SpaceError):
+                    RunnerInternals(self).request_reset()
                 raise
         finally:
             self._is_sampling = False
@@ -101,7 +107,7 @@ class ServesSpaces:
 
 
 @defers_to_stand_in
-class SpacesEnvRunner(ServesSpaces, SingleAgentEnvRunner):
+class SpacesEnvRunner(ServesSpaces, CheckedSingleAgentRunner):
     """The runner that RLlib would choose for the config, with ServesSpaces."""
 
     _stand_in: Any = None
@@ -119,9 +125,7 @@ class SpacesEnvRunner(ServesSpaces, SingleAgentEnvRunner):
 
     @classmethod
     def _make_stand_in(cls, runner_class: type, reason: str, config: Any, kwargs: dict[str, Any]) -> Any:
-        return (_serving_spaces(runner_class) if _uses_spaces(config) else runner_class)(
-            config=config, **kwargs
-        )
+        return _serving_spaces(runner_class)(config=config, **kwargs)
 
 
 def runner_class_for(chosen: Any) -> Any:
@@ -135,9 +139,13 @@ def runner_class_for(chosen: Any) -> Any:
 
 @cache
 def _serving_spaces(runner_class: type) -> type:
-    if issubclass(runner_class, ServesSpaces):
-        return runner_class
-    return type(runner_class.__name__, (ServesSpaces, runner_class), {})
+    bases = [runner_class] if issubclass(runner_class, ServesSpaces) else [ServesSpaces, runner_class]
+    for stock, checked in _CHECKED.items():
+        if runner_class is stock:
+            bases[-1] = checked
+        elif issubclass(runner_class, stock) and not issubclass(runner_class, checked):
+            bases.append(checked)
+    return runner_class if bases == [runner_class] else type(runner_class.__name__, tuple(bases), {})
 
 
 def _uses_spaces(config: Any) -> bool:

@@ -10,6 +10,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.metrics.stats import StatsBase
 
 from rllib_ext import BatchedEnvRunner
+from rllib_ext._upstream.sampling import CheckedSingleAgentRunner
 
 SMALL_MODEL = {"fcnet_hiddens": [16]}
 MIXED_SAMPLES = [
@@ -19,7 +20,6 @@ MIXED_SAMPLES = [
     {"num_timesteps": 7, "explore": False},
     {"num_timesteps": 200},
     {"num_timesteps": 30, "force_reset": True},
-    {"num_episodes": 5},
     {"num_timesteps": 40},
     {"num_timesteps": 40},
 ]
@@ -97,7 +97,11 @@ def assert_same_as_stock(config, samples=MIXED_SAMPLES, *, reason=None, dtypes=T
     if config.env in (Wander, short_pendulum):
         # The stock runner fails on these: a deterministic Box action's log-probability has another shape.
         samples = [{**arguments, "explore": True} for arguments in samples]
-    stock, expected = transcript(SingleAgentEnvRunner, config, samples)
+    # Stock takes the first episodes to end, so for whole ones the oracle is its loop under a quota.
+    is_whole = config.batch_mode == "complete_episodes" or any("num_episodes" in one for one in samples)
+    stock, expected = transcript(
+        CheckedSingleAgentRunner if is_whole else SingleAgentEnvRunner, config, samples
+    )
     batched, found = transcript(BatchedEnvRunner, config, samples)
     if reason is None:
         assert batched.stock_loop_reason is None

@@ -58,6 +58,18 @@ def test_any_sequence_of_calls(seed):
     assert_same_as_stock(config, samples)
 
 
+@pytest.mark.parametrize("options", [{}, {"episodes_to_numpy": False}, {"env_to_module_connector": flatten}])
+def test_whole_episodes(options):
+    samples = [
+        {"num_timesteps": 30},
+        {"num_episodes": 2},
+        {"num_episodes": 9},
+        {"num_episodes": 0},
+        {"num_timesteps": 40},
+    ]
+    assert_same_as_stock(small_config(**options), samples)
+
+
 @pytest.mark.parametrize("mode", ["async", "vector_entry_point"])
 def test_other_vector_envs(mode):
     assert_same_as_stock(small_config(gym_env_vectorize_mode=mode, num_envs_per_env_runner=2))

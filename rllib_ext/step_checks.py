@@ -1,0 +1,52 @@
+"""What a runner requires of each step, before a module, a normaliser or an env gets it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from ray.rllib.utils.spaces.space_utils import flatten_space, unbatch
+
+from rl_bridges.bridge.encoding import encoding_of
+from rl_bridges.bridge.finite import is_finite, require_finite
+from rl_bridges.bridge.measurements import measurements_of
+from rl_bridges.spaces.bounds import Bounds
+from rl_bridges.spaces.errors import error_listing
+from rl_bridges.spaces.nodes.base import batch_of_one
+from rl_bridges.spaces.tree import compile_space
+
+
+def check_observations(batch: Any, space: Space) -> None:
+    if is_finite(batch):
+        return
+    if (encoding := encoding_of(space)) is None:
+        require_finite(batch, "obs")
+    else:
+        encoding.require_finite(batch, measurements_of(encoding.codec) if encoding.normalize else [])
+
+
+def check_agents(by_env: Any, space_of: Callable[[Any], Space]) -> None:
+    """For the observations of a multi-agent vector env."""
+    for agent, observation in (entry for by_agent in by_env for entry in by_agent.items()):
+        if not is_finite(observation):
+            try:
+                space = space_of(agent)
+                check_observations(batch_of_one(observation) if encoding_of(space) else [observation], space)
+            except ValueError as error:
+                error.add_note(f"(in the observation of agent {agent!r})")
+                raise
+
+
+def has_a_start(space: Space) -> bool:
+    """Whether a choice does not count from 0, as those of RLlib's distributions do."""
+    choices = (one for one in flatten_space(space) if isinstance(one, spaces.Discrete | spaces.MultiDiscrete))
+    return any(np.any(one.start) for one in choices)
+
+
+def check_choices(actions: Any, space: Space) -> None:
+    root = compile_space(space)
+    root.bind(Bounds(None), "")
+    for action in actions if isinstance(actions, list) else unbatch(actions):
+        if faults := list(root.faults(action, "", "pad")):
+            advice = ". RLlib counts choices from 0. Call rllib_ext.use_spaces(config), which adds the start."
+            raise error_listing(faults, "action", advice)
