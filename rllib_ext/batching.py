@@ -5,15 +5,16 @@ from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
-from ray.rllib.utils import force_list
 
-from rllib_ext._upstream import seed_replay_buffer
+from rllib_ext._upstream import LEARNER_CLASS
 from rllib_ext._versions import untested_ray
+from rllib_ext.keeping import KeepsCallbacks, keep, with_callbacks
 from rllib_ext.learner.classes import LEAN, lean_class
 from rllib_ext.learner.lean import LeanLearner
-from rllib_ext.learner.off_policy import use_columnar_replay
 from rllib_ext.runner import BatchedEnvRunner
+from rllib_ext.spaces.driver import CALLBACKS
 from rllib_ext.spaces.runner import SpacesEnvRunner, runner_class_for
+from rllib_ext.spaces.search import for_each_choice
 
 logger = logging.getLogger("rllib_ext")
 
@@ -24,7 +25,7 @@ def use_batching(config: Config) -> Config:
     """Keep the data in columns from the envs to the loss. Changes `config` and returns it.
 
     It selects BatchedEnvRunner, a leaner learner for PPO, APPO, IMPALA, DQN and SAC, and a columnar replay
-    buffer. A `learner_class` of your own that is set by now keeps its methods and gets the rest.
+    buffer. A `learner_class` of your own keeps its methods and gets the rest.
 
     >>> from ray.rllib.algorithms.dqn import DQNConfig
     >>> use_batching(DQNConfig().environment("CartPole-v1")).env_runner_cls.__name__
@@ -51,15 +52,17 @@ def select_batched_parts(config: AlgorithmConfig, extend_own_learner: bool) -> N
             "The env runner stays %s, because the config asks for it.", getattr(chosen, "__name__", chosen)
         )
     _select_learner(config, extend_own_learner)
-    for callback in (seed_replay_buffer, use_columnar_replay):
-        put_first(config, "on_algorithm_init", callback)
+    vars(config).update(with_callbacks(config, CALLBACKS))
+    keep(config, KeepsLeanLearner if extend_own_learner else KeepsCallbacks)
 
 
-def put_first(config: AlgorithmConfig, event: str, callback: Any) -> None:
-    """So that the other callbacks find everything ready."""
-    callbacks = force_list(getattr(config, f"callbacks_{event}"))
-    if callback not in callbacks:
-        config.callbacks(**{event: [callback, *callbacks]})
+class KeepsLeanLearner(KeepsCallbacks):
+    """Goes before a config's class, so that a later `learner_class` is extended too."""
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        super().__setattr__(key, value)
+        if key == LEARNER_CLASS:
+            _select_learner(self, extend_own=True)
 
 
 def _select_learner(config: AlgorithmConfig, extend_own: bool) -> None:
@@ -67,9 +70,14 @@ def _select_learner(config: AlgorithmConfig, extend_own: bool) -> None:
         chosen = config.learner_class
     except NotImplementedError:  # a bare AlgorithmConfig, good only for sampling
         return
+    if (lean := for_each_choice(lambda one: _lean_if_possible(one, extend_own), chosen)) != chosen:
+        config.learners(learner_class=lean)
+
+
+def _lean_if_possible(chosen: Any, extend_own: bool) -> Any:
     is_class = isinstance(chosen, type)
     if is_class and issubclass(chosen, LeanLearner):
-        return
+        return chosen
     if not is_class or not issubclass(chosen, tuple(LEAN)):
         obstacle: str | None = "it is not derived from that of PPO, APPO, IMPALA, DQN or SAC"
     elif not extend_own and chosen not in LEAN:
@@ -78,5 +86,4 @@ def _select_learner(config: AlgorithmConfig, extend_own: bool) -> None:
         obstacle = untested_ray()
     if obstacle:
         logger.warning("The learner stays %s, because %s.", getattr(chosen, "__name__", chosen), obstacle)
-    else:
-        config.learners(learner_class=lean_class(chosen))
+    return chosen if obstacle else lean_class(chosen)

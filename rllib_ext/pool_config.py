@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rllib_ext.batching import put_first, select_batched_parts
+from rllib_ext.batching import select_batched_parts
+from rllib_ext.keeping import with_callbacks
 from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, task_spaces
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
@@ -47,6 +48,6 @@ def use_envpool(
     # Assigned, because `environment` would merge it with the options of the env before.
     config.env_config = {"task_id": task, "eval_kwargs": dict(eval_kwargs or {}), **envpool_kwargs}
     config.env_runners(num_envs_per_env_runner=int(num_envs), gym_env_vectorize_mode="vector_entry_point")
-    put_first(config, "on_environment_created", attach_pool)
+    vars(config).update(with_callbacks(config, {"callbacks_on_environment_created": [attach_pool]}))
     select_batched_parts(config, extend_own_learner=False)
     return config

@@ -1,6 +1,7 @@
 """Which learner class stands in a config. Checkpoints name these."""
 
 from functools import cache
+from typing import Any
 
 from ray.rllib.algorithms.appo.torch.appo_torch_learner import APPOTorchLearner
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
@@ -43,13 +44,25 @@ LEAN: dict[type, type] = {
     SACTorchLearner: LeanSACLearner,
     DQNTorchLearner: LeanDQNLearner,
 }
-PER_ITEM: dict[type, type] = {PPOTorchLearner: PerItemPPOLearner, LeanPPOLearner: LeanPerItemPPOLearner}
+_PER_ITEM: dict[type, type] = {LeanPPOLearner: LeanPerItemPPOLearner, PPOTorchLearner: PerItemPPOLearner}
+
+
+def lean_class(learner_class: type) -> type:
+    """For the classes in LEAN and their subclasses."""
+    return _extended(
+        learner_class, *next(pair for pair in LEAN.items() if issubclass(learner_class, pair[0]))
+    )
+
+
+def per_item_class(learner_class: Any) -> Any:
+    """One that clips a ratio for each item, if this one has PPO's loss."""
+    for base, ours in _PER_ITEM.items() if isinstance(learner_class, type) else ():
+        if issubclass(learner_class, base) and not issubclass(learner_class, PerItemPPOLearner):
+            return _extended(learner_class, base, ours)
+    return learner_class
 
 
 @cache
-def lean_class(learner_class: type) -> type:
-    """For the classes in LEAN and their subclasses."""
-    if learner_class in LEAN:
-        return LEAN[learner_class]
-    lean = next(lean for stock, lean in LEAN.items() if issubclass(learner_class, stock))
-    return type(learner_class.__name__, (learner_class, lean), {})
+def _extended(learner_class: type, base: type, ours: type) -> type:
+    """Ours goes between the user's class and its base, so that the user's methods win."""
+    return ours if learner_class is base else type(learner_class.__name__, (learner_class, ours), {})

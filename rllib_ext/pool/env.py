@@ -102,8 +102,8 @@ class RunnerPool(VectorEnv):
     def _build(self) -> None:
         if self.runner is None:
             raise RuntimeError(
-                "The pool does not know its runner: config.callbacks(on_environment_created=...) has "
-                "replaced the callback of use_envpool. Call use_envpool after it."
+                "The pool does not know its runner: the on_environment_created callback of use_envpool has "
+                "been replaced in a dict. Set yours through config.callbacks(...)."
             )
         config = self.runner.config
         options = {**self._options, **(self._eval_options if config.in_evaluation else {})}

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import warnings
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -28,13 +27,14 @@ from rllib_ext._upstream import (
     require_known_config,
     takes_only_vectors,
 )
-from rllib_ext.learner.classes import PER_ITEM
+from rllib_ext.keeping import KeepsCallbacks, blank_config, keep, with_callbacks
+from rllib_ext.learner.classes import per_item_class
 from rllib_ext.spaces.catalog import has_our_catalog, with_our_catalog
 from rllib_ext.spaces.driver import CALLBACKS
 from rllib_ext.spaces.envs import encoded_env_class
 from rllib_ext.spaces.pipeline import ConnectorFactory, settings_with_hand_placed
 from rllib_ext.spaces.runner import runner_class_for
-from rllib_ext.spaces.search import settings_from
+from rllib_ext.spaces.search import for_each_choice, settings_from
 from rllib_ext.spaces.settings import KEYWORDS, SEARCHED, Settings
 from rllib_ext.spaces.stages import stages_for
 from rllib_ext.spaces.vector import HOOKS, EncodeVectorEnv, hook_of
@@ -50,7 +50,7 @@ _WATCHED = {
     "policies",
     "rl_module_spec",
     HOOKS,
-    *CALLBACKS,
+    LEARNER_CLASS,
     CONNECTOR_FACTORY,
     MODEL_CONFIG,
     MODULE_SPEC,
@@ -111,12 +111,11 @@ def use_spaces(
             "Pass all keywords in one call.",
             stacklevel=2,
         )
-    if not isinstance(config, KeepsSpaces):
-        config.__class__ = _keeping_spaces(config.__class__)
+    keep(config, KeepsSpaces)
     return config
 
 
-class KeepsSpaces(AlgorithmConfig):
+class KeepsSpaces(KeepsCallbacks):
     """Goes before a config's class, so that a later `.environment(...)` or the like undoes nothing."""
 
     def __setattr__(self, key: str, value: Any) -> None:
@@ -144,18 +143,10 @@ class KeepsSpaces(AlgorithmConfig):
             config["env_config"].setdefault(SEARCHED, copy.deepcopy(hook.requested.searched))
         return config
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Plain pickle cannot find a class that was made at run time.
-        return restore_config, (type(self).__bases__[1],), vars(self)
-
-
-@cache
-def _keeping_spaces(cls: type) -> type:
-    return type(cls.__name__, (KeepsSpaces, cls), {})
-
 
 def restore_config(cls: type) -> Any:
-    return object.__new__(_keeping_spaces(cls))
+    """Configs that formats 1 and 2 pickled name this function."""
+    return blank_config(cls, KeepsSpaces)
 
 
 def _install(config: Any, requested: Settings) -> None:
@@ -189,11 +180,9 @@ def _install(config: Any, requested: Settings) -> None:
             spec, {k: _with_spaces(one, settings) for k, one in module_specs.items()}
         ),
     }
-    for event, ours in CALLBACKS.items():
-        others = [callback for callback in force_list(getattr(config, event)) if callback is not ours]
-        changes[event] = [ours, *others]
+    changes |= with_callbacks(config, CALLBACKS)
     if _wants_a_ratio_per_item(config, requested):
-        changes[LEARNER_CLASS] = PER_ITEM[config.learner_class]
+        changes[LEARNER_CLASS] = for_each_choice(per_item_class, config.learner_class)
     if config.env is not None:
         changes["env"] = encoded_env_class(config.env, settings)
     if isinstance(config.evaluation_config, dict) and config.evaluation_config.get("env") is not None:
@@ -218,7 +207,7 @@ def _wants_a_ratio_per_item(config: AlgorithmConfig, settings: Settings) -> bool
         isinstance(role, PerItem) for role in checked_action_roles(settings.action_roles).values()
     )
     may_have_items = has_items or "action_roles" in (settings.searched or ())
-    return may_have_items and isinstance(config, PPOConfig) and config.learner_class in list(PER_ITEM)
+    return may_have_items and isinstance(config, PPOConfig)
 
 
 def _require_both_spaces_or_neither(config: AlgorithmConfig) -> None:

@@ -1,6 +1,5 @@
-"""Callbacks that run beside the algorithm: they pass on runners' SpaceErrors, and keep statistics current."""
+"""Callbacks beside the algorithm. They pass on runners' SpaceErrors, and keep the runners up to date."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +10,10 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.spaces.codec import registrations_of
-from rllib_ext._upstream import syncs_after_each_iteration
+from rllib_ext._upstream import seed_replay_buffer, syncs_after_each_iteration
 from rllib_ext._upstream.runner import RunnerInternals, raise_from_remote_runners
+from rllib_ext._upstream.sampling import CheckedSampling
+from rllib_ext.learner.off_policy import use_columnar_replay
 from rllib_ext.spaces.normalize import NormalizeObservations, normalizer_among
 from rllib_ext.spaces.vector import hook_of
 
@@ -30,22 +31,23 @@ def begin_run(*, algorithm: Any, **_: Any) -> None:
             ours.give_hints(config, *algorithm.spaces[INPUT_ENV_SINGLE_SPACES])
     is_shared = config.merge_env_runner_states and config.broadcast_env_runner_states
     if _normalizer(algorithm) and config.num_env_runners and not is_shared:
-        warnings.warn(
+        algorithm.stop()
+        raise ValueError(
             "normalize=True needs merge_env_runner_states and broadcast_env_runner_states. Without them, "
-            "the runners do not sample with the statistics that evaluation and checkpoints get.",
-            stacklevel=2,
+            "the runners do not sample with the statistics that evaluation and checkpoints get."
         )
 
 
 def end_iteration(*, algorithm: Any, **_: Any) -> None:
-    if normalizer := _normalizer(algorithm):
-        normalizer.frozen = False  # in case an evaluation failed
-        if not syncs_after_each_iteration(algorithm.config) and (merged := _gather(algorithm, normalizer)):
-            _send(merged, algorithm.env_runner_group, algorithm.config)
+    end_evaluation(algorithm=algorithm)  # in case one failed
+    normalizer = None if syncs_after_each_iteration(algorithm.config) else _normalizer(algorithm)
+    if normalizer and (merged := _gather(algorithm, normalizer)):
+        _send(merged, algorithm.env_runner_group, algorithm.config)
 
 
 def begin_evaluation(*, algorithm: Any, **_: Any) -> None:
     """RLlib sends a local evaluation runner no state, and remote ones that of the iteration before."""
+    _tell_training_runner(algorithm, is_evaluating=True)
     normalizer = _normalizer(algorithm)
     if normalizer is None:
         return
@@ -58,17 +60,24 @@ def begin_evaluation(*, algorithm: Any, **_: Any) -> None:
 
 
 def end_evaluation(*, algorithm: Any, **_: Any) -> None:
+    _tell_training_runner(algorithm, is_evaluating=False)
     if normalizer := _normalizer(algorithm):
         normalizer.frozen = False
 
 
 # Checkpoints name these functions.
-CALLBACKS = {
-    "callbacks_on_algorithm_init": begin_run,
-    "callbacks_on_train_result": end_iteration,
-    "callbacks_on_evaluate_start": begin_evaluation,
-    "callbacks_on_evaluate_end": end_evaluation,
+CALLBACKS: dict[str, list[Any]] = {
+    "callbacks_on_algorithm_init": [begin_run, seed_replay_buffer, use_columnar_replay],
+    "callbacks_on_train_result": [end_iteration],
+    "callbacks_on_evaluate_start": [begin_evaluation],
+    "callbacks_on_evaluate_end": [end_evaluation],
 }
+
+
+def _tell_training_runner(algorithm: Any, is_evaluating: bool) -> None:
+    evaluates = algorithm.eval_env_runner_group is None and algorithm.env_runner_group is not None
+    if evaluates and isinstance(algorithm.env_runner, CheckedSampling):
+        algorithm.env_runner.set_evaluating(is_evaluating)
 
 
 def _normalizer(algorithm: Any) -> NormalizeObservations | None:

@@ -1,6 +1,6 @@
 """Tune's search spaces among the keywords of `use_spaces`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ray.tune.search.sample import Domain
@@ -20,6 +20,11 @@ def settings_from(keywords: Mapping[str, Any]) -> Settings:
 
 def is_grid(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"grid_search"}
+
+
+def for_each_choice(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to a setting, or to each value of a grid search over it."""
+    return {"grid_search": list(map(function, value["grid_search"]))} if is_grid(value) else function(value)
 
 
 def _holds_a_search(value: Any) -> bool:

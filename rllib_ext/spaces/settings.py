@@ -68,7 +68,7 @@ class Settings:
     needs_a_dict: dict[str, bool] = field(default_factory=dict)
     """What trying them has shown, for each pair of spaces."""
     format: int = 3
-    """That of the release that made these settings. A restored run keeps the network and the masks that it had."""
+    """That of the release that made these settings. A restored run keeps its network and its masks."""
     registrations: Luggage = field(default_factory=Luggage)
     """Those of the process that pickled these settings."""
     has_logged: bool = False
