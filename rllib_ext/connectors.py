@@ -12,6 +12,7 @@ from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_bridges import SpaceError
 from rl_bridges.bridge.encoding import Encoding, encoding_of
+from rl_bridges.keywords import check_flags
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import codecs_for, root_of
@@ -37,6 +38,7 @@ class BatchedConnector(ConnectorV2):
         *,
         multi_agent: bool = False,
     ) -> None:
+        check_flags(multi_agent=multi_agent)
         self.multi_agent = multi_agent
         # Whoever gives the space here, as a checkpoint does, can feed the piece without a runner.
         self._may_warn = input_observation_space is None

@@ -24,7 +24,7 @@ from rl_bridges.bridge.places import Flags, Place, places_in
 from rl_bridges.roles import Role
 from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief_list
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
@@ -136,7 +136,7 @@ class ActionPlan:
     def _place(self, path: str) -> Place:
         if path not in self._places:
             raise SpaceError(
-                f"action_mask: the observation has no part {path!r}. It has {list(self._places)}."
+                f"action_mask: the observation has no part {path!r}. It has {brief_list(self._places)}."
             )
         return self._places[path]
 

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.spaces.actions import ActionDecoder
-from rl_bridges.spaces.errors import SpaceError, brief
+from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.base import map_arrays
 from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
@@ -48,8 +48,8 @@ class ChoicesFit:
         choices = _reshaped(actions, self.offered.shape, self.space)
         if not ((choices >= 0) & (choices < self.counts) & (choices % 1 == 0)).all():
             raise SpaceError(
-                f"action: expected a member of {self.offered}, which stands for the env's {self.space}, "
-                f"found {brief(choices)}. Build the policy for the former."
+                f"action: expected a member of {brief_space(self.offered)}, which stands for the env's "
+                f"{brief_space(self.space)}, found {brief(choices)}. Build the policy for the former."
             )
         return (choices.astype(np.int64) + self.start).astype(self.space.dtype)
 

@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.measurements import Keys, Measurement, mapped, measurements_of, part_at, with_part
 from rl_bridges.spaces.codec import Codec
+from rl_bridges.spaces.errors import brief_list
 
 CLIP = 10.0
 _LEAST_VARIANCE = 1e-8
@@ -109,7 +110,8 @@ class Normalizer:
         expected, found = ([np.shape(m.mean) for m in one] for one in (self.own, statistics))
         if expected != found:
             raise ValueError(
-                f"These statistics belong to another space: expected sizes {expected}, found {found}."
+                f"These statistics belong to another space: expected sizes {brief_list(expected)}, found "
+                f"{brief_list(found)}."
             )
         self.shared, self.own = statistics, self.no_statistics()
 

@@ -15,11 +15,12 @@ from rl_bridges.nn.encoded import Encoded, ItemEmbeddings
 from rl_bridges.nn.hosting import HostLinear
 from rl_bridges.nn.image import Filters
 from rl_bridges.nn.inputs import values_of
+from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.nn.layers import mlp
 from rl_bridges.nn.part import Part, Scene
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
-from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.errors import SpaceError, brief_space
 from rl_bridges.spaces.plan import Network
 
 WIDTH = 64
@@ -78,11 +79,14 @@ class SpaceEncoder(nn.Module):
         item_flags: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
+        layers = {"hidden_sizes": hidden_sizes, "activation": activation, "layer_norm": layer_norm}
+        convolutions = {"conv_filters": conv_filters, "conv_activation": conv_activation}
+        check_encoder_kwargs({**layers, **convolutions, "initializer": initializer})
         sizes = width, attention_heads, attention_layers, graph_rounds, image_channels, image_features
         options = Options(kind, *sizes, conv_filters, conv_activation, item_flags=_checked(item_flags, codec))
         if not root_of(codec).size:
-            raise SpaceError(f"{codec.space} holds no numbers, so there is nothing to encode")
-        hidden_sizes = [checked_length(size, "hidden_sizes") for size in hidden_sizes]
+            raise SpaceError(f"{brief_space(codec.space)} holds no numbers, so there is nothing to encode")
+        hidden_sizes = list(map(int, hidden_sizes))
         if not hidden_sizes and not codec.roles:
             options = dataclasses.replace(options, grids=False, embeddings=False)
             _warn_of_raw_numbers(codec)

@@ -13,6 +13,7 @@ from rl_bridges.bridge.measurements import part_at
 from rl_bridges.bridge.pieces import Choices, Items
 from rl_bridges.nn.encoder import SpaceEncoder
 from rl_bridges.nn.inputs import as_tensor
+from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.nn.layers import mlp
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
@@ -37,6 +38,7 @@ class SituationEncoder(nn.Module):
 
     def __init__(self, codec: Codec, plan: ActionPlan, kind: str | None, **options: Any) -> None:
         super().__init__()
+        check_encoder_kwargs(options, only_mlp=kind is None)
         self.plan = plan
         self.register_buffer("table", torch.from_numpy(plan.table.T.copy()), persistent=False)
         self.register_buffer("columns", torch.from_numpy(plan.columns.copy()), persistent=False)

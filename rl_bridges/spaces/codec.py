@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import raise_faults
-from rl_bridges.spaces.errors import SpaceError, brief
+from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.nodes.base import Column, Node, Refused, map_arrays
 from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import DiscreteNode
@@ -144,7 +144,7 @@ class Codec:
 
     def __repr__(self) -> str:
         roles = f", roles={self.roles}" if self.roles else ""
-        return f"Codec({self.space}, max_len={self.max_len}, overflow={self.overflow!r}{roles})"
+        return f"Codec({brief_space(self.space)}, max_len={self.max_len}, overflow={self.overflow!r}{roles})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Codec":
         return self  # it never changes, and frameworks copy whatever holds it often

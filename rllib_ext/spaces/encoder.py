@@ -72,8 +72,6 @@ def encoder_config(
     """None where RLlib's own encoder serves."""
     codec, whole = encoding.codec, plan_of(encoding.codec)
     if encoding.encoder is None:
-        if codec.roles and not encoding.normalize:
-            _warn(codec, "With encoder=None and without normalize=True, nothing reads the roles.")
         return None
     rank = len(space.shape or ())
     suits_rllib = (

@@ -18,6 +18,7 @@ from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.bridge.referee import Referee
+from rl_bridges.keywords import check_flags
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import as_column
 from rl_bridges.spaces.nodes.base import map_arrays
@@ -143,6 +144,7 @@ def load_policy(
         explore: Act as training did when it was saved, with DQN's epsilon of that time, and not greedily.
         max_len: Higher bounds for lists than in training. Actions and masks that follow a list grow with it.
     """
+    check_flags(explore=explore)
     saved = SavedAlgorithm(checkpoint_folder(checkpoint))
     module_id = _chosen(module_id, saved.module_ids())
     module = saved.module(module_id)

@@ -13,6 +13,9 @@ from tianshou.utils.net.discrete import dist_fn_categorical_from_logits
 from torch import nn
 
 from rl_bridges import SpaceError
+from rl_bridges.keywords import check_flags
+from rl_bridges.nn.keywords import check_encoder_kwargs
+from rl_bridges.spaces.errors import brief_space
 from tianshou_ext.highlevel.envs import SpacesEnvironments
 from tianshou_ext.spaces.actors import Actor, BatchDistribution, CategoricalActor, Critic, QCritic, QModel
 from tianshou_ext.spaces.networks import Networks, gaussian
@@ -22,6 +25,7 @@ class _WithEncoder:
     def __init__(
         self, *, encoder: str | None = "set", encoder_kwargs: Mapping[str, Any] | None = None
     ) -> None:
+        check_encoder_kwargs(encoder_kwargs, only_mlp=encoder is None)
         self.encoder, self.encoder_kwargs = encoder, dict(encoder_kwargs or {})
 
     def networks(self, envs: Environments) -> Networks:
@@ -34,7 +38,7 @@ class _WithEncoder:
     def choosing_one(self, envs: Environments) -> Networks:
         if not (networks := self.networks(envs)).is_one_choice:
             raise SpaceError(
-                f"This algorithm cannot choose {networks.space}: it needs one Discrete. Use PPO."
+                f"This algorithm cannot choose {brief_space(networks.space)}: it needs one Discrete. Use PPO."
             )
         return networks
 
@@ -58,12 +62,15 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
         conditioned_sigma: bool = False,
     ) -> None:
         super().__init__(encoder=encoder, encoder_kwargs=encoder_kwargs)
+        check_flags(deterministic=deterministic, conditioned_sigma=conditioned_sigma)
         self.deterministic, self.conditioned_sigma = deterministic, conditioned_sigma
 
     def create_module(self, envs: Environments, device: Any) -> nn.Module:
         networks = self.networks(envs)
         if not networks.is_one_box and (self.deterministic or self.conditioned_sigma):
-            raise SpaceError(f"deterministic and conditioned_sigma are for one Box, found {networks.space}")
+            raise SpaceError(
+                f"deterministic and conditioned_sigma are for one Box, found {brief_space(networks.space)}"
+            )
         if self.deterministic:
             actor = networks.continuous_actor(ContinuousActorDeterministic)
         elif networks.is_one_box:

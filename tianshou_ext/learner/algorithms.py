@@ -15,6 +15,9 @@ from tianshou.algorithm.optim import AdamOptimizerFactory
 from tianshou.utils.net.continuous import ContinuousActorDeterministic, ContinuousActorProbabilistic
 
 from rl_bridges import SpaceError
+from rl_bridges.keywords import check_flags
+from rl_bridges.nn.keywords import check_encoder_kwargs
+from rl_bridges.spaces.errors import brief, brief_space
 from tianshou_ext._sub_envs import layers
 from tianshou_ext._upstream import (
     ClipsEachFactor,
@@ -81,6 +84,8 @@ def make_algorithm(
     if base is None:
         names = ", ".join(base.__name__ for base in _RECIPES)
         raise TypeError(f"make_algorithm builds {names} and their subclasses, found {algorithm_class!r}")
+    check_encoder_kwargs(encoder_kwargs, only_mlp=encoder is None)
+    _check_arguments(policy_kwargs, algorithm_kwargs)
     parts = _Parts(cls, bridge, encoder, dict(encoder_kwargs or {}), dict(policy_kwargs or {}))
     arguments = _RECIPES[base](parts)
     if issubclass(cls, PPO) and parts.plan.acts_per_item:
@@ -93,6 +98,19 @@ def make_algorithm(
     if parts.is_stock and cls is PPO:
         drop_unread_fields(algorithm)
     return algorithm
+
+
+def _check_arguments(policy_kwargs: Any, algorithm_kwargs: Arguments) -> None:
+    if not isinstance(policy_kwargs, Mapping | None):
+        raise TypeError(f"policy_kwargs: expected a dict, found {brief(policy_kwargs)}")
+    for name, value in (dict(policy_kwargs or {}) | algorithm_kwargs).items():
+        if name.endswith("optim") and not (value is None or hasattr(value, "create_instances")):
+            raise TypeError(
+                f"{name}: expected one of Tianshou's optimiser factories, such as "
+                f"AdamOptimizerFactory(lr=1e-3) from tianshou.algorithm.optim, found {brief(value)}"
+            )
+        if isinstance(value, str) and value.lower() in ("true", "false"):
+            check_flags(**{name: value})
 
 
 class _Parts(Networks):
@@ -110,7 +128,11 @@ class _Parts(Networks):
 
     def require(self, fits: bool, needed: str) -> None:
         if not fits:
-            found = "one action for each item" if self.plan.acts_per_item else self._bridge.actions.env_space
+            found = (
+                "one action for each item"
+                if self.plan.acts_per_item
+                else brief_space(self._bridge.actions.env_space)
+            )
             raise SpaceError(f"{self._name} cannot choose {found}: it needs {needed}. Use PPO.")
 
     def continuous_critics(self, *names: str) -> Arguments:

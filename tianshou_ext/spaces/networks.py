@@ -8,8 +8,11 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal
 
+from rl_bridges import Codec
 from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.keywords import require_a_reader
 from rl_bridges.nn.situation import SituationEncoder
+from rl_bridges.roles import Role
 from tianshou_ext.spaces.actors import Features
 from tianshou_ext.spaces.venv import BatchBridge
 
@@ -18,6 +21,8 @@ class Networks:
     def __init__(self, bridge: BatchBridge, kind: str | None, sizes: Mapping[str, Any]) -> None:
         codec = bridge.encoding.codec
         self.plan = bridge.encoding.plan or ActionPlan(codec, bridge.actions, {}, {})
+        if kind is None and not self.plan.items:  # which the encoder refuses by itself
+            require_a_reader(_users_roles(codec, bridge.encoding.plan), bridge.normalizer is not None)
         self.encoder = partial(SituationEncoder, codec, self.plan, kind, **sizes)
         self.space: Any = bridge.action_space
         self.is_one_choice = isinstance(self.space, spaces.Discrete)
@@ -25,6 +30,11 @@ class Networks:
 
     def continuous_actor(self, cls: Any, **arguments: Any) -> Any:
         return cls(preprocess_net=Features(self.encoder()), action_shape=self.space.shape, **arguments)
+
+
+def _users_roles(codec: Codec, plan: ActionPlan | None) -> dict[str, Role]:
+    masks = {path for mask in (plan.masks if plan else ()) for path in (mask.place.path, *mask.place.lists)}
+    return {path: role for path, role in codec.roles.items() if path not in masks}
 
 
 def gaussian(parameters: tuple[Tensor, Tensor]) -> Distribution:

@@ -11,6 +11,7 @@ from rl_bridges.bridge.encoding import Encoding
 from rl_bridges.bridge.measurements import Measurement, goal_keys, mapped, measurements_of, part_at
 from rl_bridges.bridge.normalize import Moments
 from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.spaces.nodes.base import batch_of_one, map_arrays
 from rl_bridges.spaces.tree import is_ragged
@@ -143,6 +144,7 @@ class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
     """
 
     def __init__(self, venv: Any, update_obs_rms: bool = True, clip_max: float | None = 10.0) -> None:
+        check_flags(update_obs_rms=update_obs_rms)
         super().__init__(EnvPoolVectorEnv(venv) if is_raw_pool(venv) else venv, update_obs_rms)
         if any(isinstance(layer, SpacesVectorEnv) for layer in layers(self.venv)):
             raise ValueError("These envs come from use_spaces. Pass normalize=True to it instead.")
