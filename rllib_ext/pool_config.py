@@ -8,7 +8,8 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rllib_ext.batching import select_batched_parts
 from rllib_ext.keeping import with_callbacks
-from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, task_spaces
+from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, has_a_mask, task_spaces
+from rllib_ext.spaces.configure import follow_mask
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 
@@ -23,7 +24,8 @@ def use_envpool(
 ) -> Config:
     """Give each env runner a pool of `num_envs` envs, and select what `use_batching` does. Returns `config`.
 
-    Seeds follow from `config.debugging(seed=...)`, and threads from the CPUs that Ray gives the runner.
+    Seeds follow from `config.debugging(seed=...)`, and threads from the CPUs that Ray gives the runner. A
+    task that has an action mask also gets `use_spaces`, so that the policy follows it.
 
     Args:
         task: A single-player task from `envpool.list_all_envs()`.
@@ -50,4 +52,6 @@ def use_envpool(
     config.env_runners(num_envs_per_env_runner=int(num_envs), gym_env_vectorize_mode="vector_entry_point")
     vars(config).update(with_callbacks(config, {"callbacks_on_environment_created": [attach_pool]}))
     select_batched_parts(config, extend_own_learner=False)
+    if has_a_mask(task, envpool_kwargs):
+        follow_mask(config)
     return config

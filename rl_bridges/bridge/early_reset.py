@@ -16,6 +16,8 @@ class EarlyReset:
 
     def __init__(self, reset: Callable[[], Any], seed: int | None = None, env: Any = None) -> None:
         before = random.getstate(), np.random.get_state()
+        generator = getattr(getattr(env, "np_random", None), "bit_generator", None)
+        own_state = generator and generator.state
         self._result = reset()
         self.info = self._result[1]
         self._seed, self._env, self._attributes = seed, env, _attributes_of(env)
@@ -23,6 +25,8 @@ class EarlyReset:
         if pickle.dumps(before) != pickle.dumps((random.getstate(), np.random.get_state())):
             random.setstate(before[0])
             np.random.set_state(before[1])
+            if generator:
+                generator.state = own_state
             self.discard()
 
     def take(self, seed: int | None = None, options: Any = None) -> Any:
@@ -37,6 +41,7 @@ class EarlyReset:
 
 
 def _attributes_of(env: Any) -> list[Any]:
-    """The values of all attributes of an env and of those that it wraps."""
+    """The values of an env's attributes and of those that it wraps. `gym.make` sets the spec afterwards."""
     own = getattr(env, "__dict__", {})
-    return [*own.values(), *_attributes_of(own.get("env"))] if own else []
+    values = [value for name, value in own.items() if not name.endswith("spec")]
+    return [*values, *_attributes_of(own["env"])] if "env" in own else values

@@ -44,7 +44,7 @@ class Probe(NamedTuple):
     """Shows what an env's spaces do not."""
 
     first_info: Callable[[], Mapping[str, Any]]
-    """Resets the env, or a copy of it, at its first call."""
+    """That of the first reset. Asking for it leaves the env's episodes as they would have been."""
     method: Callable[[str], Callable[[], Any] | None]
 
 
@@ -110,8 +110,12 @@ def usual_source(root: Node, probe: Probe | None) -> Source | None:
         return None
     if method := next(filter(probe.method, USUAL_METHODS), None):
         return Source("env", method)
-    info = probe.first_info()
-    return next((Source("info", key) for key in USUAL_KEYS if key in info), None)
+    return usual_source_in(probe.first_info())
+
+
+def usual_source_in(info: Any) -> Source | None:
+    sources = (Source("info", key) for key in USUAL_KEYS)
+    return next((source for source in sources if in_info(info, source) is not None), None)
 
 
 def in_info(info: Any, source: Source) -> Any:

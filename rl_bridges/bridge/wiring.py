@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ from rl_bridges.bridge.mask_sources import (
     in_info,
     joined_path,
     sources_in,
-    usual_path,
     usual_source,
 )
 from rl_bridges.bridge.pieces import Choices, env_tree, items_named, lies_within, pieces_of, plain_path
@@ -73,12 +73,25 @@ def action_bounds(space: Space, action_max_len: MaxLen, codec: Codec, roles: Map
     return entries | (dict(action_max_len) if isinstance(action_max_len, Mapping) else {})
 
 
-def found_sources(action_mask: ActionMask, codec: Codec, probe: Probe | None) -> dict[str, Source]:
-    """Empty if True finds nothing."""
-    if action_mask is not True:
+def found_sources(
+    action_mask: ActionMask, codec: Codec, actions: ActionMap, probe: Probe | None
+) -> dict[str, Source]:
+    """Empty if True or None finds nothing."""
+    if action_mask is not True and not (action_mask is None and has_choices(actions)):
         return sources_in(action_mask)
     source = usual_source(root_of(codec), probe)
     return {"": source} if source else {}
+
+
+@contextmanager
+def offering_no_mask(action_mask: ActionMask) -> Iterator[None]:
+    """Tells whoever named no mask how to do without the one that was found."""
+    try:
+        yield
+    except SpaceError as error:
+        if action_mask is None and "mask" in str(error):
+            error.add_note("A mask under a usual name is followed. To ignore it, pass action_mask=False.")
+        raise
 
 
 def has_choices(actions: ActionMap) -> bool:
@@ -111,31 +124,21 @@ def wire(
     return Wiring(codec, ActionPlan(codec, actions, plan.roles, plan.mask_paths), outside)
 
 
-def hints_for(
-    codec: Codec, actions: ActionMap, action_mask: ActionMask, action_roles: ActionRoles
-) -> list[str]:
-    """What the spaces suggest that the keywords have left out."""
-    if action_mask is not None and action_roles is not None:
-        return []
-    observed, hints = plan_of(codec), []
+def hint_at_pointer(codec: Codec, actions: ActionMap) -> str | None:
+    """For a user who gave no `action_roles`, where the spaces suggest one."""
+    observed = plan_of(codec)
     choices = [piece for piece in pieces_of(actions, observed, {}, [""]) if isinstance(piece, Choices)]
-    if action_mask is None and choices and (path := usual_path(root_of(codec))):
-        hints.append(
-            f"The observation has {path!r}, but no policy will follow it as a mask. Pass action_mask=True to "
-            "use_spaces, which also keeps the Dict for a module of your own, or action_mask=False."
-        )
     widths = {
         width for piece in choices if not isinstance(piece.node, MultiBinaryNode) for width in piece.widths
     }
-    for plan in observed.descendants() if action_roles is None else ():
+    for plan in observed.descendants():
         if plan.network is Network.LIST and observed.target_of(plan.path) and plan.node.max_len in widths:
-            return [
-                *hints,
+            return (
                 f"The action has as many choices as {plan.path!r} has slots ({plan.node.max_len}). If it "
                 f"names an item, pass action_roles=IndexOf({plan.path!r}) to use_spaces, or the policy "
-                "cannot tell which item is which. If not, pass action_roles={}.",
-            ]
-    return hints
+                "cannot tell which item is which. If not, pass action_roles={}."
+            )
+    return None
 
 
 def with_roles(codec: Codec, roles: Mapping[str, Role]) -> Codec:

@@ -66,6 +66,10 @@ class RunnerInternals:
         return self._runner._device
 
     @property
+    def seed(self) -> int | None:
+        return getattr(self._runner, "_seed", None)
+
+    @property
     def weights_seq_no(self) -> int:
         return self._runner._weights_seq_no
 

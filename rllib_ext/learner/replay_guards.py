@@ -1,4 +1,4 @@
-"""Makes DQN and SAC save their replay buffer, warm up after a restore, and refuse what a buffer gets wrong."""
+"""Makes DQN and SAC save their buffer, warm up after a restore, and refuse what a buffer gets wrong."""
 
 from collections.abc import Callable
 from functools import partial

@@ -4,6 +4,8 @@ import math
 import os
 import weakref
 from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,11 +14,15 @@ import ray
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from rl_bridges import SpaceError
+from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.frames import Frames
+from rl_bridges.bridge.mask_sources import Probe, usual_source
+from rl_bridges.bridge.wiring import has_choices
 from rl_bridges.pool import make_vec
+from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.errors import brief_space
 from rllib_ext._upstream import leaves_observations_to_rllib
 from rllib_ext.pool.scores import GameScores
 from rllib_ext.pool.seeds import pool_seeds
@@ -77,10 +83,7 @@ class RunnerPool(VectorEnv):
 
     def first_infos(self) -> dict[str, Any]:
         """Those of another pool's reset, so that this one's episodes stay as their seeds make them."""
-        probe = make_vec(self._task, 1, seed=0, **self._options)
-        infos = probe.reset()[1]
-        probe.close()
-        return infos
+        return _first_infos(self._task, self._options)
 
     def render(self) -> Any:
         return self._built_pool().render()
@@ -173,6 +176,17 @@ def task_spaces(task: str, options: Mapping[str, Any]) -> tuple[gym.Space, gym.S
     return probe.single_observation_space, probe.single_action_space
 
 
+def has_a_mask(task: str, options: Mapping[str, Any]) -> bool:
+    observations, actions = task_spaces(task, options)
+    probe = Probe(partial(_first_infos, task, options), lambda name: None)
+    return has_choices(ActionMap(actions)) and bool(usual_source(root_of(Codec(observations)), probe))
+
+
+def _first_infos(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    with closing(make_vec(task, 1, seed=0, **options)) as probe:
+        return probe.reset()[1]
+
+
 def saved_pool_options(config: Mapping[str, Any], in_evaluation: bool = False) -> tuple[str, Any] | None:
     """The task and the options of the config in a checkpoint, if its env is a pool."""
     if getattr(config["env"], "source", config["env"]) is not RunnerPool:
@@ -190,8 +204,8 @@ def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[g
     for name, expected, found in zip(("observation", "action"), training, evaluation, strict=True):
         if expected != found:
             raise ValueError(
-                f"eval_kwargs change the {name} space: expected {expected}, found {found}. "
-                "One module serves both pools, so pass that option to both."
+                f"eval_kwargs change the {name} space: expected {brief_space(expected)}, found "
+                f"{brief_space(found)}. One module serves both pools, so pass that option to both."
             )
 
 

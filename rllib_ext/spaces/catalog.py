@@ -21,6 +21,7 @@ from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.bridge.notes import noted
 from rl_bridges.nn.encoder import WIDTH
 from rl_bridges.nn.heads import ActionHead
+from rl_bridges.spaces.errors import brief_space
 from rllib_ext._upstream import model_config_of
 from rllib_ext.spaces.action_distribution import class_for, class_where_rllib_has_none
 from rllib_ext.spaces.choosing import (
@@ -41,6 +42,8 @@ from rllib_ext.spaces.encoder import (  # noqa: F401
     encoder_config,
     encoder_options,
 )
+
+_NO_MASK = "To ignore a mask, pass action_mask=False."
 
 
 class SpacesCatalog:
@@ -103,7 +106,7 @@ class _PolicyCatalog(SpacesCatalog):
 
     def build_pi_head(self, framework: str) -> Any:
         if self.plan and model_config_of(self)["free_log_std"]:
-            raise SpaceError("free_log_std cannot be used with action_mask or action_roles.")
+            raise SpaceError(f"free_log_std cannot be used with masks or roles. {_NO_MASK}")
         return self.head(ActionHead) if self.plan else super().build_pi_head(framework)  # type: ignore[misc]
 
 
@@ -118,13 +121,17 @@ class _ValueCatalog(SpacesCatalog):
         if not isinstance(space, self.acts_in):
             kinds = " or ".join(cls.__name__ for cls in self.acts_in)
             found = actions.env_space if actions else space
-            raise SpaceError(f"{self.algorithm} cannot act in {found}: it needs one {kinds}. Use PPO.")
+            raise SpaceError(
+                f"{self.algorithm} cannot act in {brief_space(found)}: it needs one {kinds}. Use PPO."
+            )
         if self.plan and not self.plan.lone_choice:
             raise SpaceError(f"{self.algorithm} cannot choose one action for each item. Use PPO.")
 
     def head(self, cls: type) -> Any:
         if model_config_of(self)["use_lstm"]:
-            raise SpaceError(f"{self.algorithm} cannot train with use_lstm under masks or roles. Use PPO.")
+            raise SpaceError(
+                f"{self.algorithm} cannot train with use_lstm under masks or roles. Use PPO. {_NO_MASK}"
+            )
         return super().head(cls)
 
 
@@ -143,7 +150,9 @@ class SpacesDQNCatalog(_ValueCatalog, DQNCatalog):
 
     def build_af_head(self, framework: str) -> Any:
         if self.plan and self.num_atoms > 1:
-            raise SpaceError("DQN cannot follow masks or roles with num_atoms above 1. Set it to 1.")
+            raise SpaceError(
+                f"DQN cannot follow masks or roles with num_atoms above 1. Set it to 1. {_NO_MASK}"
+            )
         return self.head(DQNHead) if self.plan else super().build_af_head(framework)
 
     def build_vf_head(self, framework: str) -> Any:

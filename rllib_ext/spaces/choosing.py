@@ -13,6 +13,7 @@ from ray.rllib.core.models.configs import ModelConfig, RecurrentEncoderConfig
 from ray.rllib.core.models.torch.base import TorchModel
 from torch import Tensor, nn
 
+from rl_bridges import SpaceError
 from rl_bridges.bridge.action_plan import ActionPlan
 from rl_bridges.nn.distributions import is_legal
 from rl_bridges.nn.heads import ActionHead, q_values, settled
@@ -58,6 +59,16 @@ class TorchSituationEncoder(TorchModel, Encoder):
         self.net = SituationEncoder(
             codec_for_network(encoding), encoding.plan, encoding.encoder, **config.options
         )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # RLlib loads with strict=False, which would skip every one of them without a word.
+        names = [name for name in state_dict if name.startswith(prefix)]
+        if names and not any(name.startswith(f"{prefix}net.net.") for name in names):
+            raise SpaceError(
+                "These weights were trained without masks or action roles, and this module follows them. To "
+                "load them, pass action_mask=False to use_spaces, or use Algorithm.from_checkpoint."
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return {ENCODER_OUT: self.net(inputs[Columns.OBS])}

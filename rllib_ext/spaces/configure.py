@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any, TypeVar
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -16,6 +16,7 @@ from rl_bridges.bridge.actions import action_map_of
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.bridge.mask_sources import ActionMask
 from rl_bridges.bridge.wiring import ActionRoles, checked_action_roles
+from rl_bridges.keywords import require_a_reader
 from rl_bridges.roles import PerItem, Roles
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext._upstream import (
@@ -40,6 +41,7 @@ from rllib_ext.spaces.stages import stages_for
 from rllib_ext.spaces.vector import HOOKS, EncodeVectorEnv, hook_of
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WATCHED = {
     "env",
@@ -48,6 +50,8 @@ _WATCHED = {
     "action_space",
     "evaluation_config",
     "policies",
+    "input_",
+    "output",
     "rl_module_spec",
     HOOKS,
     LEARNER_CLASS,
@@ -57,6 +61,19 @@ _WATCHED = {
 }
 
 
+def _keeping_earlier_keywords(function: Function) -> Function:
+    """A default in the signature cannot tell a keyword that was left out from one that was given."""
+
+    @wraps(function)
+    def call(config: Any, **keywords: Any) -> Any:
+        hook = hook_of(config) if isinstance(config, AlgorithmConfig) else None
+        earlier = hook.requested.keywords() if hook and not hook.requested.is_implied else {}
+        return function(config, **earlier | keywords)
+
+    return call  # type: ignore[return-value]
+
+
+@_keeping_earlier_keywords
 def use_spaces(
     config: Config,
     *,
@@ -74,7 +91,7 @@ def use_spaces(
 ) -> Config:
     """Make `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
 
-    Each keyword may be, or hold, a search space of Tune's.
+    Each keyword may be, or hold, a search space of Tune's. A later call changes only those that it names.
 
     Args:
         max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
@@ -88,8 +105,8 @@ def use_spaces(
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for the encoder and the normaliser.
         action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
-        action_mask: "obs.PATH", "info.KEY", "env.METHOD", a dict of these by the action's paths, or True
-            to find the mask under a usual name.
+        action_mask: "obs.PATH", "info.KEY", "env.METHOD", or a dict of these by the action's paths. By
+            default a mask under a usual name is followed. True requires one, and False ignores it.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
@@ -100,19 +117,16 @@ def use_spaces(
     require_known_config(config)
     values: Any = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs
     values += roles, action_roles, action_mask
-    requested, earlier = (
-        settings_from(dict(zip(KEYWORDS, copy.deepcopy(values), strict=True))),
-        hook_of(config),
-    )
-    _install(config, requested)
-    if earlier and (dropped := earlier.requested.keywords().keys() - requested.keywords().keys()):
-        warnings.warn(
-            f"This use_spaces call replaces an earlier one, and puts {sorted(dropped)} back to the defaults. "
-            "Pass all keywords in one call.",
-            stacklevel=2,
-        )
+    _install(config, settings_from(dict(zip(KEYWORDS, copy.deepcopy(values), strict=True))))
     keep(config, KeepsSpaces)
     return config
+
+
+def follow_mask(config: AlgorithmConfig) -> None:
+    """For an env that is known to have one. A call of `use_spaces`, before or after, has the say."""
+    if hook_of(config) is None:
+        _install(config, Settings(is_implied=True))
+        keep(config, KeepsSpaces)
 
 
 class KeepsSpaces(KeepsCallbacks):
@@ -169,8 +183,12 @@ def _install(config: Any, requested: Settings) -> None:
         takes_any_layout=user_factory is None and bool(module_specs) and not own_modules,
         has_own_module=bool(own_modules) or not module_specs,
         own_modules=tuple(_ready_to_build(one, config) for one in own_modules if one.module_class),
+        algorithm_without_masks=_algorithm_without_masks(config, own_modules),
+        spells_out_spaces=config.observation_space is not None,
         needs_a_dict={},
     )
+    if settings.format > 2:
+        _refuse_idle_settings(config, settings, has_our_module=len(own_modules) < len(module_specs))
     hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
         "env_runner_cls": runner_class_for(config.env_runner_cls),
@@ -194,6 +212,26 @@ def _install(config: Any, requested: Settings) -> None:
         }
     changes |= _encoded_spaces(config, settings)
     vars(config).update(changes)
+
+
+def _algorithm_without_masks(config: AlgorithmConfig, own_modules: list[Any]) -> str | None:
+    default = getattr(_default_spec(config), "module_class", None)
+    is_rllibs = default is not None and default.__module__.startswith("ray.rllib.algorithms")
+    if is_rllibs and any(
+        one.module_class in (None, default) and not one.catalog_class for one in own_modules
+    ):
+        return type(config).__name__.removesuffix("Config")
+    return None
+
+
+def _refuse_idle_settings(config: Any, settings: Settings, has_our_module: bool) -> None:
+    if has_our_module and settings.encoder is None:
+        require_a_reader(settings.roles or {}, settings.normalize)
+    if settings.normalize and (config.output or config.is_offline):
+        raise ValueError(
+            "normalize=True cannot be used with recorded episodes, which do not hold the statistics. Leave "
+            "it off both where they are recorded and where they are read."
+        )
 
 
 def _ready_to_build(spec: Any, config: AlgorithmConfig) -> Any:

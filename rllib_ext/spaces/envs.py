@@ -16,17 +16,32 @@ from rl_bridges.bridge.referee import Referee
 from rl_bridges.spaces.nodes.base import batch_of_one
 from rl_bridges.spaces.registry import carrying
 from rllib_ext._upstream import registered_env_creator
-from rllib_ext.spaces.masks import ADVICE, WithMasks, agent_info, agent_method, probe_of, probes_of_agents
+from rllib_ext.spaces.masks import (
+    ADVICE,
+    FirstReset,
+    WithMasks,
+    agent_info,
+    agent_method,
+    probe_of,
+    probes_of_agents,
+)
 from rllib_ext.spaces.search import is_grid
 from rllib_ext.spaces.settings import SEARCHED, Settings
 from rllib_ext.spaces.stages import stages_for
 
+_FIRST_MASKS = "_first_masks"
+
 
 class EncodedEnv(gym.Wrapper):
-    def __init__(self, env: gym.Env, settings: Settings) -> None:
-        own_spaces = {None: (env.observation_space, env.action_space)}
-        encoding, actions = stages_for(settings, own_spaces, {None: probe_of(env)})[None]
-        super().__init__(WithMasks(env, encoding.outside) if encoding.outside else env)
+    def __init__(self, env: gym.Env, settings: Settings, shared: dict[str, Any]) -> None:
+        """The first sub-env leaves its masks in `shared`, so that the others need no early reset."""
+        own_spaces, first_reset = {None: (env.observation_space, env.action_space)}, FirstReset(env)
+        probe = probe_of(env, dict if _FIRST_MASKS in shared else first_reset.info)
+        if outside := shared.get(_FIRST_MASKS):
+            probe = outside.as_probe()
+        encoding, actions = stages_for(settings, own_spaces, {None: probe})[None]
+        shared[_FIRST_MASKS] = encoding.outside
+        super().__init__(WithMasks(env, first_reset, encoding.outside))
         self.encoding, self.actions = encoding, actions
         self.observation_space, self.action_space = self.encoding.space(), self.actions.space
 
@@ -62,7 +77,8 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
             inner.observation_spaces or inner.possible_agents or inner.agents or inner.observation_space
         )
         own_spaces = {a: (inner.get_observation_space(a), inner.get_action_space(a)) for a in agents}
-        stages = stages_for(settings, own_spaces, probes_of_agents(env, agents))
+        first_reset = FirstReset(env)
+        stages = stages_for(settings, own_spaces, probes_of_agents(env, agents, first_reset.info))
         encodings = {agent: own.encoding for agent, own in stages.items()}
         actions = {agent: own.actions for agent, own in stages.items()}
         referees = {agent: Referee(own.plan, 1, ADVICE) for agent, own in encodings.items() if own.plan}
@@ -71,6 +87,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
         self.__dict__.update(
             env=env,
             spec=None,
+            _reset=first_reset,
             _encodings=encodings,
             _action_maps=actions,
             _referees=referees,
@@ -105,7 +122,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
         delattr(self.env.unwrapped, name)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        observations, infos = self.env.reset(seed=seed, options=options)
+        observations, infos = self._reset(seed, options)
         return self._encoded(observations, infos, ()), infos
 
     def step(self, action_dict: dict[Any, Any]) -> Any:
@@ -158,7 +175,10 @@ class EnvFactory:
 
     def __new__(cls, context: Any = None) -> Any:
         context = {} if context is None else context
-        settings = cls.settings.of_trial(context)
+        settings, shared = (
+            cls.settings.of_trial(context),
+            vars(context) if isinstance(context, EnvContext) else {},
+        )
         source = _looked_up(cls.source, context) if isinstance(cls.source, str) else cls.source
         if cls.settings.searched:
             context = copy.copy(context)
@@ -172,8 +192,9 @@ class EnvFactory:
             )
         if isinstance(env, gym.vector.VectorEnv):
             return env  # encoded as a whole, once the runner holds it
-        is_multi_agent = isinstance(getattr(env, "unwrapped", None), MultiAgentEnv)
-        return (EncodedMultiAgentEnv if is_multi_agent else EncodedEnv)(env, settings)
+        if isinstance(getattr(env, "unwrapped", None), MultiAgentEnv):
+            return EncodedMultiAgentEnv(env, settings)
+        return EncodedEnv(env, settings, shared)
 
 
 def encoded_env_class(env: Any, settings: Settings) -> Any:

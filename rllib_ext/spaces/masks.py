@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import gymnasium as gym
@@ -10,32 +11,66 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rl_bridges.bridge.action_plan import ActionPlan
+from rl_bridges.bridge.early_reset import EarlyReset
 from rl_bridges.bridge.mask_sources import OutsideMasks, Probe, method_of, needs_no_argument, row_of_infos
 from rl_bridges.bridge.referee import Referee
 
-ADVICE = "RLlib's default modules follow masks and roles. A module of your own must do so itself."
+ADVICE = (
+    "RLlib's default modules follow masks and roles. A module of your own must do so itself, or you can pass "
+    "action_mask=False to use_spaces."
+)
+
+first_seed: ContextVar[int | None] = ContextVar("first_seed", default=None)
+"""While a runner makes its envs, the seed that it will reset them with."""
 
 
-def probe_of(env: gym.Env) -> Probe:
+class FirstReset:
+    """Resets an env early if its first info is asked for, and then gives that result in place of a reset."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._early: EarlyReset | None = None
+
+    def info(self) -> Any:
+        if self._early is None:
+            seed = first_seed.get()
+            self._early = EarlyReset(functools.partial(self._env.reset, seed=seed), seed, self._env)
+        return self._early.info
+
+    def __call__(self, seed: Any, options: Any) -> Any:
+        early = self._early and self._early.take(seed, options)
+        return early or self._env.reset(seed=seed, options=options)
+
+
+def probe_of(env: gym.Env, first_info: Callable[[], Any]) -> Probe:
     def method(name: str) -> Callable[[], Any] | None:
         return found if needs_no_argument(found := method_of(env, name)) else None
 
-    return Probe(functools.cache(lambda: env.reset()[1]), method)
+    return Probe(first_info, method)
 
 
 class WithMasks(gym.Wrapper):
-    def __init__(self, env: gym.Env, outside: OutsideMasks) -> None:
+    """The user's env, with the masks from `outside` joined to its observations."""
+
+    def __init__(self, env: gym.Env, first_reset: FirstReset, outside: OutsideMasks | None) -> None:
         super().__init__(env)
-        self.observation_space, self._outside = outside.space, outside
+        self._reset, self._outside = first_reset, outside
+        if outside:
+            self.observation_space = outside.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._outside.joined(observation, info, self._call), info
+        return self._joined(*self._reset(seed, options), False)
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        observation = self._outside.joined(observation, info, self._call, terminated or truncated)
+        observation, info = self._joined(observation, info, terminated or truncated)
         return observation, reward, terminated, truncated, info
+
+    def _joined(self, observation: Any, info: Any, has_ended: bool) -> tuple[Any, Any]:
+        if not (outside := self._outside):
+            return observation, info
+        # A vector env stacks the infos, which it cannot do with masks of several lengths.
+        return outside.joined(observation, info, self._call, has_ended), outside.with_fixed_shapes(info)
 
     def _call(self, name: str) -> Any:
         return method_of(self.env, name)()  # type: ignore[misc]
@@ -51,9 +86,9 @@ def vector_method(env: VectorEnv, name: str) -> Callable[[], Any] | None:
     return None
 
 
-def probe_of_vector(env: VectorEnv) -> Probe:
+def probe_of_vector(env: VectorEnv, first_reset: FirstReset) -> Probe:
     def first_info() -> Any:
-        infos = env.unwrapped.first_infos() if hasattr(env.unwrapped, "first_infos") else env.reset()[1]
+        infos = env.unwrapped.first_infos() if hasattr(env.unwrapped, "first_infos") else first_reset.info()
         return row_of_infos(infos, 0)
 
     def method(name: str) -> Callable[[], Any] | None:
@@ -81,9 +116,7 @@ def agent_method(env: Any, agent: Any, name: str) -> Callable[[], Any] | None:
     return lambda: masks[agent] if isinstance(masks := method(), dict) and agent in masks else masks
 
 
-def probes_of_agents(env: Any, agents: list[Any]) -> dict[Any, Probe]:
-    first_infos = functools.cache(lambda: env.reset()[1])
-
+def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]) -> dict[Any, Probe]:
     def first_info(agent: Any) -> Any:
         """One that is not yet on turn shows the info of one that acts alike."""
         inner = env.unwrapped

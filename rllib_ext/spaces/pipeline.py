@@ -112,7 +112,7 @@ def _check_that_layout_is_kept(
                 raise SpaceError(
                     f"{type(piece).__name__} changes the observation space, in which the policy finds its "
                     "masks and items. To normalise, use use_spaces(config, normalize=True). Make other "
-                    "changes in a wrapper of the env."
+                    "changes in a wrapper of the env. To ignore a mask, pass action_mask=False."
                 )
             logger.warning(
                 "%s changes the observation space, so RLlib uses its own encoder and not the "

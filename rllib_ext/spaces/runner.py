@@ -15,6 +15,7 @@ from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext._upstream.sampling import CheckedMultiAgentRunner, CheckedSingleAgentRunner
 from rllib_ext.connectors import BatchedConnector
 from rllib_ext.spaces.driver import begin_run
+from rllib_ext.spaces.masks import first_seed
 from rllib_ext.spaces.normalize import normalizer_among
 from rllib_ext.spaces.pipeline import BUILD_ERROR
 from rllib_ext.spaces.search import is_grid
@@ -97,7 +98,11 @@ class ServesSpaces:
         # With restart_failed_sub_environments, RLlib calls this while it handles the env's error.
         if self._is_sampling and (cause := self._space_error_behind(sys.exception())):
             raise cause
-        super().make_env()  # type: ignore[misc]
+        token = first_seed.set(RunnerInternals(self).seed)
+        try:
+            super().make_env()  # type: ignore[misc]
+        finally:
+            first_seed.reset(token)
 
     def _space_error_behind(self, error: BaseException | None) -> SpaceError | None:
         """RLlib raises errors of its own from those of an env's step and of its checks."""

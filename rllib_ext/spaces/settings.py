@@ -15,7 +15,9 @@ from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
 from rl_bridges.bridge.mask_sources import ActionMask, sources_in
 from rl_bridges.bridge.wiring import ActionRoles, checked_action_roles
+from rl_bridges.keywords import check_flags
 from rl_bridges.nn.build import KINDS
+from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import Bounds, MaxLen
@@ -65,6 +67,11 @@ class Settings:
     """Whether a module or a catalog of the user's may expect the env's spaces in their own shapes."""
     own_modules: tuple[Any, ...] = ()
     """The specs of those modules."""
+    algorithm_without_masks: str | None = None
+    """The algorithm's name, if its default module takes none of our heads."""
+    spells_out_spaces: bool = False
+    is_implied: bool = False
+    """Whether `use_envpool` made these settings, for a task that has a mask."""
     needs_a_dict: dict[str, bool] = field(default_factory=dict)
     """What trying them has shown, for each pair of spaces."""
     format: int = 3
@@ -77,6 +84,8 @@ class Settings:
         Bounds(self.max_len, self.overflow)
         Bounds(self.action_max_len, keyword="action_max_len")
         check_layout(self.layout)
+        check_flags(validate=self.validate, normalize=self.normalize)
+        check_encoder_kwargs(self.encoder_kwargs)
         checked_roles(self.roles)
         checked_action_roles(self.action_roles)
         sources_in(self.action_mask)

@@ -14,7 +14,7 @@ from rl_bridges.bridge.actions import ActionMap
 from rl_bridges.bridge.ambiguity import require_one_meaning
 from rl_bridges.bridge.encoding import Encoding
 from rl_bridges.bridge.logits import require_few_logits
-from rl_bridges.bridge.mask_sources import Probe, Source, usual_path
+from rl_bridges.bridge.mask_sources import Probe, Source, sources_in, usual_path
 from rl_bridges.bridge.pieces import env_tree, lies_within, pieces_without_rules
 from rl_bridges.bridge.places import places_in
 from rl_bridges.bridge.wiring import (
@@ -23,6 +23,7 @@ from rl_bridges.bridge.wiring import (
     found_sources,
     has_choices,
     no_mask_found,
+    offering_no_mask,
     wire,
 )
 from rl_bridges.roles import PerItem, Role
@@ -44,6 +45,16 @@ def stages_for(
     all_agents: bool = True,
 ) -> dict[Any, Stages]:
     """A mask or a role applies to the agents that it fits. Of `all_agents`, it must fit one."""
+    with offering_no_mask(settings.action_mask):
+        return _stages_for(settings, spaces_by_agent, probes, all_agents)
+
+
+def _stages_for(
+    settings: Settings,
+    spaces_by_agent: Mapping[Any, tuple[Space, Space]],
+    probes: Mapping[Any, Probe | None],
+    all_agents: bool,
+) -> dict[Any, Stages]:
     codecs = settings.codecs({agent: own for agent, (own, _) in spaces_by_agent.items()}, all_agents)
     action_spaces = {agent: own for agent, (_, own) in spaces_by_agent.items()}
     wanted = checked_action_roles(settings.action_roles)
@@ -52,15 +63,19 @@ def stages_for(
     actions = _action_maps(settings, action_spaces, codecs, roles, all_agents)
 
     sources: dict[Any, dict[str, Source]] = {}
+    wants_dict = {}
     for agent, codec in codecs.items():
         action_mask = settings.action_mask
-        if action_mask is None and _own_module_needs_a_dict(settings, codec, actions[agent]):
-            action_mask = True
-        sources[agent] = found_sources(action_mask, codec, probes[agent])
+        wants_dict[agent] = action_mask is not None or _own_module_needs_a_dict(
+            settings, codec, actions[agent]
+        )
+        if settings.format < 3 and not wants_dict[agent]:  # that run was trained without the mask
+            action_mask = False
+        sources[agent] = found_sources(action_mask, codec, actions[agent], probes[agent])
     if len(codecs) > 1 or not all_agents:
         fitting = {a: _sources_that_fit(sources[a], codecs[a], actions[a]) for a in codecs}
         strays = _strays(
-            next(iter(sources.values())), fitting, all_agents and settings.action_mask is not True
+            next(iter(sources.values())), fitting, all_agents and bool(sources_in(settings.action_mask))
         )
         sources = {agent: own | strays for agent, own in fitting.items()}
     if settings.action_mask is True and all_agents and not any(sources.values()):
@@ -68,15 +83,34 @@ def stages_for(
 
     stages = {}
     for agent, codec in codecs.items():
+        _require_a_follower(settings, sources[agent], roles[agent])
         codec, plan, outside = wire(codec, actions[agent], roles[agent], sources[agent], probes[agent])
         if plan and settings.format > 2:
             require_one_meaning(plan, sources[agent])
         if not (plan or settings.has_own_module):
             require_few_logits(pieces_without_rules(actions[agent]))
-        keeps_dict = bool(sources[agent] and settings.has_own_module) and isinstance(codec.space, spaces.Dict)
+        reads_dict = (wants_dict[agent] and settings.has_own_module) or (
+            settings.is_implied and not settings.takes_any_layout
+        )
+        keeps_dict = bool(sources[agent] and reads_dict) and isinstance(codec.space, spaces.Dict)
         encoding = dataclasses.replace(settings.encoding(codec, keeps_dict), plan=plan, outside=outside)
         stages[agent] = Stages(encoding, actions[agent])
     return stages
+
+
+def _require_a_follower(settings: Settings, sources: Mapping[str, Source], roles: Mapping[str, Role]) -> None:
+    if settings.algorithm_without_masks and (sources or roles):
+        raise SpaceError(
+            f"{settings.algorithm_without_masks} cannot follow masks or action roles. Use PPO, DQN or SAC."
+        )
+    source = sources.get("")
+    is_found = settings.action_mask is None and source is not None and source.kind != "obs"
+    if is_found and (settings.has_own_module or settings.spells_out_spaces):
+        reader = "A module of your own" if settings.has_own_module else "The config's observation_space"
+        raise SpaceError(
+            f"The env has a mask at {source}, which must join the observation to be followed. {reader} may "
+            f'not expect that. If it takes Dict(action_mask, observations), pass action_mask="{source}".'
+        )
 
 
 def _roles_that_fit(roles: Mapping[str, Any], codec: Codec) -> dict[str, Role]:
@@ -137,7 +171,7 @@ def _own_module_needs_a_dict(settings: Settings, codec: Codec, actions: ActionMa
 
 def _any_plan(codec: Codec, actions: ActionMap) -> Any:
     try:
-        return wire(codec, actions, {}, found_sources(True, codec, None), None).plan
+        return wire(codec, actions, {}, found_sources(True, codec, actions, None), None).plan
     except SpaceError:
         return None
 

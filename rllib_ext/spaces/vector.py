@@ -15,9 +15,9 @@ from ray.rllib.utils import force_list
 from rl_bridges.bridge.actions import ActionMap, action_map_of
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.encoding import Encoding, encoding_of
-from rl_bridges.bridge.wiring import hints_for
+from rl_bridges.bridge.wiring import hint_at_pointer
 from rllib_ext.spaces.envs import EncodedEnv, EncodedMultiAgentEnv
-from rllib_ext.spaces.masks import RefereedVectorEnv, probe_of_vector, vector_method
+from rllib_ext.spaces.masks import FirstReset, RefereedVectorEnv, probe_of_vector, vector_method
 from rllib_ext.spaces.settings import Settings
 from rllib_ext.spaces.stages import stages_for
 
@@ -44,8 +44,9 @@ class EncodeVectorEnv:
         elif gym.VectorizeMode(env_runner.config.gym_env_vectorize_mode).value == "vector_entry_point":
             settings = self.settings.of_trial(env_runner.config.env_config)
             own_spaces = {None: (outer.env.single_observation_space, outer.env.single_action_space)}
-            stages = stages_for(settings, own_spaces, {None: probe_of_vector(outer.env)})[None]
-            outer.env = EncodedVectorEnv(outer.env, *stages)
+            first_reset = FirstReset(outer.env)
+            stages = stages_for(settings, own_spaces, {None: probe_of_vector(outer.env, first_reset)})[None]
+            outer.env = EncodedVectorEnv(outer.env, *stages, first_reset)
         elif encoding_of(vector_env.single_observation_space) is None:
             raise _undone()
         elif outer.env is vector_env and type(vector_env) is SyncVectorEnv:
@@ -65,15 +66,15 @@ class EncodeVectorEnv:
         for own, acts in (
             [(observations[a], actions[a]) for a in observations] if by_agent else [(observations, actions)]
         ):
-            if encoding := encoding_of(own):
-                has_mask = True if encoding.plan and encoding.plan.masks else settings.action_mask
-                roles = {} if settings.has_own_module else settings.action_roles
-                hints += hints_for(
-                    encoding.raw_codec, action_map_of(acts) or ActionMap(acts), has_mask, roles
-                )
+            if (
+                (encoding := encoding_of(own))
+                and settings.action_roles is None
+                and not settings.has_own_module
+            ):
+                hints.append(hint_at_pointer(encoding.raw_codec, action_map_of(acts) or ActionMap(acts)))
         if settings.has_rules and settings.own_modules and settings.action_roles:
             hints.append("A module of your own gets no head for action_roles, and must follow them itself.")
-        for hint in dict.fromkeys(hints):
+        for hint in filter(None, dict.fromkeys(hints)):
             if hint not in self.hints_given:
                 self.hints_given += (hint,)
                 warnings.warn(hint, stacklevel=3)
@@ -86,8 +87,11 @@ def hook_of(config: Any) -> EncodeVectorEnv | None:
 
 
 class EncodedVectorEnv(VectorWrapper):
-    def __init__(self, env: VectorEnv, encoding: Encoding, actions: ActionMap) -> None:
+    def __init__(
+        self, env: VectorEnv, encoding: Encoding, actions: ActionMap, first_reset: FirstReset
+    ) -> None:
         super().__init__(env)
+        self._reset = first_reset
         is_unstacked = isinstance(env.single_observation_space, _Untouched)
         # Unstacked observations come from single envs, which have joined their masks to them.
         self._outside = None if is_unstacked else encoding.outside
@@ -100,7 +104,7 @@ class EncodedVectorEnv(VectorWrapper):
             self.action_space = batch_space(actions.space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        observations, infos = self.env.reset(seed=seed, options=options)
+        observations, infos = self._reset(seed, options)
         return self._observe(observations, masks=self._masks(infos, None)), infos
 
     def step(self, actions: Any) -> Any:
@@ -147,7 +151,7 @@ def _batch_encoded(vector_env: SyncVectorEnv, envs: list[EncodedEnv]) -> VectorE
     raw.spec = vector_env.spec
     # Some Gymnasium releases close a vector env, and so these sub-envs, when it is collected.
     raw.replaced = vector_env  # type: ignore[attr-defined]
-    return EncodedVectorEnv(raw, envs[0].encoding, ActionMap(raw.single_action_space))
+    return EncodedVectorEnv(raw, envs[0].encoding, ActionMap(raw.single_action_space), FirstReset(raw))
 
 
 def _undone() -> ValueError:

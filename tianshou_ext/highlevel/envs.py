@@ -12,6 +12,7 @@ from tianshou.highlevel.env import EnvFactory, Environments, EnvMode, EnvType, V
 from tianshou.highlevel.persistence import Persistence
 
 from rl_bridges import SpaceError
+from rl_bridges.spaces.errors import brief_space
 from tianshou_ext._upstream import MakesOnlyVectorEnvs
 from tianshou_ext.spaces.configure import use_spaces
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
@@ -64,7 +65,8 @@ class SpacesEnvironments(Environments):
         if isinstance(actions, spaces.Dict) or (plan and plan.acts_per_item):
             raise SpaceError(
                 "The policies of Tianshou's builders cannot choose a Dict, a Tuple, a list or one action for "
-                f"each item, and these envs take {self.bridge.actions.env_space}. Use make_algorithm."
+                f"each item, and these envs take {brief_space(self.bridge.actions.env_space)}. "
+                "Use make_algorithm."
             )
         # Tianshou reads only the spaces of this env.
         env: Any = SimpleNamespace(observation_space=self.bridge.observation_space, action_space=actions)
@@ -79,14 +81,17 @@ class SpacesEnvironments(Environments):
     def get_action_shape(self) -> Any:
         space: Any = self.get_action_space()
         if not isinstance(space, spaces.Box | spaces.Discrete):
-            raise SpaceError(f"Tianshou's own actors cannot choose {space}. Use SpacesActorFactory.")
+            raise SpaceError(
+                f"Tianshou's own actors cannot choose {brief_space(space)}. Use SpacesActorFactory."
+            )
         return space.shape or int(space.n)  # type: ignore[union-attr]
 
     def get_observation_shape(self) -> Any:
         if (shape := self.get_observation_space().shape) is None:
             raise SpaceError(
                 "Tianshou's own networks cannot read padded observations, or follow masks and roles. "
-                "Use SpacesActorFactory and SpacesCriticFactory, or for DQN SpacesModelFactory."
+                "Use SpacesActorFactory and SpacesCriticFactory, or for DQN SpacesModelFactory. To ignore a "
+                "mask, pass action_mask=False to SpacesEnvFactory."
             )
         return shape
 

@@ -20,10 +20,13 @@ from rl_bridges.bridge.wiring import (
     action_bounds,
     checked_action_roles,
     found_sources,
-    hints_for,
+    has_choices,
+    hint_at_pointer,
     no_mask_found,
+    offering_no_mask,
     wire,
 )
+from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.roles import Roles
 from rl_bridges.spaces.actions import decoders_for
@@ -33,7 +36,7 @@ from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import error_listing
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces, workers_of
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
-from tianshou_ext.spaces.masks import has_petting_zoo_mask, is_petting_zoo, petting_zoo_space, probe_of
+from tianshou_ext.spaces.masks import is_petting_zoo, petting_zoo_space, probe_of
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
 
 
@@ -67,8 +70,8 @@ def use_spaces(
             discrete part and the actions are discrete, otherwise flat.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for SpaceNet and the normaliser.
         action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
-        action_mask: "obs.PATH", "info.KEY", "env.METHOD", a dict of these by the action's paths, or True
-            to find the mask under a usual name.
+        action_mask: "obs.PATH", "info.KEY", "env.METHOD", or a dict of these by the action's paths. By
+            default a mask under a usual name is followed. True requires one, and False ignores it.
         like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
             statistics, without adding to them.
 
@@ -83,6 +86,7 @@ def use_spaces(
         if given:
             raise ValueError(f"like= brings its own settings. Leave out {given}.")
     check_layout(layout)
+    check_flags(validate=validate, normalize=normalize)
     venv = _vector_env(venv)
     observation_space = _shared(sub_env_spaces(venv, "observation_space"), "obs")
     action_space = _shared(action_spaces := sub_env_spaces(venv, "action_space"), "action")
@@ -93,8 +97,6 @@ def use_spaces(
         )
     if is_petting_zoo(venv):
         observation_space = petting_zoo_space(observation_space)
-        if action_mask is None and has_petting_zoo_mask(observation_space):
-            action_mask = True  # as Tianshou's own policies follow it
     if like is not None:
         return SpacesVectorEnv(venv, _bridge_of(like, observation_space, action_space), False, action_spaces)
 
@@ -103,14 +105,15 @@ def use_spaces(
     action_max_len = action_bounds(action_space, action_max_len, codec, own_roles)
     decoder = decoders_for({None: action_space}, action_max_len).get(None)
     actions = ActionMap(action_space, decoder, as_vectors=True, clip=True)
-    probe = probe_of(venv, is_guessing=action_mask is True)
-    if not (sources := found_sources(action_mask, codec, probe)) and action_mask is True:
-        raise no_mask_found()
-    hints = hints_for(codec, actions, action_mask, action_roles)
-    codec, plan, outside = wire(codec, actions, own_roles, sources, probe)
-    if plan:
-        require_one_meaning(plan, sources)
-    for hint in hints:
+    hint = hint_at_pointer(codec, actions) if action_roles is None else None
+    probe = probe_of(venv, action_mask)
+    with offering_no_mask(action_mask):
+        if not (sources := found_sources(action_mask, codec, actions, probe)) and action_mask is True:
+            raise no_mask_found()
+        codec, plan, outside = wire(codec, actions, own_roles, sources, probe)
+        if plan:
+            require_one_meaning(plan, sources)
+    if hint:
         warnings.warn(hint, stacklevel=2)
     # ContinuousCritic takes nothing but one array.
     flat = is_flat(codec, layout, needs_one_array=isinstance(actions.space, spaces.Box))
@@ -122,7 +125,9 @@ def use_spaces(
     bridge = BatchBridge(
         Encoding(codec, flat, validate, plan=plan, outside=outside), actions, normalizer=normalizer
     )
-    return SpacesVectorEnv(venv, bridge, True, action_spaces)
+    envs = SpacesVectorEnv(venv, bridge, True, action_spaces)
+    envs.expects_no_mask = action_mask is None and not sources and has_choices(actions)
+    return envs
 
 
 def _vector_env(venv: Any) -> Any:

@@ -1,36 +1,68 @@
 """Finds masks in Tianshou's kinds of vector env."""
 
-import copy
 import functools
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from gymnasium import Space, spaces
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils import EzPickle
 from tianshou.env.worker import DummyEnvWorker
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.mask_sources import MASKS, Probe, method_of, needs_no_argument
+from rl_bridges.bridge.mask_sources import (
+    MASKS,
+    ActionMask,
+    Probe,
+    in_info,
+    method_of,
+    needs_no_argument,
+    row_of_infos,
+    sources_in,
+    usual_source_in,
+)
+from rl_bridges.pool.pool import Pool
 from tianshou_ext._sub_envs import boxed_observations, layers, workers_of
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.spaces.kept_reset import first_info_of
 
 
-def probe_of(venv: Any, is_guessing: bool) -> Probe:
+def probe_of(venv: Any, action_mask: ActionMask) -> Probe:
+    is_guessing = action_mask is None or action_mask is True
+
     def first_info() -> Any:
-        if not isinstance(inner := layers(venv)[-1], EnvPoolVectorEnv):
-            with boxed_observations(workers_of(venv)):
-                return venv.reset([0])[1][0]
-        # A copy, so that the episodes stay as their seeds make them.
-        probe = copy.deepcopy(inner)
-        info = probe.reset([0])[1][0]
-        probe.close()
-        return info
+        if isinstance(inner := layers(venv)[-1], EnvPoolVectorEnv):
+            recipe = inner.pool.recipe
+            with closing(Pool(replace(recipe, seeds=recipe.seeds[:1], batch_size=1))) as pool:
+                info = row_of_infos(pool.reset()[1], 0)
+        else:
+            info = first_info_of(workers[0]) if (workers := workers_of(venv)) else {}
+        sources = sources_in(action_mask).values()
+        if is_guessing and (action_mask is None or usual_source_in(info)):
+            return info
+        if sources and all(in_info(info, one) is not None for one in sources if one.kind == "info"):
+            return info
+        # The user says that there is a mask, so the vector env or a wrapper must add it.
+        with boxed_observations(workers_of(venv)):
+            return venv.reset([0])[1][0]
 
     def method(name: str) -> Callable[[], Any] | None:
-        is_there = needs_no_argument(sub_env_method(venv, 0, name, not is_guessing))
+        is_there = needs_no_argument(sub_env_method(venv, 0, name, not is_guessing or _class_has(venv, name)))
         return (lambda: sub_env_method(venv, 0, name)()) if is_there else None
 
     return Probe(functools.cache(first_info), method)
+
+
+def _class_has(venv: Any, name: str) -> bool:
+    """For an env in another process, behind the wrappers of `gym.make`."""
+    workers = workers_of(venv)
+    if not workers or isinstance(workers[0], DummyEnvWorker):
+        return False
+    maker = getattr(workers[0].get_env_attr("spec"), "entry_point", None)
+    method = getattr(load_env_creator(maker) if isinstance(maker, str) else maker, name, None)
+    return callable(method) and needs_no_argument(functools.partial(method, None))
 
 
 def sub_env_method(venv: Any, env: int, name: str, looks_deeper: bool = True) -> Any:

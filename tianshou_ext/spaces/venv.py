@@ -14,6 +14,7 @@ from tianshou.env import VectorEnvWrapper
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.bridge import Bridge, Legal
 from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.mask_sources import usual_source_in
 from rl_bridges.bridge.notes import SERVED_BY, noted
 from rl_bridges.bridge.referee import ALL, Referee
 from rl_bridges.spaces.codec import root_of
@@ -21,10 +22,14 @@ from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode
 from tianshou_ext._columns import Columns, from_rows, to_rows
 from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, unboxed, workers_of
+from tianshou_ext.spaces.kept_reset import release
 from tianshou_ext.spaces.keys import StorableKeys
 from tianshou_ext.spaces.masks import from_petting_zoo, is_petting_zoo, sub_env_method
 
-_ADVICE = "The policies of make_algorithm follow masks and roles. One of your own must do so itself."
+_ADVICE = (
+    "The policies of make_algorithm follow masks and roles. One of your own must do so itself, or you can "
+    "pass action_mask=False to use_spaces."
+)
 
 
 class BatchBridge(Bridge):
@@ -87,6 +92,9 @@ class BatchBridge(Bridge):
 class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
     """What `use_spaces` returns."""
 
+    expects_no_mask = False
+    """Whether the sub-envs showed none, so that only the vector env or a wrapper can add one."""
+
     def __init__(
         self, venv: Any, bridge: BatchBridge, update_obs_rms: bool, action_spaces: list[Space]
     ) -> None:
@@ -143,6 +151,13 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
     def reset(self, env_id: Any = None, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
         result = self._observed(lambda: self.venv.reset(env_id, **kwargs), env_id, False)
         self.seed_action_spaces(kwargs.get("seed"), env_id)
+        if workers := workers_of(self.venv):
+            release(workers[0])
+        if self.expects_no_mask and (source := usual_source_in(result[1][0])):
+            raise SpaceError(
+                f'The vector env adds a mask at {source}. Pass action_mask="{source}" to use_spaces to '
+                "follow it, or action_mask=False."
+            )
         return result
 
     def step(self, action: Any, id: Any = None) -> Any:
