@@ -91,6 +91,7 @@ class QuickOptimizer(Algorithm.Optimizer):
     """The same step with fewer calls. Pickled algorithms name this class."""
 
     def step(self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+        stepping.require_finite_loss(loss)
         parameters = [one for group in self._optim.param_groups for one in group["params"]]
         for one in parameters:
             one.grad = None

@@ -5,6 +5,7 @@ from typing import Any
 
 from rl_bridges.bridge.actions import ActionMap, scaling
 from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.finite import require_finite
 from rl_bridges.bridge.frames import Frames
 from rl_bridges.bridge.mask_sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.normalize import Normalizer
@@ -22,6 +23,9 @@ class Bridge:
     A stage that is None is left out: RLlib runs some stages in the env and the others in its connectors.
     `scale` and `clip` are RLlib's `normalize_actions` and `clip_actions`.
     """
+
+    checks_observations = True
+    """Off inside RLlib's envs, since only the runner knows which connectors follow."""
 
     def __init__(
         self,
@@ -86,9 +90,12 @@ class Bridge:
     def _finished(self, encoded: Any, update: bool, legal: Legal | None) -> Any:
         if legal:
             legal(encoded)
+        if self.encoding and self.checks_observations:
+            self.encoding.require_finite(encoded, self.normalizer.measurements if self.normalizer else ())
         return self.normalizer(encoded, update) if self.normalizer else encoded
 
     def _scaled(self, actions: Any) -> Any:
+        require_finite(actions, "action")
         return self._to_bounds(actions) if self._to_bounds else actions
 
     def __getstate__(self) -> dict[str, Any]:

@@ -96,6 +96,7 @@ class EncodedVectorEnv(VectorWrapper):
         # Unstacked observations come from single envs, which have joined their masks to them.
         self._outside = None if is_unstacked else encoding.outside
         self._bridge = Bridge(replace(encoding, outside=None), actions)
+        self._bridge.checks_observations = False
         self._observe = self._bridge.observe if is_unstacked else self._bridge.observe_stacked
         self.single_observation_space = encoding.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

@@ -164,9 +164,11 @@ def test_a_mask_that_only_a_vector_wrapper_adds_is_not_passed_over():
 def test_weights_that_knew_no_mask_do_not_load_in_silence(tmp_path):
     with built(rllib_ext.use_spaces(small(env=StrictTaxi), action_mask=False)) as algorithm:
         algorithm.save_to_path(str(tmp_path))
-    with built(rllib_ext.use_spaces(small(env=StrictTaxi))) as algorithm:
-        with pytest.raises(SpaceError, match=r"trained without masks.*action_mask=False"):
-            algorithm.restore_from_path(str(tmp_path))
+    with (
+        built(rllib_ext.use_spaces(small(env=StrictTaxi))) as algorithm,
+        pytest.raises(SpaceError, match=r"trained without masks.*action_mask=False"),
+    ):
+        algorithm.restore_from_path(str(tmp_path))
 
 
 class Draws(gym.Env):

@@ -88,9 +88,11 @@ def test_the_last_steps_of_an_episode_are_trained(use):
     "kind", ["MultiAgentEpisodeReplayBuffer", "MultiAgentPrioritizedEpisodeReplayBuffer"]
 )
 def test_a_buffer_of_rllibs_is_refused_longer_returns(kind):
-    with built(use_spaces(multi_agent(off_policy().training(n_step=3), kind))) as algorithm:
-        with pytest.raises(ValueError, match=f"n_step=3, RLlib's {kind} never trains"):
-            algorithm.train()
+    with (
+        built(use_spaces(multi_agent(off_policy().training(n_step=3), kind))) as algorithm,
+        pytest.raises(ValueError, match=f"n_step=3, RLlib's {kind} never trains"),
+    ):
+        algorithm.train()
 
 
 class PaysSeven(ConnectorV2):
@@ -148,10 +150,12 @@ def test_an_episode_without_an_end_keeps_to_the_capacity(kind, envs):
 
 
 def test_a_buffer_of_rllibs_that_outgrows_its_capacity_is_refused():
-    with built(use_spaces(multi_agent(off_policy(length=None), capacity=40))) as algorithm:
-        with pytest.raises(ValueError, match="outgrown the capacity of 40"):
-            for _ in range(10):
-                algorithm.train()
+    with (
+        built(use_spaces(multi_agent(off_policy(length=None), capacity=40))) as algorithm,
+        pytest.raises(ValueError, match="outgrown the capacity of 40"),
+    ):
+        for _ in range(10):
+            algorithm.train()
 
 
 def with_tuples():

@@ -87,7 +87,10 @@ class WatchedBuffer(stock.ReplayBufferManager):
         super().set_array_at_key(seq, key, index, default_value)
 
     def hasnull(self) -> bool:
-        """Whether a stored value is NaN or None. It reads only what may have changed since the last call."""
+        """Whether a stored value is NaN or None, or an observation, action or reward infinite.
+
+        It reads only what may have changed since the last call.
+        """
         if not _upstream.buffers_are_known():
             return super().hasnull()
         columns, lengths = _upstream.stored_columns(self), _upstream.stored_lengths(self)

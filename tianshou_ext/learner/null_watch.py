@@ -9,8 +9,12 @@ import pandas as pd
 import torch
 from tianshou.data import Batch
 
+from rl_bridges.bridge.finite import is_finite
+
 _BLOCK_BYTES = 1 << 20
 _MERGE_EVERY = 1024
+_LEARNT_FROM = ("obs", "obs_next", "act", "rew")
+"""In these an infinity spoils the weights as a NaN does, so it counts as a null."""
 
 
 class NullWatch:
@@ -71,7 +75,7 @@ class NullWatch:
                 continue
             else:
                 blocks = _filled_rows(offsets, lengths, block)
-            found += [rows for rows in (_null_rows(column, rows) for rows in blocks) if len(rows)]
+            found += [rows for rows in (_null_rows(column, rows, path) for rows in blocks) if len(rows)]
         self._suspects = [np.unique(np.concatenate(found))] if found else []
         self._suspect_count = sum(map(len, self._suspects))
         self._trusted = leaves
@@ -88,7 +92,7 @@ def _nullable_leaves(columns: dict[str, Any], path: tuple[str, ...]) -> Iterator
 
 def _is_clean_vector(column: Any) -> bool:
     is_floats = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "f"
-    return is_floats and not np.isnan(column.min(initial=0))
+    return is_floats and is_finite(column)
 
 
 def _filled_rows(offsets: np.ndarray, lengths: np.ndarray, block: int) -> Iterator[np.ndarray]:
@@ -101,10 +105,12 @@ def _filled_rows(offsets: np.ndarray, lengths: np.ndarray, block: int) -> Iterat
         yield counted + shifts[np.searchsorted(ends, counted, side="right")]
 
 
-def _null_rows(column: Any, rows: np.ndarray) -> np.ndarray:
+def _null_rows(column: Any, rows: np.ndarray, path: tuple[str, ...]) -> np.ndarray:
     values = column[rows]
     if isinstance(values, torch.Tensor):
         null = values.isnan().cpu().numpy()
+    elif values.dtype.kind == "f" and path[0] in _LEARNT_FROM:
+        null = ~np.isfinite(values)
     else:
         null = np.isnan(values) if values.dtype.kind in "fc" else pd.isnull(values)
     return rows[null.reshape(len(rows), -1).any(axis=1)] if null.any() else rows[:0]

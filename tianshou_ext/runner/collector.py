@@ -10,6 +10,7 @@ from tianshou.data import Collector, CollectStats, HERReplayBuffer, HERReplayBuf
 from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 
+from rl_bridges.bridge.finite import require_finite
 from rl_bridges.pool.recipe import is_raw_pool
 from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
@@ -138,6 +139,7 @@ class BatchedCollector(Collector[TCollectStats]):
                 gate.leave_ajar()
             obs, info = source.recover(options) if after_failure else source.reset(None, options)
             gate.close()
+            require_finite(source.columns(obs), "obs")
             _upstream.cut_running_episodes(self.buffer, self.env_num)
             lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in source.lanes]
             self._progress = Progress(lanes, GameScores(self.env_num) if source.is_atari else None)

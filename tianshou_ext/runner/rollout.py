@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from tianshou.data import Batch, Collector, CollectStats
 
+from rl_bridges.bridge.finite import require_finite
 from tianshou_ext._columns import Columns, from_batch, from_rows, replaced, take, to_batch
 from tianshou_ext.runner.acting import Actor, Decision, cleared
 from tianshou_ext.runner.interrupts import InterruptGate
@@ -156,6 +157,7 @@ class Rollout:
         else:
             decision = self._actor.decide(obs, lane.info, lane.hidden)
         self._gate.close()
+        require_finite(from_batch(decision.env_act), "action")
         lane.in_flight = self._source.send(decision.env_act, lane.ids), obs, decision
 
     def _waiting_for(self, call: Callable[..., Any], *args: Any) -> Any:
@@ -185,6 +187,8 @@ class Rollout:
             "done": done,
             "info": from_rows(info),
         }
+        require_finite(reward, "reward")
+        require_finite(step["obs_next"], "obs")
         if progress.games is not None:
             progress.games.note_step(ids, info, truncated)
         if self._render:
@@ -206,6 +210,7 @@ class Rollout:
         if len(ended):
             self.episode_count += len(ended)
             first_obs, first_info = self._reset(ids[ended], self._reset_options)
+            require_finite(self._source.columns(first_obs), "obs")
             obs_next, info = replaced(obs_next, ended, first_obs), replaced(info, ended, first_info)
             if hidden is not None:
                 hidden = cleared(hidden, ended)

@@ -14,6 +14,7 @@ from tianshou.env import VectorEnvWrapper
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.bridge import Bridge, Legal
 from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.finite import require_finite
 from rl_bridges.bridge.mask_sources import usual_source_in
 from rl_bridges.bridge.notes import SERVED_BY, noted
 from rl_bridges.bridge.referee import ALL, Referee
@@ -68,7 +69,10 @@ class BatchBridge(Bridge):
         """Tianshou's vector envs take anything that has one action per row."""
         if self.action_keys.is_nested:
             return self.act(actions)
-        return actions if self.actions.changes_nothing else super().act_stacked(_as_columns(actions))
+        if not self.actions.changes_nothing:
+            return super().act_stacked(_as_columns(actions))
+        require_finite(_as_columns(actions), "action")
+        return actions
 
     def with_own_keys(self, actions: Any) -> Any:
         return self.action_keys.restored(_as_columns(actions))
@@ -187,6 +191,8 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             obs, *rest = call()
         if isinstance(obs, np.ma.MaskedArray):  # stacking has lost the mask
             raise SpaceError(f"obs: {masked_numbers('')}")
+        if is_step:
+            require_finite(rest[0], "reward")
         options = self._masks_of_rows(rest, env_id, is_step) if self._referee else {}
         if self._has_agents:
             columns = self.bridge.observe(
