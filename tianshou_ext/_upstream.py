@@ -129,6 +129,21 @@ def _fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np
     return unchecked_batch({name: field for name, field in batch.items() if name not in unread}, _QuickRows)
 
 
+def compute_targets_in_train_mode(algorithm: Any) -> None:
+    """Tianshou leaves the policy in whatever mode its user did, and in eval mode ours would explore."""
+    algorithm._preprocess_batch = functools.partial(_preprocess_in_train_mode, algorithm)
+
+
+def _preprocess_in_train_mode(algorithm: Any, *args: Any, **kwargs: Any) -> Any:
+    """Pickled algorithms name this function."""
+    state = vars(algorithm.policy)
+    was_training, state["training"] = state["training"], True
+    try:
+        return type(algorithm)._preprocess_batch(algorithm, *args, **kwargs)
+    finally:
+        state["training"] = was_training
+
+
 class _QuickRows(Batch):
     """Takes a minibatch's rows without advanced indexing, which is several times slower."""
 

@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 
 from gymnasium import spaces
 from tianshou.algorithm import A2C, DDPG, DQN, PPO, SAC, TD3, DiscreteSAC
-from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
 from tianshou.algorithm.modelfree.discrete_sac import DiscreteSACPolicy
-from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
 from tianshou.algorithm.modelfree.sac import SACPolicy
 from tianshou.algorithm.optim import AdamOptimizerFactory
@@ -22,6 +20,7 @@ from tianshou_ext._sub_envs import layers
 from tianshou_ext._upstream import (
     ClipsEachFactor,
     UpdatesWithoutSampling,
+    compute_targets_in_train_mode,
     drop_unread_fields,
     is_known_release,
     quicken_optimizers,
@@ -35,6 +34,7 @@ from tianshou_ext.spaces.actors import (
     QCritic,
     QModel,
 )
+from tianshou_ext.spaces.exploring import Explores, ExploringDeterministicPolicy, ExploringQPolicy
 from tianshou_ext.spaces.networks import Networks, gaussian
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
 
@@ -92,6 +92,8 @@ def make_algorithm(
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
     algorithm = cls(**arguments | algorithm_kwargs)
     quicken_optimizers(algorithm)
+    if isinstance(algorithm.policy, Explores):
+        compute_targets_in_train_mode(algorithm)
     if parts.is_stock and base not in (PPO, A2C):
         # On the instance, so that the class stays Tianshou's own.
         algorithm.compute_nstep_return = compute_nstep_return
@@ -159,7 +161,7 @@ def _on_policy(parts: _Parts) -> Arguments:
 
 def _dqn(parts: _Parts) -> Arguments:
     parts.require(parts.is_one_choice, "one Discrete")
-    policy = parts.policy(DiscreteQLearningPolicy, model=QModel(parts.encoder()), eps_training=0.1)
+    policy = parts.policy(ExploringQPolicy, model=QModel(parts.encoder()), eps_training=0.1)
     return {"policy": policy, "target_update_freq": 100, **_adam("optim")}
 
 
@@ -185,7 +187,7 @@ def _deterministic(parts: _Parts, critic_names: tuple[str, ...]) -> Arguments:
         parts.continuous_critics(*critic_names),
         parts.continuous_actor(ContinuousActorDeterministic),
     )
-    policy = parts.policy(ContinuousDeterministicPolicy, actor=actor, exploration_noise="default")
+    policy = parts.policy(ExploringDeterministicPolicy, actor=actor, exploration_noise="default")
     return {"policy": policy, **critics, **_adam("policy_optim", "critic_optim")}
 
 

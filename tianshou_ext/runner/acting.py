@@ -10,6 +10,7 @@ from tianshou.data import Batch, to_numpy
 
 from tianshou_ext import _upstream
 from tianshou_ext._columns import Columns, from_batch, from_rows, to_batch
+from tianshou_ext.spaces.exploring import Explores
 
 
 class Decision(NamedTuple):
@@ -24,8 +25,12 @@ class Decision(NamedTuple):
 class Actor:
     """Inside `with`, the policy is in eval mode. Call `decide` under no_grad."""
 
-    def __init__(self, policy: Any, exploration_noise: bool) -> None:
-        self._policy, self._exploration_noise = policy, exploration_noise
+    def __init__(self, policy: Any, exploration_noise: bool | None) -> None:
+        """With None, it explores within a training step."""
+        self._policy = policy
+        self._exploration_noise = (
+            policy.is_within_training_step if exploration_noise is None else exploration_noise
+        )
         self._was_training = policy.training
         self._modules = _upstream.all_modules(policy)
         traits = set(map(_traits, map(type, self._modules)))
@@ -35,9 +40,11 @@ class Actor:
 
     def __enter__(self) -> None:
         self._set_training(False)
+        self._set_exploring_unasked(False)
 
     def __exit__(self, *exception: object) -> None:
         self._set_training(self._was_training)
+        self._set_exploring_unasked(True)
 
     def decide(self, obs: Columns, info: Any, hidden: Any) -> Decision:
         if self._keeps_grad and not torch.is_grad_enabled():
@@ -65,6 +72,10 @@ class Actor:
         if type(entry) is not dict:
             raise RuntimeError(f"The policy's result.policy: expected a Batch, found {type(entry).__name__}")
         return result.act, result.get("state"), result.get("dist"), entry
+
+    def _set_exploring_unasked(self, explores: bool) -> None:
+        if isinstance(self._policy, Explores):
+            vars(self._policy)["explores_unasked"] = explores
 
     def _set_training(self, training: bool) -> None:
         if self._has_own_train:

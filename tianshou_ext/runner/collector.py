@@ -11,6 +11,7 @@ from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 
 from rl_bridges.bridge.finite import require_finite
+from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
@@ -30,6 +31,8 @@ class BatchedCollector(Collector[TCollectStats]):
     `env` is an EnvPoolVectorEnv, a raw pool, `use_spaces` or VectorEnvNormObs around either, or any other
     Tianshou vector env, sync or async.
 
+    Unless `exploration_noise` is given, it explores within a training step, and not outside one.
+
     After Ctrl-C or an exception the buffer is consistent, and `collect` works again.
     """
 
@@ -47,6 +50,8 @@ class BatchedCollector(Collector[TCollectStats]):
             env_count = len(env) if is_vector_env(env) else 1
             buffer = VectorReplayBuffer(DEFAULT_BUFFER_MAXSIZE * env_count, env_count)
         _check_goals_are_visible(env, buffer)
+        if not args:
+            check_flags(exploration_noise=kwargs.setdefault("exploration_noise", None))
         super().__init__(policy, env, buffer, *args, **kwargs)
         self._source = source_for(self.env)
         self._progress: Progress | None = None

@@ -27,6 +27,7 @@ from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
 from tianshou_ext._upstream import UpdatesWithoutSampling
 from tianshou_ext.spaces.actors import AnySpacePolicy, BatchDistribution
+from tianshou_ext.spaces.exploring import Explores
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
 
 
@@ -42,7 +43,7 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
     policy = getattr(algorithm, "policy", algorithm)
     if not isinstance(policy, Policy):
         raise TypeError(f"expected an algorithm or a policy of Tianshou's, found {type(algorithm).__name__}")
-    greedy, bridge = _GREEDY.get(type(policy).forward), _bridge_for(policy, envs)
+    greedy, bridge = _GREEDY.get(_forward_of(policy)), _bridge_for(policy, envs)
     if greedy is None or type(policy).map_action not in (Policy.map_action, AnySpacePolicy.map_action):
         raise TypeError(
             f"{type(policy).__name__} has a forward or a map_action of its own, which cannot be exported. "
@@ -58,6 +59,13 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
         )
 
     export(bridge, policy, choose, _first_state(bridge, policy, choose), folder)
+
+
+def _forward_of(policy: Any) -> Any:
+    """Without the exploring of `make_algorithm`'s policies."""
+    return next(
+        vars(cls)["forward"] for cls in type(policy).__mro__ if "forward" in vars(cls) and cls is not Explores
+    )
 
 
 def _bridge_for(policy: Policy, envs: Any) -> BatchBridge:
