@@ -12,6 +12,7 @@ import tianshou
 import torch
 from tianshou.algorithm import Algorithm
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
+from tianshou.algorithm.modelfree.sac import AutoAlpha
 from tianshou.data import (
     Batch,
     CachedReplayBuffer,
@@ -111,6 +112,10 @@ def quicken_optimizers(algorithm: Any) -> None:
             # Tianshou clips the module's gradients, which a factory need not hand to its optimiser.
             if stepped == set(optimizer._module.parameters()):
                 optimizer.__class__ = QuickOptimizer
+
+
+def alpha_optimizers(algorithm: Any) -> list[Any]:
+    return [alpha._optim] if isinstance(alpha := getattr(algorithm, "alpha", None), AutoAlpha) else []
 
 
 def drop_unread_fields(ppo: Any) -> None:

@@ -18,6 +18,7 @@ from rl_bridges.nn.inputs import values_of
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.nn.layers import mlp
 from rl_bridges.nn.part import Part, Scene
+from rl_bridges.nn.statistics import carry_statistics
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
@@ -93,6 +94,7 @@ class SpaceEncoder(nn.Module):
         self._build(
             codec, options, lambda dim: mlp([dim, *hidden_sizes], activation, layer_norm), initializer
         )
+        carry_statistics(self, codec)
 
     @property
     def width(self) -> int:

@@ -15,6 +15,7 @@ from rl_bridges.nn.encoder import SpaceEncoder
 from rl_bridges.nn.inputs import as_tensor
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.nn.layers import mlp
+from rl_bridges.nn.statistics import carry_statistics
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
 
@@ -122,6 +123,7 @@ class _Mlp(nn.Module):
             if initializer and isinstance(layer, nn.Linear):
                 with torch.no_grad():
                     initializer(layer)
+        carry_statistics(self, codec)
 
     def forward(self, observations: Any) -> Tensor:
         if getattr(observations, "shape", ())[-1:] != (self.size,):

@@ -57,6 +57,7 @@ class Codec:
         bounds = Bounds(max_len, overflow)
         self.roles = checked_roles(roles)
         self._standardised: frozenset[str] = frozenset()
+        self._bridge: Any = None
         self.space = space
         self.max_len = dict(max_len) if isinstance(max_len, Mapping) else max_len
         self.overflow = overflow
@@ -183,6 +184,17 @@ def with_standardised(codec: Codec, paths: Iterable[str]) -> Codec:
     marked = copy.copy(codec)
     marked._standardised = frozenset(paths)
     return marked
+
+
+def behind_bridge(codec: Codec, bridge: Any) -> Codec:
+    """A copy that tells networks whose statistics to save with their weights. A pickle forgets that."""
+    marked = copy.copy(codec)
+    marked._bridge = bridge
+    return marked
+
+
+def bridge_behind(codec: Codec) -> Any:
+    return codec._bridge
 
 
 def standardised_paths(codec: Codec) -> frozenset[str]:

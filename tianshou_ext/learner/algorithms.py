@@ -26,6 +26,7 @@ from tianshou_ext._upstream import (
     quicken_optimizers,
 )
 from tianshou_ext.learner.n_step import compute_nstep_return
+from tianshou_ext.learner.training_state import carry_training_state
 from tianshou_ext.spaces.actors import (
     Actor,
     AnySpacePolicy,
@@ -92,6 +93,7 @@ def make_algorithm(
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
     algorithm = cls(**arguments | algorithm_kwargs)
     quicken_optimizers(algorithm)
+    carry_training_state(algorithm)
     if isinstance(algorithm.policy, Explores):
         compute_targets_in_train_mode(algorithm)
     if parts.is_stock and base not in (PPO, A2C):

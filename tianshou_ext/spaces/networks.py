@@ -19,8 +19,8 @@ from tianshou_ext.spaces.venv import BatchBridge
 
 class Networks:
     def __init__(self, bridge: BatchBridge, kind: str | None, sizes: Mapping[str, Any]) -> None:
-        codec = bridge.encoding.codec
-        self.plan = bridge.encoding.plan or ActionPlan(codec, bridge.actions, {}, {})
+        codec = bridge.codec
+        self.plan = bridge.encoding.plan or ActionPlan(bridge.encoding.codec, bridge.actions, {}, {})
         if kind is None and not self.plan.items:  # which the encoder refuses by itself
             require_a_reader(_users_roles(codec, bridge.encoding.plan), bridge.normalizer is not None)
         self.encoder = partial(SituationEncoder, codec, self.plan, kind, **sizes)

@@ -18,7 +18,7 @@ from rl_bridges.bridge.finite import require_finite
 from rl_bridges.bridge.mask_sources import usual_source_in
 from rl_bridges.bridge.notes import SERVED_BY, noted
 from rl_bridges.bridge.referee import ALL, Referee
-from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.codec import behind_bridge, root_of
 from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode
 from tianshou_ext._columns import Columns, from_rows, to_rows
@@ -57,6 +57,11 @@ class BatchBridge(Bridge):
     def action_space(self) -> Space:
         """A policy keeps it, and so can be exported and recorded without its envs."""
         return noted(self.action_keys.space(self.actions.space), self, SERVED_BY)
+
+    @cached_property
+    def codec(self) -> Codec:
+        """The one to build networks from."""
+        return behind_bridge(self.encoding.codec, self) if self.normalizer else self.encoding.codec
 
     @cached_property
     def action_keys(self) -> StorableKeys:
@@ -120,7 +125,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
 
     @property
     def codec(self) -> Codec:
-        return self.bridge.encoding.codec
+        return self.bridge.codec
 
     def env_actions(self, actions: Any, ids: Any) -> Any:
         if self._referee:

@@ -1,0 +1,36 @@
+"""What an algorithm has learnt besides its weights, and what Tianshou's `state_dict` leaves out."""
+
+from typing import Any
+
+from torch import nn
+
+from tianshou_ext._upstream import alpha_optimizers
+
+
+class TrainingState(nn.Module):
+    """Puts the return scaler, the schedules and the optimiser of SAC's alpha into the `state_dict`."""
+
+    def __init__(self, return_scaler: Any, stepped: list[Any]) -> None:
+        super().__init__()
+        self.return_scaler, self.stepped = return_scaler, stepped
+
+    def get_extra_state(self) -> dict[str, Any]:
+        scaler = self.return_scaler
+        returns = scaler and {name: float(getattr(scaler, name)) for name in ("mean", "var", "count")}
+        return {"returns": returns, "stepped": [one.state_dict() for one in self.stepped]}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if self.return_scaler and state["returns"]:
+            vars(self.return_scaler).update(state["returns"])
+        for one, own in zip(self.stepped, state["stepped"], strict=True):
+            one.load_state_dict(own)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        if f"{prefix}_extra_state" in state:  # an algorithm that was built by hand saves none
+            super()._load_from_state_dict(state, prefix, *args)
+
+
+def carry_training_state(algorithm: Any) -> None:
+    scaler = algorithm.ret_rms if getattr(algorithm, "return_scaling", False) else None
+    if (stepped := [*algorithm.lr_schedulers, *alpha_optimizers(algorithm)]) or scaler:
+        algorithm.training_state = TrainingState(scaler, stepped)
