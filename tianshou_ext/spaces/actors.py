@@ -121,7 +121,8 @@ class BatchDistribution(Distribution):
 
     @property
     def mode(self) -> Any:
-        return to_batch(self._keys.stored(self.whole.draw(greedy=True)))
+        # Tianshou deep-copies an action that is a Batch, which a tensor with a gradient does not allow.
+        return to_batch(self._keys.stored(map_arrays(Tensor.detach, self.whole.draw(greedy=True))))
 
     @property
     def stddev(self) -> Tensor:
