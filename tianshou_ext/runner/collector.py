@@ -9,6 +9,7 @@ import numpy as np
 from tianshou.data import Collector, CollectStats, HERReplayBuffer, HERReplayBufferManager, ReplayBuffer
 from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
+from tianshou.env import VectorEnvNormObs
 
 from rl_bridges.bridge.finite import require_finite
 from rl_bridges.keywords import check_flags
@@ -53,6 +54,8 @@ class BatchedCollector(Collector[TCollectStats]):
         if not args:
             check_flags(exploration_noise=kwargs.setdefault("exploration_noise", None))
         super().__init__(policy, env, buffer, *args, **kwargs)
+        if isinstance(self.env, VectorEnvNormObs) and isinstance(self.env.venv, SpacesVectorEnv):
+            self.env.venv.bridge.note_wrappers(self.env)
         self._source = source_for(self.env)
         self._progress: Progress | None = None
 

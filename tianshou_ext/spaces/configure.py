@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 from gymnasium import Space, spaces
+from tianshou.env import VectorEnvNormObs
 
 from rl_bridges import Codec
 from rl_bridges._petting_zoo import is_raw_petting_zoo
@@ -98,7 +99,10 @@ def use_spaces(
     if is_petting_zoo(venv):
         observation_space = petting_zoo_space(observation_space)
     if like is not None:
-        return SpacesVectorEnv(venv, _bridge_of(like, observation_space, action_space), False, action_spaces)
+        bridge = _bridge_of(like, observation_space, action_space)
+        if bridge.follows_norm_obs != _has_norm_obs(venv):
+            raise ValueError("like=: either both envs or neither must be in a VectorEnvNormObs.")
+        return SpacesVectorEnv(venv, bridge, False, action_spaces)
 
     codec = Codec(observation_space, max_len, overflow, roles=roles)
     own_roles = checked_action_roles(action_roles)
@@ -125,6 +129,8 @@ def use_spaces(
     bridge = BatchBridge(
         Encoding(codec, flat, validate, plan=plan, outside=outside), actions, normalizer=normalizer
     )
+    bridge.note_wrappers(venv)
+    bridge.follows_norm_obs = _has_norm_obs(venv)
     envs = SpacesVectorEnv(venv, bridge, True, action_spaces)
     envs.expects_no_mask = action_mask is None and not sources and has_choices(actions)
     return envs
@@ -147,6 +153,10 @@ def _vector_env(venv: Any) -> Any:
     if any(isinstance(layer, SpacesVectorEnv) for layer in layers(venv)):
         raise ValueError("use_spaces has wrapped these envs already. Pass all keywords in one call.")
     return venv
+
+
+def _has_norm_obs(venv: Any) -> bool:
+    return any(isinstance(layer, VectorEnvNormObs) for layer in layers(venv))
 
 
 def _shared(by_env: list[Space], subject: str) -> Space:

@@ -28,7 +28,7 @@ from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
 from tianshou_ext._upstream import UpdatesWithoutSampling
 from tianshou_ext.spaces.actors import AnySpacePolicy, BatchDistribution
 from tianshou_ext.spaces.exploring import Explores
-from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
+from tianshou_ext.spaces.venv import NORMALISE_INSTEAD, BatchBridge, SpacesVectorEnv
 
 
 def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any = None) -> None:
@@ -44,6 +44,8 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
     if not isinstance(policy, Policy):
         raise TypeError(f"expected an algorithm or a policy of Tianshou's, found {type(algorithm).__name__}")
     greedy, bridge = _GREEDY.get(_forward_of(policy)), _bridge_for(policy, envs)
+    if bridge.foreign_wrapper:
+        raise _cannot_export(bridge.foreign_wrapper)
     if greedy is None or type(policy).map_action not in (Policy.map_action, AnySpacePolicy.map_action):
         raise TypeError(
             f"{type(policy).__name__} has a forward or a map_action of its own, which cannot be exported. "
@@ -80,14 +82,17 @@ def _bridge_for(policy: Policy, envs: Any) -> BatchBridge:
     if not is_vector_env(envs):
         raise TypeError(f"envs: expected a vector env or a bridge, found {type(envs).__name__}")
     if others := [type(one).__name__ for one in layers(envs)[:-1] if not isinstance(one, SpacesVectorEnv)]:
-        raise ValueError(
-            f"What {others[0]} does to observations and actions cannot be exported. To normalise, train with "
-            "use_spaces(envs, normalize=True)."
-        )
+        raise _cannot_export(others[0])
     if isinstance(envs, SpacesVectorEnv):
         return envs.bridge
     observations, actions = (sub_env_spaces(envs, f"{name}_space")[0] for name in ("observation", "action"))
     return _Unencoded(Encoding(Codec(observations), flat=False), _Unchanged(actions))
+
+
+def _cannot_export(wrapper: str) -> ValueError:
+    return ValueError(
+        f"What {wrapper} does to observations and actions cannot be exported. {NORMALISE_INSTEAD}"
+    )
 
 
 class _Unchanged(ActionMap):

@@ -22,11 +22,12 @@ from rl_bridges.spaces.codec import behind_bridge, root_of
 from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode
 from tianshou_ext._columns import Columns, from_rows, to_rows
-from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, unboxed, workers_of
+from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, layers, unboxed, workers_of
 from tianshou_ext.spaces.kept_reset import release
 from tianshou_ext.spaces.keys import StorableKeys
 from tianshou_ext.spaces.masks import from_petting_zoo, is_petting_zoo, sub_env_method
 
+NORMALISE_INSTEAD = "To normalise, train with use_spaces(envs, normalize=True)."
 _ADVICE = (
     "The policies of make_algorithm follow masks and roles. One of your own must do so itself, or you can "
     "pass action_mask=False to use_spaces."
@@ -41,6 +42,10 @@ class BatchBridge(Bridge):
     """
 
     encoding: Encoding
+    foreign_wrapper: str | None = None
+    """The name of another vector wrapper of the training envs, whose work this bridge does not do."""
+    follows_norm_obs = False
+    """Whether its observations come from a VectorEnvNormObs."""
 
     @cached_property
     def observation_space(self) -> Space:
@@ -66,6 +71,23 @@ class BatchBridge(Bridge):
     @cached_property
     def action_keys(self) -> StorableKeys:
         return StorableKeys(self.actions.space)
+
+    def note_wrappers(self, venv: Any) -> None:
+        others = (one for one in layers(venv)[:-1] if not isinstance(one, SpacesVectorEnv))
+        self.foreign_wrapper = self.foreign_wrapper or next((type(one).__name__ for one in others), None)
+
+    def observe(self, *args: Any, **kwargs: Any) -> Any:
+        if self.follows_norm_obs:
+            raise ValueError(f"This bridge lacks the statistics of VectorEnvNormObs. {NORMALISE_INSTEAD}")
+        return super().observe(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        wrappers = {"foreign_wrapper": self.foreign_wrapper, "follows_norm_obs": self.follows_norm_obs}
+        return super().__getstate__() | {"wrappers": wrappers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).update(state.get("wrappers", {}))
 
     def act(self, actions: Any) -> list[Any]:
         return super().act(self.with_own_keys(actions))
