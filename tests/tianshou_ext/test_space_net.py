@@ -128,6 +128,10 @@ def test_the_mask_of_a_lone_list_gets_one_warning():
     with pytest.warns(UserWarning, match="mask of legal actions.*use_spaces") as caught:
         assert policy(batch).act.shape == policy(batch).act.shape == (1,)
     assert len(caught) == 1
+    with pytest.raises(SpaceError, match=r"mask of legal actions.*use_spaces"):
+        BatchedCollector(
+            policy, DummyVectorEnv([lambda: PadObservation(SampledEnv(codec.space, Discrete(2)), 2)])
+        )
 
 
 def stacking(make, codec):
@@ -156,14 +160,15 @@ def test_acting_sees_the_stacks_that_the_buffer_gives(make, layout, collector_cl
     assert not torch.equal(net.join[0].weight, before)
 
 
-def test_continuous_actors_and_critics_take_stacks():
+def test_an_actor_that_drops_the_earlier_observations_is_refused_and_critics_take_stacks():
     codec = Codec(SPACES["entities"])
     algorithm, (actor, critic), update_options = stacking(sac, codec)
     envs = DummyVectorEnv([lambda: FlattenObservation(SampledEnv(codec.space, Box(-1, 1, (2,))))])
     buffer = VectorReplayBuffer(128, 1, stack_num=3)
     with policy_within_training_step(algorithm.policy):
-        with pytest.warns(UserWarning, match="never gets its state back"):
-            BatchedCollector(algorithm, envs, buffer).collect(n_step=110, reset_before_collect=True)
+        for collector_class in (BatchedCollector, Collector):
+            with pytest.raises(SpaceError, match="never gets its state back"):
+                collector_class(algorithm, envs, buffer).collect(n_step=110, reset_before_collect=True)
         algorithm.update(buffer=buffer, **update_options)
     assert all(net.join[0].weight.grad[:, :16].any() for net in (actor, critic))
 

@@ -6,14 +6,21 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.data import Collector, CollectStats, HERReplayBuffer, HERReplayBufferManager, ReplayBuffer
 from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 from tianshou.env import VectorEnvNormObs
+from tianshou.utils.net.continuous import ContinuousActorProbabilistic
 
+from rl_bridges import SpaceError
 from rl_bridges.bridge.finite import require_finite
+from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
+from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.sequence import ListNode
 from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
 from tianshou_ext._sub_envs import is_vector_env, known_observation_space, layers
@@ -23,6 +30,7 @@ from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.rollout import Lane, Progress, Rollout
 from tianshou_ext.runner.sources import PoolSource, source_for
 from tianshou_ext.runner.stats import GameCollectStats, GameScores, summarize
+from tianshou_ext.spaces.net import SpaceNet, state_was_dropped
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
@@ -51,6 +59,7 @@ class BatchedCollector(Collector[TCollectStats]):
             env_count = len(env) if is_vector_env(env) else 1
             buffer = VectorReplayBuffer(DEFAULT_BUFFER_MAXSIZE * env_count, env_count)
         _check_goals_are_visible(env, buffer)
+        _check_policy(getattr(policy, "policy", policy), env)
         if not args:
             check_flags(exploration_noise=kwargs.setdefault("exploration_noise", None))
         super().__init__(policy, env, buffer, *args, **kwargs)
@@ -159,6 +168,21 @@ def _check_goals_are_visible(env: Any, buffer: ReplayBuffer) -> None:
         isinstance(layer, SpacesVectorEnv) and layer.bridge.encoding.flat for layer in layers(env)
     ):
         raise ValueError('A HER buffer finds the goals by their keys. Pass layout="padded" to use_spaces.')
+
+
+def _check_policy(policy: Any, env: Any) -> None:
+    actor = getattr(policy, "actor", None)
+    net = actor.preprocess if type(actor) is ContinuousActorProbabilistic else None
+    if isinstance(net, SpaceNet) and net.stack_num > 1:
+        raise state_was_dropped()
+    if isinstance(policy, DiscreteQLearningPolicy):
+        space = known_observation_space(env) if is_vector_env(env) else env.observation_space
+        encoding = note_on(space, WRAPPED_BY)
+        if encoding and not encoding.flat and isinstance(innermost(root_of(encoding.codec)), ListNode):
+            raise SpaceError(
+                "Tianshou's Q-learning policies would read the mask of this padded list as a mask of legal "
+                "actions. Use tianshou_ext.use_spaces, not PadObservation."
+            )
 
 
 def _suggest_use_spaces(error: Exception, env: Any) -> None:

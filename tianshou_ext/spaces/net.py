@@ -118,10 +118,8 @@ class SpaceNet(ModuleWithVectorOutput):
         stack = features[:, None].repeat(1, self.stack_num, 1)
         self._first_steps_in_a_row = self._first_steps_in_a_row + 1 if state is None else 0
         if self._first_steps_in_a_row > _MOST_FIRST_STEPS_IN_A_ROW:
-            self._warn(
-                "SpaceNet never gets its state back, so it acts without the earlier observations. Tianshou's "
-                "ContinuousActorProbabilistic drops it. Stack in the env, with FrameStackObservation."
-            )
+            self._first_steps_in_a_row = 0
+            raise state_was_dropped()
         if state is not None:
             goes_on = torch.as_tensor(state["goes_on"], device=features.device)[:, None, None]
             stack[:, :-1] = torch.where(
@@ -137,6 +135,13 @@ class SpaceNet(ModuleWithVectorOutput):
         if message not in self._warnings:
             self._warnings += (message,)
             warnings.warn(message, stacklevel=3)
+
+
+def state_was_dropped() -> SpaceError:
+    return SpaceError(
+        "SpaceNet(stack_num=...) never gets its state back, so it would act without the earlier observations. "
+        "Tianshou's ContinuousActorProbabilistic drops it. Stack in the env, with FrameStackObservation."
+    )
 
 
 def _hides_lists(codec: Codec) -> bool:
