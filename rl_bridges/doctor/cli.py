@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from rl_bridges.doctor.examination import diagnose
 from rl_bridges.doctor.process import Runner
 from rl_bridges.doctor.report import CHECKS
 from rl_bridges.doctor.targets import Target, TargetError
+from rl_bridges.export import folder as policy_folder
+from rl_bridges.export.registered import how_to_register
 
 HEALTHY, FINDINGS, COULD_NOT_RUN = 0, 1, 2
 
@@ -48,8 +51,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     common.add_argument("--json", action="store_true", help="print JSON")
 
-    parser = argparse.ArgumentParser(prog="rl-bridges", description="Examine a Gymnasium env.")
-    commands = parser.add_subparsers(required=True, metavar="{check,show}")
+    parser = argparse.ArgumentParser(
+        prog="rl-bridges", description="Examine a Gymnasium env, or upgrade an exported policy."
+    )
+    commands = parser.add_subparsers(required=True, metavar="{check,show,upgrade}")
     check = commands.add_parser(
         "check",
         parents=[common],
@@ -84,6 +89,15 @@ def _parser() -> argparse.ArgumentParser:
         help="the bound of all unbounded parts, or of the one at a dotted path",
     )
     show.set_defaults(command=_show)
+    upgrade = commands.add_parser(
+        "upgrade",
+        help="write an exported policy again in today's format",
+        description="Write an exported policy again in today's format. Caution: if OLD holds a pickle, "
+        "this runs the code in it. Upgrade only folders that you trust.",
+    )
+    upgrade.add_argument("old", metavar="OLD", help="a folder from export_policy, which stays as it is")
+    upgrade.add_argument("new", metavar="NEW", help="a new or empty folder")
+    upgrade.set_defaults(command=_upgrade, json=False)
     return parser
 
 
@@ -128,6 +142,17 @@ def _show(options: argparse.Namespace) -> int:
         print(f"No flat layout. {note}", file=sys.stderr)
     elif not options.json:
         print(f"\n{layout.as_networks(parts)}")
+    return HEALTHY
+
+
+def _upgrade(options: argparse.Namespace) -> int:
+    sys.path.append(os.getcwd())  # an old pickle may name the user's modules
+    try:
+        classes = policy_folder.upgrade(options.old, options.new)
+    except ValueError as error:
+        print(f"rl-bridges: {error}", file=sys.stderr)
+        return COULD_NOT_RUN
+    print(f"Wrote {options.new}.", *map(how_to_register, classes), sep="\n")
     return HEALTHY
 
 

@@ -1,27 +1,26 @@
-"""What an exported policy's folder holds, and how it is written and read."""
+"""What an exported policy's description says, and how it is made from an interface and back."""
 
-import hashlib
-import io
 import json
 import os
-import pickle
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from rl_bridges.bridge.mask_sources import MASKS, OutsideMasks, Source
+from rl_bridges.export import files
+from rl_bridges.export.files import check_destination as check_destination
 from rl_bridges.export.ports import Port, ports_of
-from rl_bridges.export.space_json import Json, array_from, described, needs_a_pickle, numbers, space_from
+from rl_bridges.export.space_json import described, space_from
+from rl_bridges.export.value_json import Json, array_from, numbers
 from rl_bridges.spaces.codec import Codec, all_bounds, registrations_of, root_of
-from rl_bridges.spaces.registry import Registration, carrying
+from rl_bridges.spaces.nodes.converted import RegisteredNode
+from rl_bridges.spaces.registry import carrying
+from rl_bridges.upgrade import export_1
 
-FORMAT, VERSION = "rl-bridges policy", 1
-DESCRIPTION, MODEL, CODECS = "policy.json", "policy.onnx", "spaces.pkl"
-_CHECKSUM = "checksum"
+_SIDES = "observation", "action", MASKS
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Interface:
     state: dict[str, np.ndarray] = field(default_factory=dict)
     """By name, one episode's first recurrent state."""
     validate: bool = False
-    checks: dict[str, str] = field(default_factory=dict)
+    checks: dict[str, Any] = field(default_factory=dict)
     """By name of an input: "flags" if it must hold zeros and ones, "bounds" if it must lie within those."""
 
     @cached_property
@@ -67,62 +66,33 @@ class Interface:
         return [port.name for port in self.action_ports] + [f"next_state.{name}" for name in self.state]
 
 
-def check_destination(folder: str | os.PathLike[str]) -> Path:
-    path = Path(folder)
-    if path.exists() and not path.is_dir():
-        raise NotADirectoryError(f"{path} is a file. A policy is exported into a folder.")
-    return path
-
-
-def write(folder: Path, interface: Interface, model: bytes) -> None:
-    codecs = {"observation": interface.observations, "action": interface.actions, MASKS: interface.masks}
-    files = {MODEL: model}
-    if any(needs_a_pickle(root_of(codec)) for codec in codecs.values() if codec):
-        files[CODECS] = _pickled(codecs)
-    description = {
-        "format": FORMAT,
-        "version": VERSION,
-        **{name: codec and _described_codec(codec) for name, codec in codecs.items()},
+def description_of(interface: Interface) -> Json:
+    """Raises a `SpaceError` if the spaces would not come back from it as they are."""
+    codecs = interface.observations, interface.actions, interface.masks
+    return {
+        **{side: codec and _described_codec(codec) for side, codec in zip(_SIDES, codecs, strict=True)},
         "mask_sources": list(map(str, interface.sources)),
         "validate": interface.validate,
         "inputs": [_described_port(p, interface) for p in interface.observation_ports + interface.mask_ports],
         "outputs": [_described_port(port, interface) for port in interface.action_ports],
         "state": [_described_state(name, first) for name, first in interface.state.items()],
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
-    files[DESCRIPTION] = f"{_readable(description | {_CHECKSUM: _checksum(description)})}\n".encode()
-    folder.mkdir(parents=True, exist_ok=True)
-    # All are whole before any replaces an earlier export's.
-    for name, content in files.items():
-        (folder / f".{name}.new").write_bytes(content)
-    for name in files:
-        (folder / f".{name}.new").replace(folder / name)
-    if CODECS not in files:
-        (folder / CODECS).unlink(missing_ok=True)
+
+
+def write(folder: Path, interface: Interface, model: bytes) -> None:
+    files.store(folder, description_of(interface), model)
 
 
 def read(folder: Path) -> tuple[Interface, bytes]:
-    description = _description_in(folder)
-    files = {}
-    for name in [MODEL, CODECS] if CODECS in description["sha256"] else [MODEL]:
-        if not (folder / name).is_file():
-            raise _damaged(folder, f"{name} is missing")
-        files[name] = (folder / name).read_bytes()
-        if hashlib.sha256(files[name]).hexdigest() != description["sha256"][name]:
-            raise _damaged(folder, f"{name} is not the file that {DESCRIPTION} describes")
-    codecs: dict[str, Any]
-    if CODECS in files:
-        try:
-            codecs = {name: _unpickled(recipe) for name, recipe in pickle.loads(files[CODECS]).items()}
-        except ImportError as error:
-            error.add_note("It defines a class of this policy's spaces, so serving needs it.")
-            raise
-    else:
-        codecs = {name: _codec_from(description[name]) for name in ("observation", "action", MASKS)}
+    description, model = files.load(folder.expanduser())
+    export_1.refuse_pickle(folder.expanduser(), description)
+    observations: Any
+    actions: Any
+    observations, actions, masks = (_codec_from(description[side]) for side in _SIDES)
     interface = Interface(
-        codecs["observation"],
-        codecs["action"],
-        codecs[MASKS],
+        observations,
+        actions,
+        masks,
         tuple(Source(*text.split(".", 1)) for text in description["mask_sources"]),
         {
             one["name"]: array_from(one["first"], one | {"shape": one["shape"][1:]})
@@ -131,68 +101,43 @@ def read(folder: Path) -> tuple[Interface, bytes]:
         description["validate"],
         {one["name"]: one["check"] for one in description["inputs"] if "check" in one},
     )
-    return interface, files[MODEL]
+    return interface, model
 
 
-def _description_in(folder: Path) -> Json:
-    if not (folder / DESCRIPTION).is_file():
-        raise FileNotFoundError(f"{folder} is no folder from export_policy: it has no {DESCRIPTION}.")
-    try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
-    except ValueError as error:
-        raise _damaged(folder, f"{DESCRIPTION} is not JSON ({error})") from None
-    is_ours = isinstance(description, dict) and description.get("format") == FORMAT
-    if not (is_ours and isinstance(description.get("version"), int)):
-        raise _damaged(folder, f"{DESCRIPTION} does not name its format and version")
-    if description["version"] > VERSION:
-        raise ValueError(
-            f"The policy in {folder} has format version {description['version']}, from a newer rl-bridges. "
-            "Upgrade it."
-        )
-    if description.pop(_CHECKSUM, None) != _checksum(description):
-        raise _damaged(folder, f"{DESCRIPTION} has been changed since the export")
-    return description
+def upgrade(old: str | os.PathLike[str], new: str | os.PathLike[str]) -> list[str]:
+    """Writes the export `old` in today's format into the new folder `new`. This runs its pickle, if any.
 
-
-def _damaged(folder: Path, reason: str) -> ValueError:
-    return ValueError(f"The policy in {folder} is damaged: {reason}. Copy or export it again.")
-
-
-def _checksum(description: Json) -> str:
-    """Of the content, so that spacing and line endings may change."""
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
-
-
-class _WithoutGenerators(cloudpickle.Pickler):
-    """A space holds one once it has been sampled, and NumPy 1 cannot open those of NumPy 2."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        return (type(None), ()) if isinstance(obj, np.random.Generator) else super().reducer_override(obj)
-
-
-def _pickled(codecs: dict[str, Codec | None]) -> bytes:
-    recipes = {
-        name: one
-        and (one.space, one.max_len, one.overflow, {c: tuple(r) for c, r in registrations_of(one).items()})
-        for name, one in codecs.items()
-    }
-    # With protocol 5, the arrays of NumPy 2 name a module that NumPy 1 lacks.
-    _WithoutGenerators(file := io.BytesIO(), protocol=4).dump(recipes)
-    return file.getvalue()
-
-
-def _unpickled(recipe: tuple[Any, ...] | None) -> Codec | None:
-    if recipe is None:
-        return None
-    *arguments, registrations = recipe
-    with carrying({cls: Registration(*functions) for cls, functions in registrations.items()}):
-        return Codec(*arguments)
+    Returns the names of the classes that were in the pickle, which serving must now register.
+    """
+    old, new = Path(old).expanduser(), Path(new).expanduser()
+    if not (old / files.DESCRIPTION).is_file():
+        found = "is no such folder" if old.exists() else "does not exist"
+        raise ValueError(f"Only a folder from export_policy can be upgraded, and {old} {found}.")
+    if new.resolve().is_relative_to(old.resolve()) or (
+        new.exists() and (new.is_file() or any(new.iterdir()))
+    ):
+        raise FileExistsError(f"NEW: expected a new or empty folder outside {old}, found {new}")
+    check_destination(new)
+    description, model = files.load(old)
+    names: set[str] = set()
+    if description["version"] == export_1.VERSION:
+        if export_1.has_pickle(description):
+            codecs = export_1.run_pickle(old, description)
+        else:
+            codecs = {side: _codec_from(description[side]) for side in _SIDES}
+        description |= {side: codec and _described_codec(codec) for side, codec in codecs.items()}
+        nodes = [node for codec in codecs.values() if codec for node in root_of(codec).descendants()]
+        names = {type(node.space).__name__ for node in nodes if isinstance(node, RegisteredNode)}
+    files.store(new, description | {"version": files.VERSION}, model)
+    return sorted(names)
 
 
 def _described_codec(codec: Codec) -> Json:
     with carrying(registrations_of(codec)):
-        bounds = all_bounds(codec.space, codec.max_len)
-    return {"space": described(root_of(codec)), "max_len": bounds, "overflow": codec.overflow}
+        bounds, space = all_bounds(codec.space, codec.max_len), described(root_of(codec))
+        one = {"space": space, "max_len": bounds, "overflow": codec.overflow}
+        _codec_from(json.loads(json.dumps(one)))  # so that a fault shows now, and not when serving
+    return one
 
 
 def _codec_from(one: Json | None) -> Codec | None:
@@ -218,16 +163,3 @@ def _described_state(name: str, first: np.ndarray) -> Json:
         "shape": ["batch", *first.shape],
         "first": numbers(first),
     }
-
-
-def _readable(value: Any, indent: str = "") -> str:
-    """JSON in which whatever fits a line, and any list of numbers, takes one."""
-    line, inner = json.dumps(value, ensure_ascii=False, allow_nan=False), f"{indent}  "
-    if len(line) <= 100 or not isinstance(value, dict | list):
-        return line
-    if isinstance(value, dict):
-        entries = (f"{inner}{json.dumps(key)}: {_readable(part, inner)}" for key, part in value.items())
-        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
-    if not any(isinstance(part, dict) for part in value):
-        return line
-    return "[\n" + ",\n".join(inner + _readable(part, inner) for part in value) + f"\n{indent}]"

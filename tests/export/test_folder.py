@@ -1,21 +1,28 @@
 """Stored exports, served with the core and onnxruntime. `make test-wheel` runs this without torch."""
 
+import hashlib
 import json
 import pickle
 import shutil
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Text
 
-from rl_bridges import Codec, ExportedPolicy, SpaceError, diff
+from rl_bridges import Codec, ExportedPolicy, SpaceError, diff, register_space
+from rl_bridges.doctor.cli import main
+from rl_bridges.export.folder import Interface, read, upgrade, write
 from rl_bridges.export.space_json import described, space_from
+from rl_bridges.spaces import registry
 from rl_bridges.spaces.codec import root_of
 from tests.export.actions import assert_same_actions
 from tests.spaces.catalogue import MAX_LEN, SPACES, random_space
+from tests.stored.contents import Lamp, decode_lamp, encode_lamp, lamp_space
 
 STORED = sorted(Path(__file__).parents[1].glob("stored/*/exports"))
 NEWEST = STORED[-1]
@@ -25,16 +32,31 @@ def expected_of(name, exports=NEWEST):
     return pickle.loads((exports / "expected.pkl").read_bytes())[name]
 
 
-@pytest.fixture
-def folder(tmp_path):
+@pytest.fixture(params=["as stored", "upgraded"])
+def folder(request, tmp_path):
+    if request.param == "upgraded":
+        upgrade(NEWEST / "dqn", tmp_path / "policy")
+        return tmp_path / "policy"
     return shutil.copytree(NEWEST / "dqn", tmp_path / "policy")
 
 
 @pytest.mark.parametrize(
     "path", [one for exports in STORED for one in exports.glob("*/")], ids=lambda p: p.name
 )
-def test_a_stored_export_acts_as_the_policy_that_was_trained(path):
+@pytest.mark.parametrize("upgrades", [False, True])
+def test_a_stored_export_acts_as_the_policy_that_was_trained(path, upgrades, tmp_path, monkeypatch):
     observations, infos, actions = expected_of(path.name, path.parent)
+    monkeypatch.setattr(registry, "_registered", {})
+    register_space(Lamp, space=lamp_space, encode=encode_lamp, decode=decode_lamp)
+    if upgrades:
+        assert main(["upgrade", str(path), str(tmp_path)]) == 0
+        path = tmp_path
+        assert sorted(file.name for file in path.iterdir()) == ["policy.json", "policy.onnx"]
+        assert json.loads((path / "policy.json").read_text())["version"] == 2
+    elif (path / "spaces.pkl").exists():
+        with pytest.raises(ValueError, match="rl-bridges upgrade"):
+            ExportedPolicy(path)
+        return
     policy = ExportedPolicy(path)
     for one in (pickle.loads(pickle.dumps(policy)), policy):
         assert_same_actions(one.batch(observations, infos), actions)
@@ -43,7 +65,6 @@ def test_a_stored_export_acts_as_the_policy_that_was_trained(path):
     policy.reset()
     assert_same_actions([policy(observations[-1], infos and infos[-1])], actions[-1:])
     assert policy.batch([]) == []
-    assert (path / "spaces.pkl").exists() == (path.name == "world")
 
 
 def test_serving_loads_no_framework():
@@ -106,7 +127,9 @@ def cut(name):
         (lambda folder: (folder / "policy.json").write_text("[]"), ValueError, "format and version"),
         (edited(lambda one: one.pop("inputs")), ValueError, "has been changed"),
         (edited(lambda one: one["observation"]["max_len"].update(things=9)), ValueError, "has been changed"),
-        (edited(lambda one: one.update(version=2)), ValueError, "version 2, from a newer rl-bridges"),
+        (edited(lambda one: one.update(validate=int(one["validate"]))), ValueError, "has been changed"),
+        (edited(lambda one: one.update(version=3 - one["version"])), ValueError, "has been changed"),
+        (edited(lambda one: one.update(version=3)), ValueError, "version 3, from a newer rl-bridges"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_refused(damage, error, message, folder):
@@ -115,11 +138,86 @@ def test_a_damaged_or_newer_folder_is_refused(damage, error, message, folder):
         ExportedPolicy(folder)
 
 
-def test_other_line_endings_are_no_damage(folder):
-    text = (folder / "policy.json").read_text()
-    (folder / "policy.json").write_text(text, "utf-8-sig", newline="\r\n")
-    observations, _, actions = expected_of("dqn")
-    assert ExportedPolicy(folder).batch(observations) == actions
+def as_javascript(text):
+    """It has only floats, and prints the whole ones without a point or a sign on zero."""
+    number = float(text)
+    return int(Decimal(repr(number))) if number.is_integer() and abs(number) < 1e21 else number
+
+
+SAVED_AGAIN = {
+    "by JavaScript": lambda text: json.dumps(
+        json.loads(text, parse_int=as_javascript, parse_float=as_javascript), separators=",:"
+    ).encode(),
+    "with floats alone": lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
+    "sorted and escaped": lambda text: json.dumps(json.loads(text), sort_keys=True, indent="\t").encode(),
+    "on Windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "by PowerShell": lambda text: text.encode("utf-16"),
+}
+
+
+def save_again(folder, how):
+    (file := folder / "policy.json").write_bytes(SAVED_AGAIN[how](file.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("how", SAVED_AGAIN)
+@pytest.mark.parametrize("name", ["dqn", "lstm", "tianshou_ppo"])
+def test_a_description_that_another_tool_saved_again_acts_the_same(name, how, tmp_path):
+    observations, infos, actions = expected_of(name)
+    save_again(old := shutil.copytree(NEWEST / name, tmp_path / "old"), how)
+    upgrade(old, new := tmp_path / "new")
+    save_again(new, how)
+    for one in (old, new):
+        assert_same_actions(ExportedPolicy(one).batch(observations, infos), actions)
+
+
+ODD_NUMBERS = Dict(
+    {
+        "é/": Text(3, charset='é"😀'),
+        "mirrored": Box(-np.float32([0, 2, np.inf]), np.float32([0, 2, np.inf])),
+        "widest": Box(np.finfo(np.float32).min, 1e20, (2,)),
+        "whole": Box(np.iinfo(np.int64).min, np.iinfo(np.int64).max, (2,), np.int64),
+        "shares": Box(0, 1, (2,)),
+        "unit": Box(0, 1, (2,)),
+    }
+)
+
+
+def as_version_1(description):
+    """Release 0.2 wrote large integers as numbers, and the bounds of a Simplex as integers."""
+    fields = {field["key"]: field["space"] for field in description["observation"]["space"]["fields"]}
+    fields["whole"].update(low=-(2**63), high=2**63 - 1)
+    fields["shares"].update(low=0, high=1)
+    sign_as_version_1(description)
+
+
+def sign_as_version_1(description):
+    del description["checksum"]
+    description["version"] = 1
+    description["checksum"] = hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+
+
+@pytest.mark.parametrize("how", SAVED_AGAIN)
+@pytest.mark.parametrize("version", [1, 2])
+def test_odd_numbers_survive_another_tool_and_a_changed_one_does_not(version, how, tmp_path):
+    checks = {"obs.unit": "flags" if version == 1 else {"within": [0.5, 1.0, None]}}
+    write(tmp_path, Interface(Codec(ODD_NUMBERS), Codec(Discrete(2)), checks=checks), b"model")
+    if version == 1:
+        edited(as_version_1)(tmp_path)
+    changed = shutil.copytree(tmp_path, tmp_path / "changed")
+    save_again(tmp_path, how)
+    interface, _ = read(tmp_path)
+    assert [one for one in diff(ODD_NUMBERS, interface.observations.space) if one.what != "key order"] == []
+    assert interface.checks == checks
+    edited(lambda one: one["observation"]["space"]["fields"][2]["space"].update(high=1.0000001))(changed)
+    with pytest.raises(ValueError, match="has been changed"):
+        read(changed)
+
+
+def test_an_untouched_version_1_opens_however_its_zeros_are_signed(tmp_path):
+    space = Box(np.float32([-0.0, 0.0]), 1)
+    write(tmp_path, Interface(Codec(space), Codec(Discrete(2))), b"model")
+    edited(sign_as_version_1)(tmp_path)
+    assert read(tmp_path)[0].observations.space == space
 
 
 def test_bad_input_is_refused_and_the_episode_goes_on():

@@ -57,7 +57,7 @@ for name in "$@"; do
             fresh "$WHEEL[onnx]"
             only onnxruntime
             pip install -q "${PYTEST[@]}"
-            pytest -q tests/export/test_folder.py
+            pytest -q tests/export/test_{folder,own_spaces,replacing}.py
             ;;
         git)
             fresh "git+file://$ROOT"
@@ -87,7 +87,8 @@ for name in "$@"; do
         lower-bounds)
             fresh "$WHEEL[envpool,onnx]" 'numpy==1.26.*' 'gymnasium==1.1.0' cloudpickle==2.1.0 envpool==1.2.5 \
                 'onnxruntime==1.20.*' dm-tree "${PYTEST[@]}"
-            pytest -q -n 2 --dist loadfile tests/spaces tests/wrappers tests/pool tests/export/test_folder.py
+            pytest -q -n 2 --dist loadfile tests/spaces tests/wrappers tests/pool \
+                tests/export/test_{folder,own_spaces,replacing}.py
             ;;
         oldest-torch)
             fresh "$WHEEL[all]" 'torch==2.4.*' "${PYTEST[@]}" pettingzoo

@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
+from rl_bridges.spaces.attributes import left_out_of
 from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, shortened
 from rl_bridges.spaces.nodes.base import Column, Compile, Node, Shape
@@ -58,6 +60,11 @@ class RegisteredNode(ConvertedNode):
         self.space, self.cls, self.registration = space, cls, registration
         self.inner = compile_part(registration.space(space))
 
+    @cached_property
+    def _asks_the_space(self) -> bool:
+        """The space of an export may lack what its `contains` needs. Then the encoded value is checked."""
+        return type(self.space).contains is not Space.contains and not left_out_of(self.space)
+
     def children(self) -> list[tuple[str, Node]]:
         return [("", self.inner)]
 
@@ -72,7 +79,7 @@ class RegisteredNode(ConvertedNode):
 
     def faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
         try:
-            if mode == "holds" and type(self.space).contains is not Space.contains:
+            if mode == "holds" and self._asks_the_space:
                 if not self.space.contains(value):
                     yield _outside(self.space, value, path)
                 return

@@ -1,0 +1,165 @@
+"""Writes and reads an export's two files, so that a folder always holds one whole export.
+
+Both files are first written as drafts. Renaming the description is the one step that replaces the earlier
+export: until the model is renamed too, a reader finds it in its draft.
+"""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rl_bridges.export.disk import require_writable, write_durably
+from rl_bridges.export.value_json import LARGEST_EXACT, Json
+from rl_bridges.upgrade import export_1
+
+FORMAT, VERSION = "rl-bridges policy", 2
+DESCRIPTION, MODEL = "policy.json", "policy.onnx"
+_DESCRIPTION_DRAFT, _MODEL_DRAFT = f".{DESCRIPTION}.new", f".{MODEL}.new"
+_CHECKSUM = "checksum"
+
+
+def check_destination(folder: str | os.PathLike[str]) -> Path:
+    """Refuses a folder that cannot be written, or in which an export would replace the user's own file."""
+    path = Path(folder).expanduser()
+    if path.exists() and not path.is_dir():
+        raise NotADirectoryError(f"{path} is a file. A policy is exported into a folder.")
+    earlier = _earlier_files(path)
+    is_ours = {DESCRIPTION: bool(earlier), MODEL: _model_in(path, earlier) is not None}
+    for name in (name for name, ours in is_ours.items() if not ours and os.path.lexists(path / name)):
+        raise FileExistsError(
+            f"{path / name} is not part of an earlier export, and exporting would overwrite it. "
+            "Move it, or export into another folder."
+        )
+    require_writable(path)
+    return path
+
+
+def store(folder: Path, description: Json, model: bytes) -> None:
+    folder = check_destination(folder)
+    whole = {"format": FORMAT, "version": VERSION, **description, "sha256": {MODEL: _digest(model)}}
+    text = f"{_readable(whole | {_CHECKSUM: _checksum(whole)})}\n".encode(errors="backslashreplace")
+    outdated = [
+        name for name, digest in _earlier_files(folder).items() if export_1.is_pickle(folder, name, digest)
+    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    _settle(folder)
+    try:
+        write_durably(folder / _MODEL_DRAFT, model)
+        write_durably(folder / _DESCRIPTION_DRAFT, text)
+        (folder / _DESCRIPTION_DRAFT).replace(folder / DESCRIPTION)
+    finally:
+        _settle(folder)
+    for name in outdated:
+        (folder / name).unlink(missing_ok=True)
+
+
+def load(folder: Path) -> tuple[Json, bytes]:
+    """Returns the description in today's form, and the model."""
+    if not (folder / DESCRIPTION).is_file():
+        raise FileNotFoundError(f"{folder} is no folder from export_policy: it has no {DESCRIPTION}.")
+    content = (folder / DESCRIPTION).read_bytes()
+    description = _verified(folder, content)
+    if (model := _model_in(folder, description["sha256"])) is not None:
+        return description, model
+    if (folder / DESCRIPTION).read_bytes() != content:  # it was exported again meanwhile
+        return load(folder)
+    fault = f"is not the file that {DESCRIPTION} describes" if (folder / MODEL).exists() else "is missing"
+    raise _damaged(folder, f"{MODEL} {fault}")
+
+
+def _settle(folder: Path) -> None:
+    """Completes an export that has replaced the description, and drops the drafts of any other."""
+    draft = folder / _MODEL_DRAFT
+    if draft.exists() and _digest(draft.read_bytes()) == _earlier_files(folder).get(MODEL):
+        draft.replace(folder / MODEL)
+    for name in (_MODEL_DRAFT, _DESCRIPTION_DRAFT):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _earlier_files(folder: Path) -> Json:
+    """Returns the digest of each file that the folder's description names, if that is one of ours."""
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        description = _parsed((folder / DESCRIPTION).read_bytes())
+        if _is_ours(description) and isinstance(description.get("sha256"), dict):
+            return description["sha256"]
+    return {}
+
+
+def _model_in(folder: Path, digests: Json) -> bytes | None:
+    # The draft comes first, so that a rename between the two attempts cannot hide the model.
+    for name in (_MODEL_DRAFT, MODEL) if MODEL in digests else ():
+        with suppress(FileNotFoundError, IsADirectoryError):
+            if _digest(model := (folder / name).read_bytes()) == digests[MODEL]:
+                return model
+    return None
+
+
+def _verified(folder: Path, content: bytes) -> Json:
+    try:
+        description = _parsed(content)
+    except ValueError as error:
+        raise _damaged(folder, f"{DESCRIPTION} is not JSON ({error})") from None
+    if not _is_ours(description):
+        raise _damaged(folder, f"{DESCRIPTION} does not name its format and version")
+    if description["version"] > VERSION:
+        raise ValueError(
+            f"The policy in {folder} has format version {description['version']}, from a newer rl-bridges. "
+            "Upgrade it."
+        )
+    if description["version"] == export_1.VERSION:
+        if original := export_1.as_written(content):
+            return original
+    elif description.pop(_CHECKSUM, None) == _checksum(description):
+        return description
+    raise _damaged(folder, f"{DESCRIPTION} has been changed since the export")
+
+
+def _parsed(content: bytes) -> Any:
+    """Reads `1.0` as 1, since another tool may have saved either as the other."""
+
+    def number(text: str) -> float:
+        value = float(text)
+        return int(value) if value.is_integer() and abs(value) < LARGEST_EXACT else value
+
+    return json.loads(content, parse_float=number)
+
+
+def _is_ours(description: Any) -> bool:
+    is_named = isinstance(description, dict) and description.get("format") == FORMAT
+    return is_named and isinstance(description.get("version"), int)
+
+
+def _damaged(folder: Path, reason: str) -> ValueError:
+    return ValueError(
+        f"The policy in {folder} is damaged: {reason}. Copy it again, or export into a new folder."
+    )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(description: Json) -> str:
+    """Covers the content alone, and neither the layout nor how numbers and strings are spelled."""
+
+    def number(text: str) -> float:
+        return float(text) + 0.0  # which makes 0.0 of -0.0
+
+    content = json.loads(json.dumps(description), parse_int=number, parse_float=number)
+    return _digest(json.dumps(content, sort_keys=True).encode())
+
+
+def _readable(value: Any, indent: str = "") -> str:
+    """JSON in which whatever fits a line, and any list of numbers, takes one."""
+    line, inner = json.dumps(value, ensure_ascii=False, allow_nan=False), f"{indent}  "
+    if len(line) <= 100 or not isinstance(value, dict | list):
+        return line
+    if isinstance(value, dict):
+        entries = (f"{inner}{json.dumps(key)}: {_readable(part, inner)}" for key, part in value.items())
+        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+    if not any(isinstance(part, dict) for part in value):
+        return line
+    return "[\n" + ",\n".join(inner + _readable(part, inner) for part in value) + f"\n{indent}]"
