@@ -18,7 +18,7 @@ from rl_bridges.doctor.targets import Target, TargetError
 from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.registered import how_to_register
 
-HEALTHY, FINDINGS, COULD_NOT_RUN = 0, 1, 2
+HEALTHY, FINDINGS, COULD_NOT_RUN, INCOMPLETE = 0, 1, 2, 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,7 +59,8 @@ def _parser() -> argparse.ArgumentParser:
         "check",
         parents=[common],
         help="find the faults that show when the env is vectorised",
-        epilog="Exits with 0 if nothing was found, 1 for findings, and 2 if it could not run.",
+        epilog="Exits with 0 if all is well, 1 for findings, 2 if it could not run, "
+        "and 3 if it found nothing but could not make every check.",
     )
     check.add_argument(
         "--target-space",
@@ -128,7 +129,7 @@ def _check(options: argparse.Namespace) -> int:
         progress=lambda line: print(f"running: {line}", file=sys.stderr, flush=True),
     )
     print(json.dumps(report.to_dict(), indent=2) if options.json else report)
-    return HEALTHY if report.ok else FINDINGS
+    return HEALTHY if report.ok else FINDINGS if report.findings else INCOMPLETE
 
 
 def _show(options: argparse.Namespace) -> int:

@@ -1,9 +1,9 @@
 """Decides which runs to make, and turns what they show into a report."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from rl_bridges.doctor import fixes, probes, traces
 from rl_bridges.doctor.inspection import Fault
-from rl_bridges.doctor.player import DISABLED, SAME_STEP, Script
+from rl_bridges.doctor.player import DISABLED, NEXT_STEP, SAME_STEP, Script
 from rl_bridges.doctor.process import Failure, Outcome, Runner
 from rl_bridges.doctor.report import CHECKS, Report
 from rl_bridges.doctor.results import Results
@@ -23,9 +23,8 @@ from rl_bridges.spaces.errors import shortened
 
 _FIRST, _SECOND = Script(seed=0, entropy=100), Script(seed=1000, entropy=200)
 _OTHER_ENTROPY = 300
-# Two keys of a set keep their order under half of all hash seeds, so cheap envs get many.
+# Two keys of a set keep their order under half of all hash seeds, so envs with such parts get many.
 _FEWEST_HASH_SEEDS, _MOST_HASH_SEEDS = 2, 7
-_HASH_SEED_SECONDS = 4
 _MOST_PATHS = 4
 
 
@@ -88,13 +87,11 @@ class _Examination:
             results.add(Fault("factory", "", f"in a worker, {first.failure}", fixes.FACTORY))
             return results.report("the factory cannot be loaded in a child process")
         results.close("factory")
-        self._whole_trace: Trace = first.messages["event"]
+        self._whole_trace = _trace_of(first, "event")
         closes = not (first.failure and first.failure.activity == "close()")
         self._whole_script = replace(_script_of(_FIRST, first), closes=closes)
-        self._trace = self._whole_trace[: probes.COMPARED_CALLS]
-        self._script = replace(
-            self._whole_script, moves=self._whole_script.moves[: probes.COMPARED_CALLS - 1]
-        )
+        self._trace = list(takewhile(traces.is_kept, first.messages["event"][: probes.COMPARED_CALLS]))
+        self._script = replace(self._whole_script, moves=self._whole_script.moves[: len(self._trace) - 1])
         self._stopped_early = bool(first.failure or first.messages["stopped"])
         if not first.messages["facts"]:
             results.add(*first.messages["fault"], *_failure_faults(first.failure, _FIRST))
@@ -109,9 +106,14 @@ class _Examination:
             ("hash-seed", self._check_hash_seeds),
             ("isolation", self._check_isolation),
         ):
-            if check in wanted and not results.failed(check):
+            if check not in wanted:
+                results.skip(check, "not asked for")
+            elif check == "autoreset" and not self._facts.num_envs:
+                results.skip(check, "not a vector env")
+            elif not results.failed(check):
                 results.close(check, method())
-        return results.report("not asked for")
+        results.close("final-observation", self._check_final_observations())
+        return results.report("not reached")
 
     def _run(self, title: str, probe: Callable[..., None], *arguments: Any, hash_seed: int = 0) -> Outcome:
         self._progress(title)
@@ -147,42 +149,67 @@ class _Examination:
             results.close(check, "the run stopped early" if self._stopped_early else None)
         for check in ("basics", "values", "reused-buffer", "global-generator"):
             results.close(check, self._no_steps)
-        results.close("final-observation", self._no_episode_end)
+        if mask := "".join(first.messages["mask not followed"]):
+            results.close(
+                "values",
+                f"the observations fit, but {mask} is for variable-length actions, and was not tried",
+            )
         compared = None if first.messages["target compared"] else "the run stopped early"
-        results.close("target-space", compared if has_target else "no target_space was given")
+        if has_target:
+            results.close("target-space", compared)
+        else:
+            results.skip("target-space", "no target_space was given")
+
+    def _check_final_observations(self) -> str | None:
+        """The first run has looked for overwritten ones. A same-step env may also fail to hand them over."""
+        trace, num_envs = self._whole_trace, self._facts.num_envs
+        if self._no_episode_end or not num_envs or self._facts.autoreset != SAME_STEP:
+            return self._no_episode_end
+        if self._unusable_flags or self._results.failed("autoreset"):
+            return self._unusable_flags or "the env does not reset as it declares"
+        if lost := traces.lost_final_observation(trace, num_envs):
+            self._results.add(Fault("final-observation", "info['final_obs']", lost, fixes.COPY_FINAL_INFO))
+        elif traces.always_ends_at_the_next_start(trace, num_envs):
+            return "too few episodes ended to tell; try a shorter time limit on the env"
+        return None
+
+    @property
+    def _unusable_flags(self) -> str | None:
+        if any(event.is_step and event.done.shape != (self._facts.num_envs,) for event in self._whole_trace):
+            return "terminated and truncated do not have one flag for each env"
+        return None
 
     def _check_autoreset(self) -> str | None:
         num_envs, declared = self._facts.num_envs, self._facts.autoreset
-        if not num_envs:
-            return "not a vector env"
-        if self._no_episode_end:
-            return self._no_episode_end
-        if any(event.is_step and event.done.shape != (num_envs,) for event in self._whole_trace):
-            return "terminated and truncated do not have one flag for each env"
+        assert num_envs is not None
+        if obstacle := self._no_episode_end or self._unusable_flags:
+            return obstacle
         trace, script = self._whole_trace, self._whole_script
         if declared == DISABLED:
             end = next(traces.episode_ends(trace))[0]
             script = replace(script, moves=(*script.moves[:end], script.moves[end - 1]))
             past_end = self._run("a step past an episode's end", probes.vary_actions, script, {})
-            trace = past_end.messages["env 0"]
-            if past_end.failure and len(trace) == end + 1:
+            trace = _trace_of(past_end, "env 0")
+            if past_end.failure and not past_end.failure.hung and len(trace) == end + 1:
                 return None  # it refuses to go on without a reset, as declared
+            if obstacle := _cut_short(past_end, script):
+                return obstacle
         rows = {call + 1: event.done for call, event in enumerate(trace) if event.done.any()}
         varied = self._run("other actions after an episode's end", probes.vary_actions, script, rows)
-        others = varied.messages["env 0"]
+        others, obstacle = varied.messages["env 0"], _cut_short(varied, script)
         if traces.divergences([(trace, others)]) and not self._is_repeatable():
-            others = []
+            others, obstacle = [], "a run does not repeat itself, so other actions tell nothing"
         observed = traces.observed_autoreset(trace, others, num_envs)
         if observed is None:
             return "no step followed an episode's end"
         mode, evidence = observed
+        if mode == NEXT_STEP and obstacle:  # only the run with other actions can show this mode
+            return obstacle
         if mode != declared:
             message = f"declares {declared}, but behaves as {mode}: {evidence}"
             self._results.add(
                 Fault("autoreset", "metadata['autoreset_mode']", message, fixes.for_autoreset(mode))
             )
-        elif mode == SAME_STEP and (lost := traces.lost_final_observation(trace, num_envs)):
-            self._results.add(Fault("final-observation", "info['final_obs']", lost, fixes.COPY_FINAL_INFO))
         return None
 
     def _check_shared_env(self) -> str | None:
@@ -214,12 +241,9 @@ class _Examination:
         if pickled is None:
             return "the spaces cannot be pickled"
         script = self._script if not self._no_steps and self._is_repeatable() else None
-        deadline = time.monotonic() + _HASH_SEED_SECONDS
         for hash_seed in range(
             1, (_MOST_HASH_SEEDS if self._facts.has_ordered_parts else _FEWEST_HASH_SEEDS) + 1
         ):
-            if hash_seed > _FEWEST_HASH_SEEDS and time.monotonic() > deadline:
-                break
             seeds = f"between processes with PYTHONHASHSEED 0 and {hash_seed}"
             outcome = self._run(
                 f"hash seed {hash_seed}", probes.compare_spaces, script, pickled, seeds, hash_seed=hash_seed
@@ -285,11 +309,15 @@ class _Examination:
             script = replace(self._script, moves=self._script.moves[: max(first_end - 1, 0)])
             others = dict.fromkeys(range(len(self._trace)), np.arange(num_envs) != row)
             title = f"with other actions for all sub-envs but number {row}"
-            varied = self._run(title, probes.vary_actions, script, others).messages["env 0"]
+            outcome = self._run(title, probes.vary_actions, script, others)
+            varied = outcome.messages["env 0"]
             varied = varied[: next(traces.episode_ends(varied), (len(varied), 0))[0]]
             pair = (traces.rows_of(self._trace, row, num_envs), traces.rows_of(varied, row, num_envs))
             if self._compare("isolation", f"in sub-env {row}, {title}", [pair], _MOST_PATHS):
                 break
+            # Past an episode's end, an env that needs a reset may rightly fail.
+            if len(varied) == len(outcome.messages["env 0"]) and (obstacle := _cut_short(outcome, script)):
+                return obstacle
         return None
 
     def _compare(self, check: str, setting: str, pairs: list[tuple[Trace, Trace]], most: int) -> bool:
@@ -310,6 +338,22 @@ class _Examination:
 
 
 _FIXES = {"seeding": fixes.SEEDING, "hash-seed": fixes.SORT_SETS, "isolation": fixes.ISOLATION}
+
+
+def _trace_of(outcome: Outcome, kind: str) -> Trace:
+    trace = list(outcome.messages[kind])
+    for call, event in outcome.messages["before an end"]:
+        trace[call] = event
+    return trace
+
+
+def _cut_short(varied: Outcome, script: Script) -> str | None:
+    """Gives the reason why a run of `vary_actions` did not make all its calls."""
+    return (
+        None
+        if len(varied.messages["env 0"]) > len(script.moves)
+        else f"in a run with other actions, {varied.failure}"
+    )
 
 
 def _script_of(start: Script, exploration: Outcome) -> Script:

@@ -46,16 +46,19 @@ class MaskFollower:
         self._space, self._has_lists = getattr(env, f"{prefix}action_space"), is_ragged(observations)
         # What a mask for a variable-length action means depends on roles, which the doctor does not know.
         self._applies = not is_ragged(self._space)
+        self.not_followed = ""
+        """The path of such a mask, once one has been seen."""
         self._keys = _keys_of_the_mask(observations)
-        self.method = _mask_method(built, num_envs) if self._applies and not self._keys else None
+        self.method = _mask_method(built, num_envs) if not self._keys else None
         self._sampler: _Sampler | None = None
         self.faults: dict[str, str] = {}
         """By a mask's path, why it does not fit. The script's action is then played."""
 
     def legal(self, action: Any, obs: Any, info: Any, salt: object) -> Any:
         """The same arguments give the same action, in every process."""
-        path, masks = self._masks(obs, info) if self._applies else ("", [])
-        if not path:
+        path, masks = self._masks(obs, info)
+        if not (path and self._applies):
+            self.not_followed = self.not_followed or path
             return action
         rows = list(iterate(self._env.action_space, action)) if self._num_envs else [action]
         for env, mask in enumerate(masks[: len(rows)]):

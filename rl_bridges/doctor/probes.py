@@ -4,7 +4,6 @@ import copy
 import gc
 import os
 import pickle
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,16 +22,16 @@ from rl_bridges.doctor.inspection import (
     spaces_of,
     target_faults,
 )
-from rl_bridges.doctor.player import NEXT_STEP, BrokenProtocol, Event, Player, Script
+from rl_bridges.doctor.player import NEXT_STEP, SAME_STEP, BrokenProtocol, Event, Player, Script
+from rl_bridges.doctor.traces import NOT_KEPT, TELLING_ENDS
 from rl_bridges.doctor.worker import CAN_FORK, Channel
 from rl_bridges.spaces.nodes.base import map_arrays
 
 Factory = Callable[[], Any]
 
-# A first run makes at least _ENOUGH_CALLS, and goes on to see an episode end. Slow or large envs stop sooner.
-_FEWEST_CALLS, _ENOUGH_CALLS, _MOST_CALLS = 5, 100, 1300
+# Runs are measured in calls and bytes, never in seconds, so that a busy machine gives the same verdict.
+_FEWEST_CALLS, _ENOUGH_CALLS, _MOST_CALLS = 5, 100, 5000
 COMPARED_CALLS = 250
-_MOST_SECONDS = 1.5
 _MOST_BYTES = 24_000_000
 _STEPS_AFTER_RESET = 2
 _REPLAYED_CALLS = 50
@@ -89,40 +88,68 @@ def _facts(channel: Channel, player: Player) -> Facts:
     return Facts(player.num_envs, player.autoreset, packages_of(player.built), pickled, has_ordered_parts)
 
 
+class _Recorder:
+    """Sends a run's events. Once they fill its room, only those near an episode's end stay whole."""
+
+    def __init__(self, channel: Channel, kind: str) -> None:
+        self._channel, self._kind = channel, kind
+        self._calls = self._size = self._last_end = 0
+        self._withheld: tuple[int, Event] | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self._calls >= _FEWEST_CALLS and self._calls * self._size > _MOST_BYTES
+
+    def send(self, event: Event, whole: bool = False) -> None:
+        self._size = self._size or len(pickle.dumps(event._replace(frame=None)))
+        if event.done.any():
+            self._last_end = self._calls
+            if self._withheld:
+                self._channel.send("before an end", self._withheld)
+        self._withheld = None
+        if self.is_full and not whole and self._calls > self._last_end + _FEWEST_CALLS:
+            gc.enable()  # the env's own garbage may be as large
+            self._withheld = self._calls, event
+            event = event._replace(obs=NOT_KEPT, info=None)
+        self._channel.send(self._kind, event)
+        self._calls += 1
+
+
 def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector, seeks_end: bool) -> None:
     actions = copy.deepcopy(player.env.action_space)
     actions.seed(player.script.seed)
+    recorder, ends = _Recorder(channel, "event"), list[int]()
 
-    def play(is_reset: bool = False) -> Event:
+    def play(is_reset: bool = False, is_compared: bool = True) -> None:
         channel.begin("action_space.sample()")
         move = None if is_reset else cloudpickle.dumps(actions.sample())
         result = player.play(move)
         event = result.copy()
         inspector.inspect(result, event)
-        channel.send("event", player.with_frame(event))
+        recorder.send(player.with_frame(event), whole=is_compared)
         channel.send("move", move)
-        return event
+        ends.extend([player.calls] * np.count_nonzero(event.done))
 
-    size = len(pickle.dumps(play(is_reset=True)))
-    deadline = time.monotonic() + _MOST_SECONDS
+    def has_seen(count: int) -> bool:
+        """Tells whether so many episodes have ended, and the calls after that have been made."""
+        return len(ends) >= count and player.calls >= ends[count - 1] + _FEWEST_CALLS
 
-    def play_to_an_episode_end(most_calls: int) -> bool:
-        first_end = most_calls
-        while player.calls < min(most_calls, max(_ENOUGH_CALLS, first_end + _FEWEST_CALLS)):
-            is_costly = time.monotonic() > deadline or player.calls * size > _MOST_BYTES
-            if is_costly and player.calls >= _FEWEST_CALLS and not player.last.done.any():
-                break
-            if play().done.any():
-                first_end = min(first_end, player.calls)
-        return first_end < most_calls
-
-    has_ended = play_to_an_episode_end(COMPARED_CALLS - 1 - _STEPS_AFTER_RESET)
+    play(is_reset=True)
+    while player.calls < COMPARED_CALLS - 1 - _STEPS_AFTER_RESET:
+        if (player.calls >= _ENOUGH_CALLS and has_seen(1)) or (
+            recorder.is_full and not player.last.done.any()
+        ):
+            break
+        play()
     # A second reset even if no episode ended: it is where simulators rebuild and free things.
     play(is_reset=True)
     for _ in range(_STEPS_AFTER_RESET):
         play()
-    if seeks_end and not has_ended:
-        play_to_an_episode_end(_MOST_CALLS)
+    wanted = TELLING_ENDS if player.autoreset == SAME_STEP else 1
+    last_call = player.calls + _MOST_CALLS + _FEWEST_CALLS
+    while seeks_end and not has_seen(wanted) and player.calls < last_call:
+        play(is_compared=False)
+    channel.send("mask not followed", player.masks.not_followed)
 
 
 def build_twice(channel: Channel, factory: Factory, closes: bool) -> None:
@@ -216,6 +243,7 @@ def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[
     player.autoreset = NEXT_STEP
     actions = copy.deepcopy(player.env.action_space)
     actions.seed(script.seed + 1)
+    recorder = _Recorder(channel, "env 0")
     for call, move in enumerate((None, *script.moves)):
         if move is not None and call in rows:
             original = varied = pickle.loads(move)
@@ -224,7 +252,7 @@ def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[
                     partial(_replace_unchanged, rows[call]), original, varied, actions.sample()
                 )
             move = cloudpickle.dumps(varied)
-        channel.send("env 0", player.with_frame(player.play(move).copy()))
+        recorder.send(player.with_frame(player.play(move).copy()))
     player.close()
 
 

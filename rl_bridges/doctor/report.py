@@ -48,11 +48,13 @@ class Report:
     passed: list[str] = field(default_factory=list)
     not_run: dict[str, str] = field(default_factory=dict)
     """The checks that could not be exercised, each with the reason."""
+    unexamined: list[str] = field(default_factory=list)
+    """Those of `not_run` that apply to the env and were asked for."""
 
     @property
     def ok(self) -> bool:
-        """Whether nothing was found. See `not_run` for what that leaves open."""
-        return not self.findings
+        """Whether every check that applies and was asked for has passed."""
+        return not (self.findings or self.unexamined)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for `json.dumps`."""
@@ -72,4 +74,6 @@ class Report:
         summary = (
             f"{count} finding{'s' * (count != 1)}, {len(self.passed)} passed, {len(self.not_run)} not run"
         )
+        if self.unexamined and not self.findings:
+            summary += f"\nINCOMPLETE: could not examine {', '.join(self.unexamined)}"
         return "\n".join([*lines, "", summary])

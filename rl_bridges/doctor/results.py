@@ -17,6 +17,7 @@ class Results:
         self._image_dir = image_dir
         self._findings: list[Finding] = []
         self._verdicts: dict[str, str | None] = {}
+        self._skipped: set[str] = set()
 
     def failed(self, check: str) -> bool:
         return any(finding.check == check for finding in self._findings)
@@ -32,6 +33,11 @@ class Results:
         """The check has passed, unless it has a finding or `obstacle` says why it could not be made."""
         self._verdicts[check] = obstacle
 
+    def skip(self, check: str, reason: str) -> None:
+        """The check does not apply or was not asked for, so the report can be ok without it."""
+        self._verdicts[check] = reason
+        self._skipped.add(check)
+
     def report(self, obstacle: str) -> Report:
         """`obstacle` is the reason for the checks that were never closed."""
         verdicts = {check: self._verdicts.get(check, obstacle) for check in CHECKS if not self.failed(check)}
@@ -39,6 +45,7 @@ class Results:
             findings=sorted(self._findings, key=lambda finding: list(CHECKS).index(finding.check)),
             passed=[check for check, reason in verdicts.items() if reason is None],
             not_run={check: reason for check, reason in verdicts.items() if reason is not None},
+            unexamined=[check for check, reason in verdicts.items() if reason and check not in self._skipped],
         )
 
     def _save_picture(self, fault: Fault) -> str | None:

@@ -14,6 +14,13 @@ Trace = list[Event]
 
 # Not info, where a healthy env may report the time.
 _COMPARED = ("obs", "reward", "terminated", "truncated")
+NOT_KEPT = "<not kept>"
+"""Stands for an observation that was inspected, but for which a long run has no room."""
+TELLING_ENDS = 3
+
+
+def is_kept(event: Event) -> bool:
+    return not (isinstance(event.obs, str) and event.obs == NOT_KEPT)
 
 
 class Divergence(NamedTuple):
@@ -29,7 +36,8 @@ def divergences(pairs: list[tuple[Trace, Trace]]) -> list[Divergence]:
     for expected, found in pairs:
         for call, (a, b) in enumerate(zip(expected, found, strict=False)):
             total += 1
-            results = [(getattr(a, name), getattr(b, name), name) for name in _COMPARED]
+            names = _COMPARED if is_kept(a) and is_kept(b) else _COMPARED[1:]
+            results = [(getattr(a, name), getattr(b, name), name) for name in names]
             for result in [*results, (a.frame, b.frame, "render()")]:
                 for difference in differences(*result):
                     counts[difference.path] += 1
@@ -105,18 +113,19 @@ def observed_autoreset(trace: Trace, varied: Trace, num_envs: int) -> tuple[str,
 def lost_final_observation(trace: Trace, num_envs: int) -> str | None:
     """For a same-step env: the evidence that episodes' last observations do not reach the caller."""
     ends = list(episode_ends(trace))
-    finals = [final_observation(trace[call], row, num_envs) for call, row in ends]
-    for (call, row), final in zip(ends, finals, strict=True):
-        if final is None:
+    for call, row in ends:
+        if final_observation(trace[call], row, num_envs) is None:
             return f"{trace[call].label} ended an episode and reset env {row}, but kept no last observation"
-
-    def obs(call: int, row: int) -> Any:
-        return row_of(trace[call].obs, row, num_envs)
-
     # An episode may end where the next begins, but hardly every time, and from somewhere else.
-    if len(ends) >= 3 and all(
-        same(final, obs(call, row)) and not same(final, obs(call - 1, row))
-        for (call, row), final in zip(ends, finals, strict=True)
-    ):
+    if len(ends) >= TELLING_ENDS and always_ends_at_the_next_start(trace, num_envs):
         return f"at all {len(ends)} episode ends it was the first observation of the next episode"
     return None
+
+
+def always_ends_at_the_next_start(trace: Trace, num_envs: int) -> bool:
+    def is_final(call: int, row: int, other: int) -> bool:
+        return same(final_observation(trace[call], row, num_envs), row_of(trace[other].obs, row, num_envs))
+
+    return all(
+        is_final(call, row, call) and not is_final(call, row, call - 1) for call, row in episode_ends(trace)
+    )

@@ -21,7 +21,7 @@ def test_a_healthy_env_has_no_finding(name):
     report = diagnose(Target(name))
     assert report.findings == []
     assert report.ok
-    assert set(report.not_run) <= {"target-space", "autoreset", "final-observation"}
+    assert set(report.not_run) <= {"target-space", "autoreset"}
     assert {"values", "seeding", "hash-seed", "isolation"} <= set(report.passed)
 
 
