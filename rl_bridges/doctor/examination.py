@@ -150,7 +150,7 @@ class _Examination:
         for check in ("basics", "values", "reused-buffer", "global-generator"):
             results.close(check, self._no_steps)
         if mask := "".join(first.messages["mask not followed"]):
-            results.close(
+            results.skip(
                 "values",
                 f"the observations fit, but {mask} is for variable-length actions, and was not tried",
             )

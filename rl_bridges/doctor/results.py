@@ -34,7 +34,7 @@ class Results:
         self._verdicts[check] = obstacle
 
     def skip(self, check: str, reason: str) -> None:
-        """The check does not apply or was not asked for, so the report can be ok without it."""
+        """The check cannot apply to such an env or was not asked for, so the report can be ok without it."""
         self._verdicts[check] = reason
         self._skipped.add(check)
 
