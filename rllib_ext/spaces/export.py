@@ -7,6 +7,7 @@ import numpy as np
 import tree
 
 from rl_bridges.nn.export.model import State, export
+from rllib_ext.spaces.saved_bridge import WithoutStart
 from rllib_ext.spaces.serving import load_policy
 
 
@@ -28,6 +29,11 @@ def export_policy(
         max_len: Higher bounds for lists than in training.
     """
     policy = load_policy(checkpoint, module_id, agent_id=agent_id, max_len=max_len)
+    if isinstance(policy.bridge.actions, WithoutStart):
+        raise ValueError(
+            "This policy's choices count from 0, although its space has a start, so a model could leave that "
+            "space. Train it again with use_spaces."
+        )
     first = policy.module.get_initial_state() if policy.module.is_stateful() else {}
     leaves = {".".join(map(str, path)): np.asarray(leaf) for path, leaf in tree.flatten_with_path(first)}
 

@@ -1,13 +1,12 @@
 """Puts together, from a checkpoint, the stages that training had in its envs and connectors."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 from gymnasium import Space, spaces
 from ray.rllib.core.rl_module.rl_module import RLModule
 
-from rl_bridges import Codec, diff
+from rl_bridges import Codec
 from rl_bridges.bridge.actions import ActionMap, action_map_of
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.encoding import Encoding, encoding_of
@@ -20,6 +19,7 @@ from rllib_ext._upstream.checkpoint import SavedAlgorithm
 from rllib_ext.connectors import FlattenObservations, PadObservations, ValidateObservations
 from rllib_ext.pool.env import pool_bridge, saved_pool_spaces
 from rllib_ext.spaces.normalize import NormalizeObservations
+from rllib_ext.step_checks import check_choices, has_a_start
 
 _SERVED_CONNECTORS = (FlattenObservations, PadObservations, ValidateObservations, NormalizeObservations)
 
@@ -73,14 +73,18 @@ def _of_agent(saved: SavedAlgorithm, codec: Codec, action_space: Space, agent: A
 
 
 def _unrecorded_action_map(space: Space) -> ActionMap:
-    actions = ActionMap(space)
-    if any(m.what == "bounds" for m in diff(space, actions.space)):
-        warnings.warn(
-            f"In training, the env got actions that counted from 0, although its space is {space}. They are "
-            "served inside that space, so each means something else now. Train again with use_spaces.",
-            stacklevel=4,
-        )
-    return actions
+    return WithoutStart(space) if has_a_start(space) else ActionMap(space)
+
+
+class WithoutStart(ActionMap):
+    """For a run whose env got choices that counted from 0. Adding the start would change their meaning."""
+
+    def leaf(self, space: Any) -> tuple[Space, Any]:
+        return (space, None) if has_a_start(space) else super().leaf(space)
+
+    def __call__(self, action: Any) -> Any:
+        check_choices([action := super().__call__(action)], self.env_space)
+        return action
 
 
 def _normalizer(piece: NormalizeObservations | None, encoding: Encoding, agent: Any) -> Normalizer | None:

@@ -8,7 +8,14 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rl_bridges import SpaceError, validate
-from rllib_ext import FlattenObservations, ValidateObservations, load_policy, use_envpool, use_spaces
+from rllib_ext import (
+    FlattenObservations,
+    ValidateObservations,
+    export_policy,
+    load_policy,
+    use_envpool,
+    use_spaces,
+)
 from tests.rllib_ext.spaces.support import LISTS, built, keyed, observation_for, small
 from tests.rllib_ext.spaces.test_config import run_script
 from tests.rllib_ext.test_life_cycle import record_inputs
@@ -75,11 +82,18 @@ def test_actions_lie_inside_the_space_in_training_and_when_served(tmp_path):
         assert {action["turn"] for action in chosen} == {-1, 0, 1}
 
 
-def test_a_policy_that_was_trained_without_the_offset_says_so(tmp_path):
+def test_a_policy_that_was_trained_without_the_start_acts_as_it_did_or_raises(tmp_path):
     config = small(body=Discrete(2), actions=Discrete(3, start=-1))
     saved(config.env_runners(env_to_module_connector=lambda *_: FlattenObservations()), tmp_path)
-    with pytest.warns(UserWarning, match="counted from 0"):
-        load_policy(tmp_path)
+    policy, observation = load_policy(tmp_path), {"body": 0, "key": 0.5}
+    bias = policy.module.pi.net.mlp[-1].bias.data
+    bias[1] = 100
+    assert policy(observation) == 1
+    bias[2] = 200
+    with pytest.raises(SpaceError, match=r"expected bounds \[-1, 1\], found 2"):
+        policy(observation)
+    with pytest.raises(ValueError, match="count from 0"):
+        export_policy(tmp_path, tmp_path / "exported")
 
 
 @pytest.mark.parametrize("runners", [0, 1])
