@@ -27,7 +27,7 @@ class KeepsCallbacks(AlgorithmConfig):
         return blank_config, (cls, *keepers), vars(self)
 
 
-def keep(config: AlgorithmConfig, keeper: type[KeepsCallbacks]) -> None:
+def keep(config: AlgorithmConfig, keeper: type) -> None:
     if not isinstance(config, keeper):
         config.__class__ = _kept_class(keeper, config.__class__)
 

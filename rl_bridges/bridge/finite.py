@@ -74,7 +74,7 @@ def require_finite_observations(
         return
     for array in float_arrays(codec):
         values = array.values_in(encoded, flat)
-        is_wrong = _is_not_finite(values) & ~(np.isinf(values) & (array.keys in clipped))
+        is_wrong = is_not_finite(values) & ~(np.isinf(values) & (array.keys in clipped))
         if is_wrong.any():
             raise _error(values, is_wrong, array.steps[is_joined:], "obs", has_rows=True)
 
@@ -87,7 +87,7 @@ def zero_unread(encoded: Any, codec: Codec, flat: bool, masks: Collection[Keys])
         if array.keys in masks or not (array.is_ignored or array.used):
             continue
         values = array.values_in(encoded, flat)
-        is_unread = _is_not_finite(values)
+        is_unread = is_not_finite(values)
         if array.used and not array.is_ignored:
             used = encoded[:, array.used.columns] if flat else part_at(encoded, array.used.keys)
             is_unread &= (used == 0).reshape(used.shape + (1,) * (values.ndim - used.ndim))
@@ -134,7 +134,7 @@ def _walk(node: Any, keys: Keys, starts: np.ndarray, steps: tuple[str, ...]) -> 
         yield from _walk(part, (*keys, *own_keys), own_starts, (*steps, step))
 
 
-def _is_not_finite(values: np.ndarray) -> np.ndarray:
+def is_not_finite(values: np.ndarray) -> np.ndarray:
     return np.asarray(~(np.abs(values, dtype=np.float64) <= LARGEST))
 
 
@@ -145,7 +145,7 @@ def _first_fault(values: Any, path: str, subject: str, has_rows: bool) -> SpaceE
         is_row = has_rows and not isinstance(values, dict | tuple)
         return _first_fault(part, path if is_row else f"{path}[{key!r}]", subject, has_rows and not is_row)
     array = np.asarray(values)
-    return _error(array, _is_not_finite(array), (path,), subject, has_rows)
+    return _error(array, is_not_finite(array), (path,), subject, has_rows)
 
 
 def _error(

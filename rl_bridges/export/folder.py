@@ -36,7 +36,7 @@ class Interface:
     """By name, one episode's first recurrent state."""
     validate: bool = False
     checks: dict[str, Any] = field(default_factory=dict)
-    """By name of an input: "flags" if it must hold zeros and ones, "bounds" if it must lie within those."""
+    """By name of an input, what it must hold. The manual's page on shipping lists the forms."""
 
     @cached_property
     def observation_ports(self) -> list[Port]:

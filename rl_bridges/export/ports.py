@@ -63,6 +63,8 @@ def _dtype_for(node: Node) -> np.dtype:
     dtype = getattr(node, "dtype", np.dtype(np.int8))
     if dtype.kind == "f":
         return np.promote_types(dtype, np.float32)
+    if isinstance(node, BoxNode) and dtype == np.uint64:  # as the networks read it, since int64 would wrap
+        return np.dtype(np.float64)
     is_bytes = isinstance(node, BoxNode) and dtype == np.uint8
     return dtype if is_bytes else np.dtype(np.int64)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rl_bridges._extras import require_extra
+from rl_bridges.bridge.finite import is_finite, is_not_finite, require_finite
 from rl_bridges.bridge.measurements import part_at
 from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.ports import Port, arrays_for, assembled
@@ -15,6 +16,13 @@ from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.base import map_arrays
+
+_DTYPES = {
+    "tensor(float)": np.float32,
+    "tensor(double)": np.float64,
+    "tensor(int64)": np.int64,
+    "tensor(uint8)": np.uint8,
+}
 
 
 def session_for(model: bytes) -> Any:
@@ -38,8 +46,12 @@ class ExportedPolicy:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._interface, self._model = policy_folder.read(Path(folder))
-        self._session = session_for(self._model)
+        self._start()
         self.reset()
+
+    def _start(self) -> None:
+        self._session = session_for(self._model)
+        self._dtypes = {one.name: _DTYPES.get(one.type) for one in self._session.get_inputs()}
 
     def reset(self) -> None:
         """Forget the recurrent state, if there is one."""
@@ -68,6 +80,8 @@ class ExportedPolicy:
             inputs += self._arrays(interface.masks, interface.mask_ports, masks)
         feed = dict(zip(interface.input_names, inputs + self._state_for(count), strict=True))
         outputs, ports = self._session.run(None, feed), interface.action_ports
+        for array in outputs[: len(ports)]:
+            require_finite(array, "action")
         self._state = outputs[len(ports) :]
         arrays = [
             array.astype(getattr(p.node, "dtype", p.dtype)) for p, array in zip(ports, outputs, strict=False)
@@ -80,9 +94,11 @@ class ExportedPolicy:
 
     def _arrays(self, codec: Codec, ports: list[Port], values: Any) -> list[np.ndarray]:
         """Checked here, since a model cannot raise an error."""
-        arrays = arrays_for(ports, codec.pad_batch(values))
-        for port, array in zip(ports, arrays, strict=True):
-            check = self._interface.checks.get(port.name)
+        arrays = dict(
+            zip((port.name for port in ports), arrays_for(ports, codec.pad_batch(values)), strict=True)
+        )
+        for port in ports:
+            array, check = arrays[port.name], self._interface.checks.get(port.name, {})
             if check == "flags":
                 _refuse((array != 0) & (array != 1), array, port, "a mask of zeros and ones")
             elif check == "bounds":
@@ -90,9 +106,11 @@ class ExportedPolicy:
                 _refuse(
                     (array < box.low) | (array > box.high), array, port, f"values of {port.node.summary()}"
                 )
-            elif array.dtype.kind == "f":
-                _refuse(np.isnan(array), array, port, "numbers")
-        return [array.astype(port.dtype, copy=False) for port, array in zip(ports, arrays, strict=True)]
+            elif array.dtype.kind == "f" and not is_finite(array):
+                _require_numbers(array, port, check, arrays.get(check.get("read_where")))
+            elif array.dtype == np.uint64 and self._dtypes[port.name] == np.int64:
+                _refuse(array >= 2**63, array, port, "numbers below 2**63, or a newer export")
+        return [array.astype(self._dtypes[name], copy=False) for name, array in arrays.items()]
 
     def _state_for(self, count: int) -> list[np.ndarray]:
         if not self._state:
@@ -108,7 +126,19 @@ class ExportedPolicy:
         return {name: value for name, value in vars(self).items() if name != "_session"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _session=session_for(state["_model"]))
+        vars(self).update(state)
+        self._start()
+
+
+def _require_numbers(array: np.ndarray, port: Port, check: dict[str, Any], used: np.ndarray | None) -> None:
+    """Overwrites those that the network does not read, as training does."""
+    is_wrong = is_not_finite(array)
+    if check.get("read_where") is False:
+        array[is_wrong] = 0
+    elif used is not None:
+        array[is_wrong & (used == 0).reshape(used.shape + (1,) * (array.ndim - used.ndim))] = 0
+    is_wrong = is_not_finite(array) & ~(np.isinf(array) & check.get("may_be_infinite", False))
+    _refuse(is_wrong, array, port, "a finite float32 number")
 
 
 def _refuse(wrong: np.ndarray, array: np.ndarray, port: Port, expected: str) -> None:

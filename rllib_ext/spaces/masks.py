@@ -59,7 +59,8 @@ class WithMasks(gym.Wrapper):
             self.observation_space = outside.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        return self._joined(*self._reset(seed, options), False)
+        observation, info = self._reset(seed, options)
+        return self._joined(observation, info, False)
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)

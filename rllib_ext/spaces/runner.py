@@ -144,7 +144,9 @@ def runner_class_for(chosen: Any) -> Any:
 
 @cache
 def _serving_spaces(runner_class: type) -> type:
-    bases = [runner_class] if issubclass(runner_class, ServesSpaces) else [ServesSpaces, runner_class]
+    bases: list[type] = (
+        [runner_class] if issubclass(runner_class, ServesSpaces) else [ServesSpaces, runner_class]
+    )
     for stock, checked in _CHECKED.items():
         if runner_class is stock:
             bases[-1] = checked

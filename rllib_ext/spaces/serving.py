@@ -19,6 +19,7 @@ from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.encoding import encoding_of
 from rl_bridges.bridge.referee import Referee
 from rl_bridges.keywords import check_flags
+from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import as_column
 from rl_bridges.spaces.nodes.base import map_arrays
@@ -147,7 +148,7 @@ def load_policy(
     check_flags(explore=explore)
     saved = SavedAlgorithm(checkpoint_folder(checkpoint))
     module_id = _chosen(module_id, saved.module_ids())
-    module = saved.module(module_id)
+    require_finite_weights(module := saved.module(module_id))
     bridge = saved_bridge(saved, module, module_id if agent_id is None else agent_id, max_len)
     if max_len is not None:
         module = _rebuilt_for(module, bridge)

@@ -227,7 +227,7 @@ def test_bad_input_is_refused_and_the_episode_goes_on():
     assert policy(obs, info) == twin(obs, info)
     for arguments, message in [
         ((obs | {"things": obs["things"] * 5}, info), "max_len is 4"),
-        ((obs | {"level": np.nan}, info), "obs.level: expected numbers, found nan"),
+        ((obs | {"level": np.nan}, info), "obs.level: expected a finite float32 number, found nan"),
         ((obs,), "info.legal_action_mask"),
         ((obs, {"legal_action_mask": np.array(info["legal_action_mask"]) + 2}), "zeros and ones"),
     ]:

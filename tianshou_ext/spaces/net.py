@@ -139,7 +139,7 @@ class SpaceNet(ModuleWithVectorOutput):
 
 def state_was_dropped() -> SpaceError:
     return SpaceError(
-        "SpaceNet(stack_num=...) never gets its state back, so it would act without the earlier observations. "
+        "SpaceNet(stack_num=...) never gets its state back, so it would act without its history. "
         "Tianshou's ContinuousActorProbabilistic drops it. Stack in the env, with FrameStackObservation."
     )
 

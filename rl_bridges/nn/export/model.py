@@ -15,13 +15,15 @@ from torch.distributions import Distribution
 
 from rl_bridges._extras import require_extra
 from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.finite import float_arrays
 from rl_bridges.bridge.mask_sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.pieces import env_tree
 from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.folder import Interface
 from rl_bridges.export.ports import arrays_for, assembled
-from rl_bridges.export.served import session_for
 from rl_bridges.nn.export import stages
+from rl_bridges.nn.export.self_check import require_the_same_outputs
+from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.nodes.base import map_arrays
 from rl_bridges.spaces.nodes.box import BoxNode
@@ -35,7 +37,7 @@ OPSET = 20
 TESTED_TORCH = "2.13"
 _TRACED_ROWS = 3
 # The batch sizes and the lists' fill with which a new model is tried.
-_TRIALS = (1, 0.0), (1, 1.0), (2, 0.1), (16, 0.5)
+_TRIALS = (1, 0.0), (1, 1.0), (2, 0.1), (32, 0.5)
 
 
 class WholePolicy(nn.Module):
@@ -83,12 +85,15 @@ def export(
     """`network` has all the weights that `choose` uses, on the CPU. A failure writes nothing."""
     require_extra("onnx", "onnxruntime", "onnxscript")
     destination, interface = policy_folder.check_destination(folder), interface_of(bridge, first_state)
+    policy_folder.description_of(interface)  # a space that cannot be stored shows before the slow part
+    require_finite_weights(network)
     whole, rng = WholePolicy(bridge, interface, network, choose).eval(), np.random.default_rng(0)
     with torch.no_grad(), _without_argument_checks():
         example = random_inputs(interface, _TRACED_ROWS, rng, 0.7)
         whole(*example)  # so that a fault of the network's own shows as itself
         model = _as_onnx(whole, example)
-        _require_the_same_actions(whole, model, rng)
+        trials = (random_inputs(interface, count, rng, fill) for count, fill in _TRIALS)
+        require_the_same_outputs(whole, model, interface.input_names, trials)
     policy_folder.write(destination, interface, model)
 
 
@@ -115,7 +120,25 @@ def interface_of(bridge: Bridge, first_state: dict[str, np.ndarray]) -> Interfac
             interface.checks[port.name] = "flags"
         elif any(port.node.space is space for space in symbols):
             interface.checks[port.name] = "bounds"
+    for name, check in _checks_of_floats(bridge, interface):
+        interface.checks.setdefault(name, check)
     return interface
+
+
+def _checks_of_floats(bridge: Bridge, interface: Interface) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For the inputs that need not be finite everywhere."""
+    encoding: Any = bridge.encoding
+    side = (OBSERVATIONS,) if encoding.outside else ()
+    names = {side + port.keys: port.name for port in interface.observation_ports}
+    clipped = [one.keys for one in bridge.normalizer.measurements] if bridge.normalizer else []
+    for array in float_arrays(encoding.codec) if not bridge.frames else ():
+        check: dict[str, Any] = {"may_be_infinite": True} if array.keys in clipped else {}
+        if array.is_ignored:
+            check["read_where"] = False
+        elif array.used:
+            check["read_where"] = names[array.used.keys]
+        if check and array.keys in names:
+            yield names[array.keys], check
 
 
 def random_inputs(
@@ -181,27 +204,6 @@ def _at_most(size: Any, limit: Any) -> Any:
 
     limit = min(limit, 2**63 - 1) if isinstance(limit, int) else limit
     return opset20.LessOrEqual(size, limit)
-
-
-def _require_the_same_actions(whole: WholePolicy, model: bytes, rng: np.random.Generator) -> None:
-    session, tipped = session_for(model), 0
-    for count, fill in _TRIALS:
-        inputs = random_inputs(whole.interface, count, rng, fill)
-        feed = {
-            name: tensor.numpy() for name, tensor in zip(whole.interface.input_names, inputs, strict=True)
-        }
-        differs = np.zeros(count, bool)
-        for expected, found in zip(whole(*inputs), session.run(None, feed), strict=True):
-            is_close = np.isclose(found, expected.numpy(), rtol=1e-3, atol=1e-3, equal_nan=True)
-            differs |= ~is_close.reshape(count, -1).all(1)
-        tipped += int(differs.sum())
-    # Rounding tips some choices, since random items are often alike.
-    if 2 * tipped > (total := sum(count for count, _ in _TRIALS)):
-        raise RuntimeError(
-            f"The exported model chose otherwise than the network for {tipped} of "
-            f"{total} random observations, so nothing was written. "
-            "A network that draws random numbers when it acts cannot be exported."
-        )
 
 
 @contextlib.contextmanager
