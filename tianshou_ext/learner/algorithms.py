@@ -92,7 +92,7 @@ def make_algorithm(
     if issubclass(cls, PPO) and parts.plan.acts_per_item:
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
     algorithm = cls(**arguments | algorithm_kwargs)
-    bridge.note_wrappers(envs)
+    bridge.note_outer_wrappers(envs)
     quicken_optimizers(algorithm)
     carry_training_state(algorithm)
     if isinstance(algorithm.policy, Explores):

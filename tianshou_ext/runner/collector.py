@@ -10,7 +10,6 @@ from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.data import Collector, CollectStats, HERReplayBuffer, HERReplayBufferManager, ReplayBuffer
 from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
-from tianshou.env import VectorEnvNormObs
 from tianshou.utils.net.continuous import ContinuousActorProbabilistic
 
 from rl_bridges import SpaceError
@@ -63,8 +62,9 @@ class BatchedCollector(Collector[TCollectStats]):
         if not args:
             check_flags(exploration_noise=kwargs.setdefault("exploration_noise", None))
         super().__init__(policy, env, buffer, *args, **kwargs)
-        if isinstance(self.env, VectorEnvNormObs) and isinstance(self.env.venv, SpacesVectorEnv):
-            self.env.venv.bridge.note_wrappers(self.env)
+        for layer in layers(self.env):
+            if isinstance(layer, SpacesVectorEnv):
+                layer.bridge.note_outer_wrappers(self.env)
         self._source = source_for(self.env)
         self._progress: Progress | None = None
 

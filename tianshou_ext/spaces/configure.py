@@ -129,7 +129,6 @@ def use_spaces(
     bridge = BatchBridge(
         Encoding(codec, flat, validate, plan=plan, outside=outside), actions, normalizer=normalizer
     )
-    bridge.note_wrappers(venv)
     bridge.follows_norm_obs = _has_norm_obs(venv)
     envs = SpacesVectorEnv(venv, bridge, True, action_spaces)
     envs.expects_no_mask = action_mask is None and not sources and has_choices(actions)

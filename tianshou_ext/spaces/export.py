@@ -44,8 +44,8 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
     if not isinstance(policy, Policy):
         raise TypeError(f"expected an algorithm or a policy of Tianshou's, found {type(algorithm).__name__}")
     greedy, bridge = _GREEDY.get(_forward_of(policy)), _bridge_for(policy, envs)
-    if bridge.foreign_wrapper:
-        raise _cannot_export(bridge.foreign_wrapper)
+    if bridge.follows_norm_obs or bridge.precedes_norm_obs:
+        raise _cannot_export("VectorEnvNormObs")
     if greedy is None or type(policy).map_action not in (Policy.map_action, AnySpacePolicy.map_action):
         raise TypeError(
             f"{type(policy).__name__} has a forward or a map_action of its own, which cannot be exported. "

@@ -4,12 +4,13 @@ import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from tianshou.env import VectorEnvWrapper
+from tianshou.env import VectorEnvNormObs, VectorEnvWrapper
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.bridge import Bridge, Legal
@@ -42,10 +43,10 @@ class BatchBridge(Bridge):
     """
 
     encoding: Encoding
-    foreign_wrapper: str | None = None
-    """The name of another vector wrapper of the training envs, whose work this bridge does not do."""
     follows_norm_obs = False
     """Whether its observations come from a VectorEnvNormObs."""
+    precedes_norm_obs = False
+    """Whether its results went through one in training."""
 
     @cached_property
     def observation_space(self) -> Space:
@@ -72,9 +73,9 @@ class BatchBridge(Bridge):
     def action_keys(self) -> StorableKeys:
         return StorableKeys(self.actions.space)
 
-    def note_wrappers(self, venv: Any) -> None:
-        others = (one for one in layers(venv)[:-1] if not isinstance(one, SpacesVectorEnv))
-        self.foreign_wrapper = self.foreign_wrapper or next((type(one).__name__ for one in others), None)
+    def note_outer_wrappers(self, venv: Any) -> None:
+        outer = takewhile(lambda layer: not isinstance(layer, SpacesVectorEnv), layers(venv))
+        self.precedes_norm_obs |= any(isinstance(layer, VectorEnvNormObs) for layer in outer)
 
     def observe(self, *args: Any, **kwargs: Any) -> Any:
         if self.follows_norm_obs:
@@ -82,7 +83,7 @@ class BatchBridge(Bridge):
         return super().observe(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        wrappers = {"foreign_wrapper": self.foreign_wrapper, "follows_norm_obs": self.follows_norm_obs}
+        wrappers = {"follows_norm_obs": self.follows_norm_obs, "precedes_norm_obs": self.precedes_norm_obs}
         return super().__getstate__() | {"wrappers": wrappers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
