@@ -72,7 +72,9 @@ def ours(config: Any, task: str, num_envs: int, seed: int = 0) -> Any:
 def stock_on_a_pool(config: Any, task: str, num_envs: int, seed: int = 0) -> Any:
     """Only the env is ours."""
     ours(config, task, num_envs, seed).env_runners(env_runner_cls=None).learners(learner_class=None)
-    return config.callbacks(on_algorithm_init=seed_replay_buffer)
+    # `callbacks(...)` would keep the one that swaps our buffer in.
+    vars(config).update(callbacks_on_algorithm_init=seed_replay_buffer)
+    return config
 
 
 def stock_cartpoles(config: Any, num_envs: int) -> Any:
