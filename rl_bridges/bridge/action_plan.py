@@ -128,7 +128,10 @@ class ActionPlan:
         if np.count_nonzero(wrong := values != bits[:, 2:]):
             row, column = np.argwhere(wrong)[0]
             path = next(path for path, own in self._bits.items() if column + 2 in own)
-            raise SpaceError(f"The mask at {path!r}: expected zeros and ones, found {values[row, column]}")
+            raise SpaceError(
+                f"The mask at {path!r}: expected zeros and ones, found {values[row, column]:g}. "
+                "If it is no mask, pass action_mask=False to use_spaces."
+            )
         for length in self._lengths:
             _check_length(length, bits)
         return np.logical_and.reduce(bits[:, self.table.T], 1)
