@@ -23,16 +23,16 @@ def roles_of(case):
 def keywords_of(case):
     choice = case["choice"]
     if "pool" in case["source"]:
-        mask, pointer = choice != "free", IndexOf("goods")
+        mask, pointer = False if choice == "free" else None, IndexOf("goods")
     else:
-        mask = {"mask": "obs.stocked", "info mask": "info.stocked"}.get(choice, False)
+        mask = {"mask": "obs.stocked", "info mask": None}.get(choice, False)
         pointer = IndexOf("rack", start=-1)
     action_roles = pointer if choice == "pointer" else {}
     return {"roles": roles_of(case), "action_mask": mask, "action_roles": action_roles}
 
 
 def info_of(observation):
-    return {"stocked": observation["stocked"]} if "stocked" in observation else {}
+    return {"action_mask": observation["stocked"]} if "stocked" in observation else {}
 
 
 def is_legal(observation, action):

@@ -215,8 +215,7 @@ class TestBadInput:
         config = pool_config().callbacks(on_environment_created=lambda **_: None)
         expected = first_observations(BatchedEnvRunner(config=pool_config()))
         assert first_observations(BatchedEnvRunner(config=config)) == expected
-        with pytest.raises(RuntimeError, match="Call use_envpool after it"):
-            SingleAgentEnvRunner(config=config).sample(num_timesteps=1)
+        assert first_observations(SingleAgentEnvRunner(config=config)) == expected
 
 
 def test_earlier_callbacks_stay_and_a_second_call_replaces_the_first():

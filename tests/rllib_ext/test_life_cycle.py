@@ -164,6 +164,11 @@ def sampled(runner):
     return before, {agent: new[len(before[agent]) :] for agent, new in runner.raw_batches().items()}, inputs
 
 
+def steps_in_the_buffer(algorithm):
+    buffer = getattr(algorithm, "local_replay_buffer", None)
+    return 0 if buffer is None else buffer.get_num_timesteps()
+
+
 def configured(algorithm, runners, runner_class, source, layout, normalize, agents, roles, choice, **_):
     config = {
         "PPO": PPOConfig,
@@ -174,7 +179,7 @@ def configured(algorithm, runners, runner_class, source, layout, normalize, agen
     }[algorithm]()
     config.training(train_batch_size_per_learner=24).learners(num_learners=0)
     if algorithm in ("DQN", "SAC"):
-        config.training(num_steps_sampled_before_learning_starts=12)
+        config.training(num_steps_sampled_before_learning_starts=12, store_buffer_in_checkpoints=True)
         if agents == "multi":
             config.training(replay_buffer_config={"type": "MultiAgentEpisodeReplayBuffer", "capacity": 1000})
     else:
@@ -251,7 +256,7 @@ def test_life_cycle(case, tmp_path):
             pass
         observations, inputs = evaluated(algorithm, algorithm.train)
         algorithm.save_to_path(str(tmp_path))
-        history = check_sampling(algorithm)
+        history, held = check_sampling(algorithm), steps_in_the_buffer(algorithm)
     trained = references(history)
     check(inputs, {agent: trained[agent].inputs(seen) for agent, seen in observations.items()})
 
@@ -272,6 +277,8 @@ def test_life_cycle(case, tmp_path):
 
     restored = Algorithm.from_checkpoint(str(tmp_path))
     try:
+        assert steps_in_the_buffer(restored) == held
+        assert bool(held) == (case["algorithm"] in ("DQN", "SAC"))
         observations, inputs = evaluated(restored, restored.evaluate)
         check(inputs, {agent: trained[agent].inputs(seen) for agent, seen in observations.items()})
         check_sampling(restored, history)

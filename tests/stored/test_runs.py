@@ -9,7 +9,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from tianshou.env import DummyVectorEnv
 
 from rl_bridges import SpaceError
-from rllib_ext import get_codec, load_policy
+from rllib_ext import get_codec, load_policy, use_spaces
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.rllib_ext.spaces.support import built
 from tests.rllib_ext.test_life_cycle import record_inputs
@@ -62,7 +62,10 @@ def test_a_checkpoint_restores_and_trains_on(name, how, runs, expected, tmp_path
     if how == "from_checkpoint":
         algorithm = Algorithm.from_checkpoint(str(runs / name))
     else:
-        algorithm = RUNS[name]().env_runners(num_env_runners=0).build_algo()
+        config = RUNS[name]().env_runners(num_env_runners=0)
+        if name == "pool_choices":  # the changelog's step for weights that knew no mask
+            use_spaces(config, action_mask=False)
+        algorithm = config.build_algo()
         algorithm.restore_from_path(str(runs / name))
     try:
         stored = expected[name]

@@ -323,16 +323,12 @@ def test_test_envs_get_the_masks_and_roles_too():
     train(make_algorithm(PPO, envs, **SMALL), use_spaces(raw, like=envs))
 
 
-@pytest.mark.parametrize(
-    ("name", "left_out", "message"),
-    [("one choice", "action_mask", "action_mask=True"), ("pointer", "action_roles", r"IndexOf\('things'\)")],
-)
-def test_a_keyword_that_seems_missing_gets_one_warning(name, left_out, message):
-    with pytest.warns(UserWarning, match=message) as caught:
-        strict_envs(name, **{left_out: None})
+def test_a_role_that_seems_missing_gets_one_warning():
+    with pytest.warns(UserWarning, match=r"IndexOf\('things'\)") as caught:
+        strict_envs("pointer", action_roles=None)
     assert len(caught) == 1
     with warnings.catch_warnings(action="error"):
-        strict_envs(name, **{left_out: False if left_out == "action_mask" else {}})
+        strict_envs("pointer", action_roles={})
 
 
 @pytest.mark.parametrize("collector_class", COLLECTORS)

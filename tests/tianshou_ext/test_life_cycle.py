@@ -158,7 +158,7 @@ def test_life_cycle(case, tmp_path):
     is_free, inputs = case["choice"] == "free", network_space(case, space)
     raw_test, _, test_log = logged_envs(case, 10)
     algorithm = (built_by_hand if is_free else built_for_us)(case["algorithm"], envs)
-    collector = collector_class(algorithm, envs, buffer_class(64, 2), exploration_noise=True)
+    collector = collector_class(algorithm, envs, buffer_class(64, 2))
     tester = collector_class(algorithm, use_spaces(raw_test, like=envs))
 
     def reference_after(batches):
@@ -200,9 +200,23 @@ def test_life_cycle(case, tmp_path):
         infos = list(map(info_of, seen))
         assert ExportedPolicy(tmp_path).batch(seen, infos) == tianshou_actions(policy, bridge, seen, infos)
 
+    fresh = use_spaces(
+        logged_envs(case, 30)[0],
+        max_len=MAX_LEN,
+        layout=case["layout"],
+        normalize=normalize,
+        **keywords_of(case),
+    )
+    loaded = (built_by_hand if is_free else built_for_us)(case["algorithm"], fresh).policy
+    loaded.load_state_dict(policy.state_dict())
+    batch = Batch(obs=fresh.bridge.observe(seen, infos=list(map(info_of, seen))), info={})
+    np.testing.assert_allclose(
+        inputs_during(loaded, inputs, lambda: loaded(batch))[0], trained.inputs(seen), atol=1e-4
+    )
+
     raw, _, log = logged_envs(case, 20)
     restored = use_spaces(raw, like=bridge)
     restored.update_obs_rms = True
     check_sampling(collector_class(policy, restored, buffer_class(64, 2)), history, log)
-    for one in (envs, tester.env, restored):
+    for one in (envs, tester.env, fresh, restored):
         one.close()

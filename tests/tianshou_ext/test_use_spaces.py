@@ -55,7 +55,8 @@ def check_stored(buffer, envs):
 @pytest.mark.parametrize("layout", ["auto", "padded"])
 @pytest.mark.parametrize("name", SPACES | AWKWARD)
 def test_dqn_learns_from_a_stock_buffer_on_each_space(name, layout, collector_class):
-    envs = use_spaces(sampled((SPACES | AWKWARD)[name]), max_len=MAX_LEN, layout=layout, validate=True)
+    options = {"max_len": MAX_LEN, "layout": layout, "validate": True, "action_mask": False}
+    envs = use_spaces(sampled((SPACES | AWKWARD)[name]), **options)
     assert envs.reset()[0][0] in envs.observation_space[0]
     algorithm, _, options = dqn(envs.codec)
     collector = collector_class(algorithm, envs, stock.VectorReplayBuffer(32, 2), exploration_noise=True)
@@ -115,7 +116,7 @@ def test_a_continuous_critic_gets_one_array_even_beside_an_image():
 def test_both_collectors_store_what_a_raw_pool_returns(task, layout):
     buffers = []
     for collector_class in (Collector, BatchedCollector):
-        envs = use_spaces(envpool.make_gymnasium(task, num_envs=1, seed=3), layout=layout)
+        envs = use_spaces(envpool.make_gymnasium(task, num_envs=1, seed=3), layout=layout, action_mask=False)
         collector = collector_class(HashPolicy(envs.action_space[0]), envs, stock.VectorReplayBuffer(8, 1))
         collector.collect(n_step=8, reset_before_collect=True)
         buffers.append(collector.buffer)

@@ -93,15 +93,14 @@ def repeatable_metrics(metrics):
     }
 
 
-def assert_same_as_stock(config, samples=MIXED_SAMPLES, *, reason=None, dtypes=True):
+def assert_same_as_stock(config, samples=MIXED_SAMPLES, *, reason=None, dtypes=True, oracle=None):
     if config.env in (Wander, short_pendulum):
         # The stock runner fails on these: a deterministic Box action's log-probability has another shape.
         samples = [{**arguments, "explore": True} for arguments in samples]
     # Stock takes the first episodes to end, so for whole ones the oracle is its loop under a quota.
     is_whole = config.batch_mode == "complete_episodes" or any("num_episodes" in one for one in samples)
-    stock, expected = transcript(
-        CheckedSingleAgentRunner if is_whole else SingleAgentEnvRunner, config, samples
-    )
+    oracle = oracle or (CheckedSingleAgentRunner if is_whole else SingleAgentEnvRunner)
+    stock, expected = transcript(oracle, config, samples)
     batched, found = transcript(BatchedEnvRunner, config, samples)
     if reason is None:
         assert batched.stock_loop_reason is None

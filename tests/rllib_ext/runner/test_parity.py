@@ -18,6 +18,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rl_bridges.roles import IndexOf, Rows
 from rllib_ext import BatchedEnvRunner, use_envpool, use_spaces
+from rllib_ext._upstream.sampling import CheckedSingleAgentRunner
 from tests.rllib_ext.runner.support import (
     MIXED_SAMPLES,
     SMALL_MODEL,
@@ -26,6 +27,7 @@ from tests.rllib_ext.runner.support import (
     assert_same_episode,
     short_pendulum,
     small_config,
+    transcript,
 )
 
 
@@ -259,7 +261,12 @@ class Breaks(gym.Wrapper):
 def test_recovery_from_a_failed_env():
     config = small_config(Breaks).environment(env_config={"steps": 40})
     config.fault_tolerance(restart_failed_sub_environments=True)
-    stock, _ = assert_same_as_stock(config, [{"num_timesteps": 60}] * 6)
+    samples = [{"num_timesteps": 60}] * 6
+    # At a failure, stock forgets the earlier chunks of episodes that have just ended.
+    stock, _ = assert_same_as_stock(config, samples, oracle=CheckedSingleAgentRunner)
+    for episodes, metrics in transcript(BatchedEnvRunner, config, samples)[1]:
+        ends = [one.t for one in episodes if one.is_done]  # each step pays 1
+        assert not ends or metrics["episode_return_mean",] == pytest.approx(np.mean(ends))
     assert stock.env.unwrapped.envs[0].get_wrapper_attr("steps_left") > 0
 
 

@@ -441,10 +441,7 @@ def test_ppo_acts_in_every_space(space, tmp_path):
         (lambda: strict("DQN", "floats").training(num_atoms=5), "num_atoms"),
         (lambda: strict("DQN", "floats", model={"use_lstm": True}), "DQN cannot train with use_lstm"),
         (lambda: strict("PPO", "per item, in a Box", model={"free_log_std": True}), "free_log_std"),
-        (
-            lambda: use_spaces(strict("PPO", "pointer"), encoder=None, **keywords_for("pointer")),
-            "encoder=None",
-        ),
+        (lambda: use_spaces(strict("PPO", "pointer"), encoder=None, encoder_kwargs=None), "encoder=None"),
         (lambda: strict("PPO", "pointer", action_mask=True), "found no mask"),
         (lambda: strict("PPO", "floats", action_mask="obs.typo"), "no part 'typo'"),
         (lambda: strict("PPO", "floats", action_mask="env.typo"), "no method 'typo'"),
@@ -455,36 +452,30 @@ def test_ppo_acts_in_every_space(space, tmp_path):
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore:This use_spaces call replaces")
 def test_what_cannot_work_is_refused_at_the_start(config, message):
     with pytest.raises(SpaceError, match=message):
         SingleAgentEnvRunner(config=config())
 
 
 @pytest.mark.parametrize("runners", [0, 2])
-def test_keywords_that_seem_missing_get_one_warning_each(runners):
+def test_a_role_that_seems_missing_gets_one_warning(runners):
     config = strict("PPO", "pointer with a short mask", action_mask=None, action_roles=None)
     config.env_runners(num_env_runners=runners, rollout_fragment_length="auto").evaluation(
         evaluation_interval=1
     )
     with warnings.catch_warnings(record=True, action="always") as caught, built(config):
         pass
-    for keyword in ("action_mask=True", "action_roles=IndexOf("):
-        assert sum(keyword in str(one.message) for one in caught) == 1
+    assert sum("action_roles=IndexOf(" in str(one.message) for one in caught) == 1
 
 
 @pytest.mark.parametrize("keywords", [{}, {"action_mask": True, "normalize": True}])
 def test_rllibs_own_masking_module_keeps_its_dict(keywords, tmp_path):
     config = tiny("PPO", ActionMaskEnv, action_space=Discrete(60), observation_space=Box(-1.0, 1.0, (5,)))
     config.rl_module(rl_module_spec=RLModuleSpec(module_class=ActionMaskingTorchRLModule))
-    with (
-        warnings.catch_warnings(record=True, action="always") as caught,
-        built(use_spaces(config, **keywords)) as algorithm,
-    ):
+    with built(use_spaces(config, **keywords)) as algorithm:
         train(algorithm)
         for episode in algorithm.env_runner.sample(num_timesteps=20):
             assert set(episode.get_observations()["action_mask"].ravel()) == {0, 1}
-    assert not any("action_mask=True" in str(one.message) for one in caught)
 
 
 class OwnModule(TorchRLModule, ValueFunctionAPI):
@@ -528,12 +519,12 @@ def test_a_module_of_ones_own_gets_the_mask_in_a_dict(source, key, action_mask, 
         check_serving(algorithm.save_to_path(str(tmp_path)), "floats", source)
 
 
-def test_one_that_reads_the_flat_vector_keeps_that():
-    config = with_own_module(
-        use_spaces(tiny("PPO", StrictEnv, case="floats"), max_len=SLOTS), key=None, follows=False
-    )
-    with pytest.warns(UserWarning, match="action_mask=True"):
-        assert isinstance(SingleAgentEnvRunner(config=config).module.observation_space, Box)
+def test_one_that_reads_the_flat_vector_keeps_that_and_may_not_break_the_mask():
+    config = use_spaces(tiny("PPO", StrictEnv, case="floats"), max_len=SLOTS)
+    runner = BatchedEnvRunner(config=with_own_module(config, key=None, follows=False))
+    assert isinstance(runner.module.observation_space, Box)
+    with pytest.raises(SpaceError, match=r"illegal in env \d.*action_mask=False"):
+        runner.sample(num_timesteps=100)
 
 
 def test_one_that_ignores_the_mask_is_stopped_before_the_env():

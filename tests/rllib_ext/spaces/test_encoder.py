@@ -100,10 +100,10 @@ def test_a_lone_byte_image_and_a_grid_take_conv_filters(space):
     ] == [3]
 
 
-def test_settings_that_nothing_reads_get_a_warning():
+def test_settings_that_nothing_reads_are_named():
     with pytest.warns(UserWarning, match="no part is an image"):
         runner_for(LISTS, {"conv_filters": FILTERS})
-    with pytest.warns(UserWarning, match="nothing reads the roles"):
+    with pytest.raises(SpaceError, match="roles"):
         runner_for(LISTS, encoder=None, roles={"ids": Ignore()})
 
 

@@ -103,9 +103,7 @@ def test_later_calls_undo_nothing():
         def on_episode_end(self, **kwargs):
             calls.append("class")
 
-    config = use_spaces(PPOConfig(), max_len=MAX_LEN, normalize=True)
-    with pytest.warns(UserWarning, match=r"puts \['normalize'\] back"):
-        use_spaces(config, max_len=MAX_LEN)
+    config = use_spaces(use_spaces(PPOConfig(), max_len=MAX_LEN), validate=True)
     config = small(config).callbacks(
         Callbacks, on_environment_created=lambda **kwargs: calls.append("function")
     )

@@ -93,7 +93,7 @@ def test_evaluating_on_the_training_runner_adds_nothing(local_ray):
         assert statistics_in(algorithm.env_runner_group)[0][0] > trained[0] + 48
 
 
-def test_runners_that_may_not_share_statistics_get_a_warning(local_ray):
+def test_runners_that_may_not_share_statistics_are_refused(local_ray):
     config = small().env_runners(num_env_runners=1, merge_env_runner_states=False)
-    with pytest.warns(UserWarning, match="needs merge_env_runner_states"):
-        use_spaces(config, max_len=MAX_LEN, normalize=True).build_algo().stop()
+    with pytest.raises(ValueError, match="needs merge_env_runner_states"):
+        use_spaces(config, max_len=MAX_LEN, normalize=True).build_algo()
