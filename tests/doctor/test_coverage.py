@@ -109,7 +109,7 @@ def test_a_run_that_fails_does_not_let_its_check_pass():
     assert report.unexamined == ["autoreset", "isolation"] and not report.ok
 
 
-def test_a_mask_that_cannot_be_followed_does_not_pass():
+def test_a_mask_that_cannot_be_followed_is_said_to_be_untried():
     class Picks(envs.Walk):
         def __init__(self):
             super().__init__()
@@ -119,4 +119,5 @@ def test_a_mask_that_cannot_be_followed_does_not_pass():
             return *super().step(len(action) % 3)[:4], {"action_mask": np.ones(99, np.int8)}
 
     report = diagnose(Picks, checks=[])
-    assert (report.findings, report.unexamined, report.ok) == ([], ["values"], False)
+    assert (report.findings, report.unexamined, report.ok) == ([], [], True)
+    assert "is for variable-length actions, and was not tried" in " ".join(str(report).split())

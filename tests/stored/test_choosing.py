@@ -30,10 +30,16 @@ def expected(folder):
     return load(folder.parent / "exports" / "expected.pkl")
 
 
-def replayed(buffer):
+def replayed(buffer, size=64):
     twin = copy.deepcopy(buffer)
     twin.rng = np.random.default_rng(0)
-    return twin.train_batch(64, n_step=2, gamma=0.9, beta=0.5)
+    return twin.train_batch(size, n_step=2, gamma=0.9, beta=0.5)
+
+
+def distinct_rows(batch):
+    """Without the weights, which depend on what else can be drawn."""
+    columns = [batch[key] for key in sorted(batch) if key != "weights"]
+    return set(map(tuple, np.column_stack(columns).tolist()))
 
 
 def update(algorithm, envs):
@@ -67,7 +73,9 @@ def test_a_replay_buffer_gives_the_same_rows_and_takes_more(folder):
     state, rows = load(folder / "replay.pkl")
     with built(choosing.rllib_config("dqn")) as algorithm:
         (buffer := algorithm.local_replay_buffer).set_state(state)
-        np.testing.assert_equal(replayed(buffer), rows)
+        np.testing.assert_equal(buffer.get_state()["priorities"], state["priorities"])
+        # Release 0.2 never drew an episode's last steps.
+        assert distinct_rows(replayed(buffer, 4096)) >= distinct_rows(rows)
         before = buffer.get_num_timesteps()
         algorithm.train()
         assert buffer.get_num_timesteps() > before > 0

@@ -99,11 +99,11 @@ def test_hasnull_sees_new_and_replaced_columns_and_priorities():
 
 def test_hasnull_sees_what_the_collector_writes():
     envs = ours.EnvPoolVectorEnv.make("CartPole-v1", 3, seed=0)
-    envs = ours.VectorEnvNormObs(envs)
-    collector = ours.BatchedCollector(HashPolicy(envs.action_space[0]), envs, ours.VectorReplayBuffer(300, 3))
+    policy = HashPolicy(envs.action_space[0])
+    collector = ours.BatchedCollector(policy, envs, ours.VectorReplayBuffer(300, 3))
     collector.collect(n_step=6, reset_before_collect=True)
     assert not collector.buffer.hasnull()
-    envs.obs_rms.mean = np.nan
+    policy.register_forward_hook(lambda _, __, out: out.update(policy=Batch(note=np.full(3, np.nan))))
     collector.collect(n_step=3)
     assert collector.buffer.hasnull()
 

@@ -141,7 +141,7 @@ def test_tune_reports_it_from_the_build_and_from_training(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_a_dict_pool_without_use_spaces_and_a_raw_petting_zoo_env_name_the_fix():
-    with pytest.raises(SpaceError, match=r"Snake-v1 has Dict observations.*use_spaces"):
-        use_envpool(small(), "Snake-v1", num_envs=2).build_algo()
+    with pytest.raises(SpaceError, match=r"CheetahRun-v1 has Dict observations.*use_spaces"):
+        use_envpool(small(), "CheetahRun-v1", num_envs=2).build_algo()
     with pytest.raises(SpaceError, match="PettingZooEnv"):
         use_spaces(small(env=Auction), max_len=5).build_algo()
