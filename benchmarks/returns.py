@@ -108,8 +108,7 @@ def equal_steps(quick: bool) -> Table:
 
 def steps_to_solve(buffer: str, quick: bool) -> tuple[int, float]:
     ray.init(address="local", num_cpus=1, include_dashboard=False, ignore_reinit_error=True)
-    # Longer runs bias the prioritized buffer, RLlib's and ours alike: see docs/rllib.md.
-    config = rllib.dqn(buffer, HIDDEN, steps=8192, **REPLAY | {"n_step": 1})
+    config = rllib.dqn(buffer, HIDDEN, steps=8192, **REPLAY)
     training = rllib.Training(rllib.ours(config, CARTPOLE, 64))
     result = 0.0
     while result < SOLVED and training.steps < (1 if quick else 500_000):
