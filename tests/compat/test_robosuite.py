@@ -8,6 +8,7 @@ from rl_bridges.compat.robosuite import make_env
 from tests.compat.support import run_examples, run_python
 
 CAMERA = {"camera_names": "agentview", "camera_heights": 48, "camera_widths": 64}
+SHORT = {"horizon": 80}  # the doctor plays until an episode ends
 
 
 @pytest.fixture(
@@ -57,7 +58,7 @@ def stock_env():
     import robosuite
     from robosuite.wrappers import GymWrapper
 
-    return GymWrapper(robosuite.make("Lift", robots="Panda", **CAMERA), flatten_obs=False)
+    return GymWrapper(robosuite.make("Lift", robots="Panda", **CAMERA, **SHORT), flatten_obs=False)
 
 
 def test_the_doctor_names_the_faults(tmp_path):
@@ -71,7 +72,9 @@ def test_the_doctor_names_the_faults(tmp_path):
 
 
 def test_the_doctor_finds_nothing_in_the_repaired_env():
-    report = diagnose(lambda: make_env("Lift", **CAMERA), checks=["seeding", "isolation"], timeout=200)
+    report = diagnose(
+        lambda: make_env("Lift", **CAMERA, **SHORT), checks=["seeding", "isolation"], timeout=200
+    )
     assert report.ok, report
     assert {"isolation", "seeding", "values", "basics", "global-generator"} <= set(report.passed)
 
