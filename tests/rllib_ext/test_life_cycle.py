@@ -116,11 +116,12 @@ def keep_raw_observations(*, env_runner, env, **_):
         if hasattr(inner[0], "depots")
         else {None: inner}
     )
-    for depots in by_agent.values():
-        for depot in depots:
+    if None not in by_agent:  # a single agent's log may hold the reset that showed its mask
+        for (depot,) in by_agent.values():
             depot.log.clear()  # of RLlib's own checks
     env_runner.raw_batches = lambda: {
-        agent: list(zip(*(depot.log for depot in depots), strict=True)) for agent, depots in by_agent.items()
+        agent: list(zip(*(depot.log for depot in depots), strict=True)) if depots[-1].log else []
+        for agent, depots in by_agent.items()
     }
 
 
