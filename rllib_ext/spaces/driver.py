@@ -31,7 +31,7 @@ def begin_run(*, algorithm: Any, **_: Any) -> None:
             ours.give_hints(config, *algorithm.spaces[INPUT_ENV_SINGLE_SPACES])
     is_shared = config.merge_env_runner_states and config.broadcast_env_runner_states
     if _normalizer(algorithm) and config.num_env_runners and not is_shared:
-        algorithm.stop()
+        algorithm.cleanup()  # `stop` needs a finished constructor
         raise ValueError(
             "normalize=True needs merge_env_runner_states and broadcast_env_runner_states. Without them, "
             "the runners do not sample with the statistics that evaluation and checkpoints get."
