@@ -17,8 +17,6 @@ from rl_bridges.spaces.tree import compile_space
 
 
 def check_observations(batch: Any, space: Space) -> None:
-    if is_finite(batch):
-        return
     if (encoding := encoding_of(space)) is None:
         require_finite(batch, "obs")
     else:

@@ -11,7 +11,7 @@ from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rl_bridges.bridge.finite import require_finite
+from rl_bridges.bridge.finite import is_finite, require_finite
 from rllib_ext import step_checks
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext._versions import ray_advice
@@ -98,8 +98,7 @@ class CheckedSampling:
             seed = None
         observations, infos = super()._try_env_reset(seed=seed, options=options)  # type: ignore[misc]
         self._was_reset = True
-        if not self._has_foreign_connector:
-            self.check_observations(observations)
+        self._check_from_env(observations)
         return observations, infos
 
     def _try_env_step(self, actions: Any) -> Any:
@@ -107,9 +106,12 @@ class CheckedSampling:
         results = super()._try_env_step(actions)  # type: ignore[misc]
         if results is not ENV_STEP_FAILURE:
             require_finite(results[1], "reward")
-            if not self._has_foreign_connector:
-                self.check_observations(results[0])
+            self._check_from_env(results[0])
         return results
+
+    def _check_from_env(self, observations: Any) -> None:
+        if not (is_finite(observations) or self._has_foreign_connector):
+            self.check_observations(observations)
 
     @property
     def _has_foreign_connector(self) -> bool:
