@@ -38,7 +38,7 @@ class ColumnarReplayBuffer:
         """The columns that RLlib's learner connectors make of its own buffer's sample."""
         if not len(self):
             raise ValueError("The replay buffer is empty.")
-        path = self._stored.follow(self._draw(size), self._n_steps(n_step, size), _longest(n_step))
+        path = self._stored.follow(self._draw(size), self._n_steps(n_step, size), longest_run(n_step))
         stored, first, last, moves = self._stored, path[0], path[-1], path[1:] != path[:-1]
         rewards = np.where(moves, stored.fields["rewards"].read(path[:-1]), 0)
         batch = {
@@ -213,5 +213,5 @@ class PrioritizedColumnarReplayBuffer(ColumnarReplayBuffer):
         self._tree, self._last_sampled = PriorityTree(by_slot), steps[:0]
 
 
-def _longest(n_step: NStep) -> int:
+def longest_run(n_step: NStep) -> int:
     return n_step[1] - 1 if isinstance(n_step, tuple | list) else n_step

@@ -11,6 +11,7 @@ from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
 from rllib_ext._upstream import replay as internals
 from rllib_ext._upstream.metrics import aggregate
 from rllib_ext._versions import untested_ray
+from rllib_ext.learner.replay import longest_run
 
 _COMPONENT = "local_replay_buffer"
 _OURS = (
@@ -57,8 +58,7 @@ def _training_step(algorithm: Any, step: Callable[[], Any]) -> Any:
 
 def _refuse_faults(buffer: Any, config: Any) -> None:
     name, n_step = type(buffer).__name__, config.n_step
-    longest = n_step[1] - 1 if isinstance(n_step, tuple | list) else n_step
-    if longest > 1 and type(buffer).sample.__module__.startswith("ray.rllib."):
+    if longest_run(n_step) > 1 and type(buffer).sample.__module__.startswith("ray.rllib."):
         raise ValueError(
             f"With n_step={n_step}, RLlib's {name} never trains an episode's last steps, or loses its end. "
             f"Set n_step=1. {_OURS}"
