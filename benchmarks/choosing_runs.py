@@ -20,10 +20,10 @@ import rllib_ext
 import tianshou_ext
 from benchmarks.choosing_tasks import Policy, Task
 from rl_bridges import Codec
-from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.spec import Encoding
 from rl_bridges.pool import make_vec
 
 ENVS, BATCH, MINIBATCH, LEARNING_RATE = 64, 2048, 256, 1e-3

@@ -14,7 +14,7 @@ from benchmarks.rllib_pool import sampler
 from benchmarks.tasks import Replay, entity_observations, entity_space
 from rl_bridges import Codec, contains
 from rl_bridges.nn import SpaceEncoder
-from rl_bridges.nn.build import KINDS
+from rl_bridges.nn.parts.build import KINDS
 from rllib_ext import BatchedEnvRunner, use_spaces
 
 

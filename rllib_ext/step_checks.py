@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from ray.rllib.utils.spaces.space_utils import flatten_space, unbatch
 
-from rl_bridges.bridge.encoding import encoding_of
-from rl_bridges.bridge.finite import is_finite, require_finite
-from rl_bridges.bridge.measurements import measurements_of
+from rl_bridges.bridge.observing.finite import is_finite, require_finite
+from rl_bridges.bridge.observing.measurements import measurements_of
+from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.nests import batch_of_one
 from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import error_listing
-from rl_bridges.spaces.nodes.base import batch_of_one
 from rl_bridges.spaces.tree import compile_space
 
 

@@ -4,21 +4,18 @@ from rl_bridges._extras import require_extra
 
 require_extra("tianshou", "tianshou", "torch")
 
-from tianshou_ext._moved import keep_old_paths  # noqa: E402
 from tianshou_ext.highlevel.envs import SpacesEnvFactory  # noqa: E402
 from tianshou_ext.highlevel.networks import SpacesActorFactory, SpacesCriticFactory, SpacesModelFactory  # noqa: E402
 from tianshou_ext.highlevel.pools import EnvPoolEnvFactory, EnvPoolFactory  # noqa: E402
 from tianshou_ext.learner.algorithms import make_algorithm  # noqa: E402
 from tianshou_ext.learner.buffers import PrioritizedVectorReplayBuffer, VectorReplayBuffer  # noqa: E402
+from tianshou_ext.module.net import SpaceNet  # noqa: E402
 from tianshou_ext.pool.venv import EnvPoolVectorEnv  # noqa: E402
 from tianshou_ext.runner.collector import BatchedCollector  # noqa: E402
+from tianshou_ext.serving.export import export_policy  # noqa: E402
+from tianshou_ext.serving.video import record_video  # noqa: E402
 from tianshou_ext.spaces.configure import use_spaces  # noqa: E402
-from tianshou_ext.spaces.export import export_policy  # noqa: E402
-from tianshou_ext.spaces.net import SpaceNet  # noqa: E402
 from tianshou_ext.spaces.normalize import VectorEnvNormObs  # noqa: E402
-from tianshou_ext.video import record_video  # noqa: E402
-
-keep_old_paths()
 
 __all__ = [
     "BatchedCollector",

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from rl_bridges.bridge.actions import ActionMap, scaling
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.finite import require_finite
-from rl_bridges.bridge.frames import Frames
-from rl_bridges.bridge.mask_sources import MASKS, OBSERVATIONS
-from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.acting.action_map import ActionMap, scaling
+from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
+from rl_bridges.bridge.observing.finite import require_finite
+from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.spec import Encoding
 from rl_bridges.spaces.codec import as_column, check_format, root_of
 from rl_bridges.spaces.nodes.record import StackedRecords
 

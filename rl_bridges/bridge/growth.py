@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.action_plan import ActionPlan, end_to_end_size
-from rl_bridges.bridge.actions import ActionMap, action_map_of
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.mask_forms import forms_for
-from rl_bridges.bridge.mask_sources import joined_path
-from rl_bridges.bridge.measurements import part_at, with_part
-from rl_bridges.bridge.pieces import Choices, pieces_of
-from rl_bridges.bridge.places import places_in
+from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
+from rl_bridges.bridge.acting.pieces import Choices, pieces_of
+from rl_bridges.bridge.masking.action_plan import ActionPlan, end_to_end_size
+from rl_bridges.bridge.masking.forms import forms_for
+from rl_bridges.bridge.masking.sources import joined_path
+from rl_bridges.bridge.observing.places import places_in
+from rl_bridges.bridge.spec import Encoding
+from rl_bridges.nests import part_at, with_part
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen, checked_length
 from rl_bridges.spaces.codec import Codec, all_bounds, plan_of, registrations_of, root_of

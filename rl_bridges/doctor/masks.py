@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from rl_bridges.bridge.actions import ActionMap
-from rl_bridges.bridge.mask_sources import (
+from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.bridge.masking.sources import (
     USUAL_KEYS,
     USUAL_METHODS,
     Probe,
@@ -20,10 +21,9 @@ from rl_bridges.bridge.mask_sources import (
     needs_no_argument,
     row_of_infos,
 )
-from rl_bridges.bridge.measurements import Keys, part_at
-from rl_bridges.bridge.referee import Referee
-from rl_bridges.bridge.wiring import wire
+from rl_bridges.bridge.masking.wiring import wire
 from rl_bridges.doctor.snapshots import row_of, snapshot
+from rl_bridges.nests import Keys, part_at
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.tree import is_ragged
@@ -107,7 +107,7 @@ class _Sampler:
 
     def draw(self, mask: Any, seed: int) -> Any:
         codec, _, outside = self._wiring
-        self._referee.note(codec.pad_batch([outside.joined(0, {_STAND_IN.name: mask})]))
+        self._referee.note(codec.pad_batch([outside.with_masks(0, {_STAND_IN.name: mask})]))
         self._space.seed(seed)
         return self._actions(self._space.sample())
 

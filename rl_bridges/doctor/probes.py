@@ -25,7 +25,7 @@ from rl_bridges.doctor.inspection import (
 from rl_bridges.doctor.player import NEXT_STEP, SAME_STEP, BrokenProtocol, Event, Player, Script
 from rl_bridges.doctor.traces import NOT_KEPT, TELLING_ENDS
 from rl_bridges.doctor.worker import CAN_FORK, Channel
-from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.nests import map_arrays
 
 Factory = Callable[[], Any]
 

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import Space
 
 from rl_bridges.export.value_json import Json, NotPlain, value_from_json, value_to_json
+from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.attributes import attributes_of, instance_with
 from rl_bridges.spaces.errors import brief, shortened
-from rl_bridges.spaces.nodes.base import map_arrays
 from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.registry import Registration
 

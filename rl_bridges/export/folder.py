@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_bridges.bridge.mask_sources import MASKS, OutsideMasks, Source
+from rl_bridges.bridge.masking.sources import MASKS, OutsideMasks, Source
 from rl_bridges.export import files
 from rl_bridges.export.files import check_destination as check_destination
 from rl_bridges.export.ports import Port, ports_of

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_bridges.bridge.measurements import Keys, part_at
+from rl_bridges.nests import Keys, part_at
 from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.nodes.base import Node, Shape
 from rl_bridges.spaces.nodes.box import BoxNode

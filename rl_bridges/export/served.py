@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from rl_bridges._extras import require_extra
-from rl_bridges.bridge.finite import is_finite, is_not_finite, require_finite
-from rl_bridges.bridge.measurements import part_at
+from rl_bridges.bridge.observing.finite import is_finite, is_not_finite, require_finite
 from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.ports import Port, arrays_for, assembled
+from rl_bridges.nests import map_arrays, part_at
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, root_of
 from rl_bridges.spaces.errors import SpaceError
-from rl_bridges.spaces.nodes.base import map_arrays
 
 _DTYPES = {
     "tensor(float)": np.float32,

@@ -4,6 +4,6 @@ from rl_bridges._extras import require_extra
 
 require_extra("torch", "torch")
 
-from rl_bridges.nn.encoder import SpaceEncoder  # noqa: E402
+from rl_bridges.nn.space_encoder import SpaceEncoder  # noqa: E402
 
 __all__ = ["SpaceEncoder"]

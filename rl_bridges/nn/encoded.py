@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rl_bridges.nn.part import Items
+from rl_bridges.nn.parts.base import PackedItems
 
 
 class ItemEmbeddings(Mapping[str, Tensor]):
     """By name of a list: `(..., max_len, width)`, in the order of its slots, with zeros in unused ones."""
 
-    def __init__(self, items: dict[str, Items], batch_shape: tuple[int, ...]) -> None:
+    def __init__(self, items: dict[str, PackedItems], batch_shape: tuple[int, ...]) -> None:
         self._items, self._batch_shape = items, batch_shape
 
     def __getitem__(self, name: str) -> Tensor:

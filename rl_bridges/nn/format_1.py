@@ -13,15 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from rl_bridges.nn.attention import AttentionBlock
-from rl_bridges.nn.build import Options
-from rl_bridges.nn.containers import Choice, Fields
-from rl_bridges.nn.graph import GraphEncoder
-from rl_bridges.nn.image import GridEncoder, ImageEncoder
-from rl_bridges.nn.lists import AttentionEncoder, ListPart
-from rl_bridges.nn.numbers import Numbers
-from rl_bridges.nn.packed import COUNT_UNIT
-from rl_bridges.nn.tokens import Embeddings, TextEncoder
+from rl_bridges.nn.parts.attention import AttentionBlock
+from rl_bridges.nn.parts.build import Options
+from rl_bridges.nn.parts.containers import Choice, Fields
+from rl_bridges.nn.parts.graph import GraphEncoder
+from rl_bridges.nn.parts.image import GridEncoder, ImageEncoder
+from rl_bridges.nn.parts.lists import AttentionEncoder, ListEncoder
+from rl_bridges.nn.parts.numbers import Numbers
+from rl_bridges.nn.parts.tokens import Embeddings, TextEncoder
+from rl_bridges.nn.reading.packing import COUNT_UNIT
 
 Factors = np.ndarray
 """For each column: what its input must be multiplied by to equal that of format 1, or 0 if it is new."""
@@ -40,8 +40,8 @@ def factors_of(part: Any) -> Factors:
     if isinstance(part, Fields | Choice):
         flags = np.ones(len(part.parts) if isinstance(part, Choice) else 0)
         return np.concatenate([flags, *map(factors_of, part.parts)])
-    if isinstance(part, ListPart | TextEncoder):
-        max_len = part.spec.max_len if isinstance(part, ListPart) else part.max_len
+    if isinstance(part, ListEncoder | TextEncoder):
+        max_len = part.spec.max_len if isinstance(part, ListEncoder) else part.max_len
         return np.append(np.ones(part.dim - 2), [COUNT_UNIT / max_len, 0])
     if isinstance(part, ImageEncoder | Embeddings):
         return np.full(part.dim, float(isinstance(part, ImageEncoder)))
@@ -98,7 +98,7 @@ def options_of(pickled: nn.Module) -> Options:
     found |= {"graph_rounds": 1, "image_channels": 16, "image_features": 256}
     module: Any
     for module in pickled.modules():
-        if isinstance(module, ListPart | TextEncoder):
+        if isinstance(module, ListEncoder | TextEncoder):
             found["width"] = module.dim // 2
         if isinstance(module, AttentionEncoder):
             heads = module.blocks[0].self_attn.num_heads
@@ -157,7 +157,7 @@ def _widened_weights(encoder: Any) -> Iterator[tuple[Any, int, Factors]]:
     layers: list[tuple[Any, Factors]] = []
     module: Any
     for module in encoder.parts.modules():
-        if isinstance(module, ListPart):
+        if isinstance(module, ListEncoder):
             fields = np.append(factors_of(module.item_part), 1)
             layers.append((module.embed[0].weight, _then_new(fields, sum(module.input_sizes))))
         if isinstance(module, GraphEncoder):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_bridges.bridge.normalize import Moments, joined
+from rl_bridges.bridge.observing.normalize import Moments, merged_statistics
 from rl_bridges.spaces.codec import Codec, bridge_behind
 
 
@@ -20,7 +20,9 @@ class ObservationStatistics(nn.Module):
     def get_extra_state(self) -> Tensor:
         """The count, the mean and the sum of squared deviations, with a column for each number."""
         normalizer = self.bridge.normalizer
-        columns = [np.broadcast_arrays(*moments) for moments in joined(normalizer.shared, normalizer.own)]
+        columns = [
+            np.broadcast_arrays(*moments) for moments in merged_statistics(normalizer.shared, normalizer.own)
+        ]
         return torch.from_numpy(np.concatenate([np.zeros((3, 0)), *columns], 1))
 
     def set_extra_state(self, state: Tensor) -> None:

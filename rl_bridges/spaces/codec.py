@@ -9,11 +9,12 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.nests import map_arrays
 from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import raise_faults
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
-from rl_bridges.spaces.nodes.base import Column, Node, Refused, map_arrays
+from rl_bridges.spaces.nodes.base import Column, Node, Refused
 from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import DiscreteNode
 from rl_bridges.spaces.nodes.record import RecordNode, StackedRecords
@@ -25,7 +26,7 @@ MAX_FLAT_SIZE = 100_000_000
 FORMAT_VERSION = 2
 
 
-class Part(NamedTuple):
+class LayoutLine(NamedTuple):
     """One line of `Codec.describe`. For the parts of a list's item, `offset` is that in the first slot."""
 
     depth: int
@@ -131,7 +132,7 @@ class Codec:
         except (Refused, ArithmeticError):
             raise SpaceError(f"flat: {brief(row)} holds a number that its part's dtype cannot") from None
 
-    def describe(self) -> list[Part]:
+    def describe(self) -> list[LayoutLine]:
         """The space as a tree, with each part's place in the flat layout."""
         return list(_describe(self._root, 0, "obs", "", 0))
 
@@ -271,7 +272,7 @@ def check_format(what: str, version: int, newest: int) -> None:
         raise SpaceError(f"This {what} has format {version}, from a newer rl-bridges. Upgrade it.")
 
 
-def _describe(node: Node, depth: int, name: str, path: str, offset: int) -> Iterator[Part]:
-    yield Part(depth, name, path, node.summary(), offset, node.size)
+def _describe(node: Node, depth: int, name: str, path: str, offset: int) -> Iterator[LayoutLine]:
+    yield LayoutLine(depth, name, path, node.summary(), offset, node.size)
     for (step, child), start in zip(node.children(), node.offsets(), strict=True):
         yield from _describe(child, depth + 1, step or "(encoded)", path + step, offset + start)

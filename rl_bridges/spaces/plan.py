@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
+from rl_bridges.nests import Keys
 from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Mask, Role, Rows, Tokens
 from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.errors import SpaceError, brief_list, shortened
@@ -17,7 +18,7 @@ from rl_bridges.spaces.nodes.graph import GraphNode
 from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.ranges import is_grid, is_wide, may_be_flags, value_range
 from rl_bridges.spaces.nodes.record import RecordNode
-from rl_bridges.spaces.nodes.rows import Route, RowsNode
+from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.nodes.text import TextNode
 
@@ -62,7 +63,7 @@ class Plan:
         for part in (*self.parts.values(), *self.rows):
             yield from part.descendants()
 
-    def fields(self, route: Route = ()) -> Iterator[tuple[Route, "Plan"]]:
+    def fields(self, route: Keys = ()) -> Iterator[tuple[Keys, "Plan"]]:
         """This part and those that records alone lead to, each with the keys that lead there."""
         yield route, self
         for key, part in self.parts.items() if self.network is Network.FIELDS else ():
@@ -186,14 +187,14 @@ class _Planner:
         network = Network.TEXT if len(node.shape) == 1 else Network.TOKENS
         return _fitting(plan, network, high - low < _MOST_TOKENS, f"it takes up to {_MOST_TOKENS:,} values")
 
-    def _rows(self, name: str, parts: dict[str, tuple[Route, Node]]) -> Plan:
+    def _rows(self, name: str, parts: dict[str, tuple[Keys, Node]]) -> Plan:
         self.used.add(name)
         role = self.rows[name]
 
         def refused(reason: str) -> SpaceError:
             return SpaceError(f"roles[{name!r}] = {role}: {reason}.")
 
-        def arrays_at(path: str) -> dict[str, tuple[Route, Any]]:
+        def arrays_at(path: str) -> dict[str, tuple[Keys, Any]]:
             if path not in parts:
                 raise refused(
                     f"{path!r} names none of the parts beside {role.paths[0]!r}: {brief_list(parts)}"
@@ -238,7 +239,7 @@ class _Planner:
         )
 
 
-def _routes(node: Node, path: str, route: Route) -> Iterator[tuple[str, tuple[Route, Node]]]:
+def _routes(node: Node, path: str, route: Keys) -> Iterator[tuple[str, tuple[Keys, Node]]]:
     node = _unregistered(node)
     yield path, (route, node)
     if isinstance(node, RecordNode):

@@ -20,7 +20,9 @@ class Registration(NamedTuple):
 Registrations = dict[type, Registration]
 
 _registered: Registrations = {}
-_carried: ContextVar[tuple["Registrations | Luggage", ...]] = ContextVar("carried_registrations", default=())
+_carried: ContextVar[tuple["Registrations | PackedRegistrations", ...]] = ContextVar(
+    "carried_registrations", default=()
+)
 
 
 def register_space(
@@ -44,13 +46,13 @@ def register_space(
     _registered[cls] = registration
 
 
-def registrations_in_force() -> tuple["Registrations | Luggage", ...]:
+def registrations_in_force() -> tuple["Registrations | PackedRegistrations", ...]:
     """The first that knows a class counts."""
     return (*_carried.get(), _registered) if _registered else _carried.get()
 
 
 @contextmanager
-def carrying(registrations: "Registrations | Luggage") -> Iterator[None]:
+def carrying(registrations: "Registrations | PackedRegistrations") -> Iterator[None]:
     """Put registrations from another process in force. They win, because stored weights depend on them."""
     token = _carried.set((registrations, *_carried.get()))
     try:
@@ -59,7 +61,7 @@ def carrying(registrations: "Registrations | Luggage") -> Iterator[None]:
         _carried.reset(token)
 
 
-class Luggage:
+class PackedRegistrations:
     """Registrations on their way to another process, for spaces that may not be known yet.
 
     Each is pickled alone and opened only when a space of its class turns up. So one that has nothing to do
@@ -74,8 +76,8 @@ class Luggage:
         opened = map(cloudpickle.loads, self._packed.get(_name(cls), ()))
         return next((Registration(*functions) for owner, functions in opened if owner is cls), None)
 
-    def copy(self) -> "Luggage":
-        return Luggage(self._packed)
+    def copy(self) -> "PackedRegistrations":
+        return PackedRegistrations(self._packed)
 
     def keep_only(self, classes: Iterable[type]) -> None:
         self._needed = set(map(_name, classes))

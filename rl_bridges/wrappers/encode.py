@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from rl_bridges.bridge.encoding import Encoding, warn_if_bloated
 from rl_bridges.bridge.notes import WRAPPED_BY, noted
+from rl_bridges.bridge.spec import Encoding, warn_if_bloated
 from rl_bridges.roles import Roles
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen

@@ -7,9 +7,6 @@ import numpy as np
 from ray.rllib.core.models import configs
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-# Release 0.1 had these two classes here.
-from rllib_ext._upstream.episodes import EpisodeMaker as EpisodeMaker
-from rllib_ext._upstream.runner import RunnerInternals as RunnerInternals
 from rllib_ext._versions import ray_advice
 
 # Attributes of AlgorithmConfig that can be set through its methods, but not read.

@@ -11,7 +11,7 @@ from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rl_bridges.bridge.finite import is_finite, require_finite
+from rl_bridges.bridge.observing.finite import is_finite, require_finite
 from rllib_ext import step_checks
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext._versions import ray_advice

@@ -1,22 +1,14 @@
 """One field of many episode chunks, end to end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tree
 
-_NESTS = dict, tuple
-
-
-def map_arrays(function: Callable[..., Any], *structures: Any) -> Any:
-    """`tree.map_structure`, which would take longer than the work on a lone array."""
-    if isinstance(structures[0], _NESTS):
-        return tree.map_structure(function, *structures)
-    return function(*structures)
+from rl_bridges.nests import map_arrays
 
 
-def joined(fields: Sequence[Any]) -> Any:
+def concatenated(fields: Sequence[Any]) -> Any:
     """The rows of InfiniteLookbackBuffers without their lookback, as an array or a nest of arrays."""
     return map_arrays(lambda *parts: np.concatenate(parts), *map(_own_rows, fields))
 

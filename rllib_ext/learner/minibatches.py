@@ -10,7 +10,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
-from rllib_ext.learner.joining import map_arrays
+from rl_bridges.nests import map_arrays
 
 
 def has_plain_rows(batch: MultiAgentBatch) -> bool:

@@ -8,8 +8,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
 
 from rllib_ext._upstream.learner import inherits
-from rllib_ext.categorical import LossTerms
 from rllib_ext.learner.lean import LeanLearner
+from rllib_ext.module.categorical import LossTerms
 
 
 class LeanPPOLearner(PPOTorchLearner, LeanLearner):

@@ -8,8 +8,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import force_list
 
+from rl_bridges.nests import map_arrays
 from rllib_ext._upstream.replay import ReplayMetrics, StockReplayState
-from rllib_ext.learner.joining import map_arrays
 from rllib_ext.learner.priorities import PriorityTree
 from rllib_ext.learner.transitions import TERMINATED, TRUNCATED, Transitions
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tree
 
-from rllib_ext.learner.joining import map_arrays
+from rl_bridges.nests import map_arrays
 
 
 class SlotArray:

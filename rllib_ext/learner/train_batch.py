@@ -13,7 +13,8 @@ from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as names
 from ray.rllib.utils.metrics.utils import to_snake_case
 
-from rllib_ext.learner.joining import joined, map_arrays
+from rl_bridges.nests import map_arrays
+from rllib_ext.learner.joining import concatenated
 
 _REPLACED = [
     stock.AddOneTsToEpisodesAndTruncate,
@@ -75,11 +76,11 @@ def _columns(episodes: Sequence[Any], last_flags: dict[str, np.ndarray]) -> dict
     is_step[ends - 1] = False
     with_extra_rows = partial(map_arrays, partial(np.take, indices=is_step.cumsum() - 1, axis=0))
     columns = {
-        Columns.OBS: joined([episode.observations for episode in episodes]),
-        Columns.ACTIONS: with_extra_rows(joined([episode.actions for episode in episodes])),
+        Columns.OBS: concatenated([episode.observations for episode in episodes]),
+        Columns.ACTIONS: with_extra_rows(concatenated([episode.actions for episode in episodes])),
         Columns.REWARDS: np.zeros(len(is_step)),
     }
-    columns[Columns.REWARDS][is_step] = joined([episode.rewards for episode in episodes])
+    columns[Columns.REWARDS][is_step] = concatenated([episode.rewards for episode in episodes])
     endings = [2 * (not episode.is_terminated) + bool(episode.is_truncated) for episode in episodes]
     for name, flags in last_flags.items():
         columns[name] = np.full(len(is_step), name == Columns.LOSS_MASK)
@@ -87,7 +88,7 @@ def _columns(episodes: Sequence[Any], last_flags: dict[str, np.ndarray]) -> dict
     for name in episodes[0].extra_model_outputs:
         if name not in (*columns, Columns.STATE_IN, Columns.STATE_OUT):
             columns[name] = with_extra_rows(
-                joined([episode.extra_model_outputs[name] for episode in episodes])
+                concatenated([episode.extra_model_outputs[name] for episode in episodes])
             )
     return columns
 

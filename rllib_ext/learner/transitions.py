@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rllib_ext.learner.joining import joined
+from rllib_ext.learner.joining import concatenated
 from rllib_ext.learner.slots import Field
 
 # In place of a link, in the slot of an episode's last observation and in an unused one.
@@ -42,7 +42,7 @@ class Transitions:
     def add(self, chunks: Sequence[Any]) -> np.ndarray:
         """Returns the slots of the new steps. No chunk may be empty."""
         data = {
-            name: joined([getattr(chunk, name) for chunk in chunks])
+            name: concatenated([getattr(chunk, name) for chunk in chunks])
             for name in ("observations", "actions", "rewards")
         }
         self.fields = self.fields or {name: Field.like(values) for name, values in data.items()}

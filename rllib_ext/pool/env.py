@@ -15,11 +15,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.frames import Frames
-from rl_bridges.bridge.mask_sources import Probe, usual_source
-from rl_bridges.bridge.wiring import has_choices
+from rl_bridges.bridge.masking.sources import Probe, usual_source
+from rl_bridges.bridge.masking.wiring import has_choices
+from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.pool import make_vec
 from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.errors import brief_space

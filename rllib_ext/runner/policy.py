@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
 from ray.rllib.utils.metrics import RLMODULE_INFERENCE_TIMER
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from rl_bridges.bridge.actions import scaling
-from rllib_ext import categorical
+from rl_bridges.bridge.acting.action_map import scaling
 from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, batched_form
 from rllib_ext._upstream.runner import RunnerInternals
-from rllib_ext.connectors import BatchedConnector
-from rllib_ext.runner.nests import map_nest
+from rllib_ext.connectors.observations import BatchedConnector
+from rllib_ext.module import categorical
 
 
 def batch_transform(connector: Any) -> Callable[[Any], Any] | None:
@@ -55,15 +55,15 @@ class BatchedPolicy:
         """The actions in the module's space, the same for the env, and the module's other outputs."""
         batch = {Columns.OBS: self._to_tensors(observations)}
         if states is not None:
-            batch = map_nest(lambda rows: rows[:, None], batch)
-            batch[Columns.STATE_IN] = map_nest(self._to_tensors, states)
+            batch = tree.map_structure(lambda rows: rows[:, None], batch)
+            batch[Columns.STATE_IN] = tree.map_structure(self._to_tensors, states)
         with self._metrics.log_time(RLMODULE_INFERENCE_TIMER):
             outputs = self._forward(batch, t=timestep) if self._explore else self._forward(batch)
         next_states = {}
         if states is not None:
             outputs = dict(outputs)
-            next_states = {Columns.STATE_OUT: map_nest(_to_arrays, outputs.pop(Columns.STATE_OUT))}
-            outputs = map_nest(lambda rows: rows.squeeze(1), outputs)
+            next_states = {Columns.STATE_OUT: tree.map_structure(_to_arrays, outputs.pop(Columns.STATE_OUT))}
+            outputs = tree.map_structure(lambda rows: rows.squeeze(1), outputs)
         outputs = next_states | {key: _to_arrays(value) for key, value in self._with_actions(outputs).items()}
         actions = outputs.pop(Columns.ACTIONS)
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, actions)

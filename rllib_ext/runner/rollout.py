@@ -6,12 +6,12 @@ import uuid
 from typing import Any
 
 import numpy as np
+import tree
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rllib_ext._upstream.episodes import EpisodeMaker
 from rllib_ext.runner.columns import Column, make_column
-from rllib_ext.runner.nests import map_nest
 
 
 class Rollout:
@@ -51,7 +51,7 @@ class Rollout:
     def states(self, initial: Any) -> Any:
         """A recurrent module's last outputs, and `initial` for the episodes that have yet to take a step."""
         if self._newest_states is None:
-            return map_nest(lambda one: np.repeat(one[None], self.num_envs, axis=0), initial)
+            return tree.map_structure(lambda one: np.repeat(one[None], self.num_envs, axis=0), initial)
         fresh = np.flatnonzero(np.greater_equal(self._starts, self._row) & np.equal(self._t_started, 0))
 
         def restarted(rows: np.ndarray, one: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ class Rollout:
             rows[fresh] = one
             return rows
 
-        return map_nest(restarted, self._newest_states, initial)
+        return tree.map_structure(restarted, self._newest_states, initial)
 
     def reserve(self, steps: int) -> None:
         """Make room for this many more steps of each sub-env."""

@@ -10,12 +10,12 @@ from rllib_ext._upstream.metrics import make_quick
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext._versions import untested_ray
 from rllib_ext.pool.env import attach_pool
+from rllib_ext.runner.base import SpacesEnvRunner
 from rllib_ext.runner.infos import QuickInfoToList
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle
-from rllib_ext.runner.rehearsal import doubt_about_this_ray
-from rllib_ext.spaces.runner import SpacesEnvRunner
-from rllib_ext.stand_in import defers_to_stand_in
+from rllib_ext.runner.stand_in import defers_to_stand_in
+from rllib_ext.runner.trial import failure_on_this_ray
 
 logger = logging.getLogger("rllib_ext")
 
@@ -39,7 +39,7 @@ class BatchedEnvRunner(SpacesEnvRunner):
             make_quick(self.metrics)
         if moved := RunnerInternals(self).moved_api():
             self._use_stock_loop(f"this Ray has changed {moved}")
-        elif doubt := doubt_about_this_ray():
+        elif doubt := failure_on_this_ray():
             self._use_stock_loop(doubt)
         elif self.env is not None:
             self._check_for_obstacles()

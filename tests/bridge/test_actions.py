@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence, Tuple
 from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from_space, unsquash_action
 
 from rl_bridges import Codec, SpaceError, validate
-from rl_bridges.bridge.actions import ActionMap, scaling
+from rl_bridges.bridge.acting.action_map import ActionMap, scaling
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.spaces.actions import ActionDecoder
 from tests.spaces.catalogue import FIXED, stack

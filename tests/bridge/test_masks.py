@@ -5,11 +5,11 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.mask_sources import Probe, sources_in
-from rl_bridges.bridge.wiring import checked_action_roles, wire
+from rl_bridges.bridge.masking.sources import Probe, sources_in
+from rl_bridges.bridge.masking.wiring import checked_action_roles, wire
+from rl_bridges.bridge.spec import Encoding
 from rl_bridges.roles import IndexOf
 
 LOTS = Sequence(Box(0, 1, ()))

@@ -3,7 +3,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 
 from rl_bridges import Codec
-from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.observing.normalize import Normalizer
 from tests.spaces.catalogue import MAX_LEN, RAGGED, sample
 from tests.spaces.oracle import assert_same
 

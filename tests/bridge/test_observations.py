@@ -7,11 +7,11 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, Sequence
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.frames import Frames
-from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.spec import Encoding
 from tests.spaces.catalogue import MAX_LEN, SPACES, sample, stack
 from tests.spaces.oracle import assert_same, reference_flatten
 

@@ -17,10 +17,10 @@ from tianshou.utils.torch_utils import policy_within_training_step
 
 import rllib_ext
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.actions import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.spec import Encoding
 from rl_bridges.roles import Ignore, Rows
 from rllib_ext import BatchedEnvRunner, use_batching
 from tests.defaults.support import SMALL, Scripted, received_by, scripted_envs

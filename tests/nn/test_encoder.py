@@ -5,8 +5,9 @@ from gymnasium.spaces import Box, Dict, Discrete, GraphInstance, Sequence, Text
 from hypothesis import given
 
 from rl_bridges import SpaceError
+from rl_bridges.nests import map_arrays
 from rl_bridges.nn import SpaceEncoder
-from rl_bridges.spaces.nodes.base import Node, map_arrays
+from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.plan import plan_for
 from tests.nn.support import build, differ, kinds, random_spaces, samples, seeded, seeds
 from tests.spaces.catalogue import RAGGED, SPACES

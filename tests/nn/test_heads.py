@@ -8,17 +8,17 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
 from rl_bridges import Codec, contains
-from rl_bridges.bridge.actions import ActionMap, scaling
-from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.acting.action_map import ActionMap, scaling
 from rl_bridges.bridge.growth import grown
-from rl_bridges.bridge.mask_sources import sources_in
-from rl_bridges.bridge.wiring import action_bounds, checked_action_roles, wire
-from rl_bridges.nn.action_distribution import ActionDistribution
-from rl_bridges.nn.heads import ActionHead, q_values, settled
-from rl_bridges.nn.situation import SituationEncoder
+from rl_bridges.bridge.masking.sources import sources_in
+from rl_bridges.bridge.masking.wiring import action_bounds, checked_action_roles, wire
+from rl_bridges.bridge.spec import Encoding
+from rl_bridges.nests import map_arrays
+from rl_bridges.nn.policy.action_distribution import ActionDistribution
+from rl_bridges.nn.policy.encoder import PolicyEncoder
+from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
 from rl_bridges.roles import IndexOf, PerItem
 from rl_bridges.spaces.actions import decoders_for
-from rl_bridges.spaces.nodes.base import map_arrays
 from tests.masked import CASES, SLOTS, Strict, is_allowed, keywords_for, situations
 
 DISCRETE = [name for name in CASES if name not in ("in a Dict", "per item, continuous", "per item, in a Box")]
@@ -41,7 +41,7 @@ class Network(torch.nn.Module):
     def __init__(self, plan, seed=0, kind="set"):
         super().__init__()
         torch.manual_seed(seed)
-        self.plan, self.encoder = plan, SituationEncoder(plan.codec, plan, kind, hidden_sizes=[8], width=8)
+        self.plan, self.encoder = plan, PolicyEncoder(plan.codec, plan, kind, hidden_sizes=[8], width=8)
         self.head = ActionHead(plan, 8, 8)
 
     def forward(self, observations, flat=True):
@@ -142,8 +142,8 @@ def test_a_row_without_a_legal_action_gives_no_nan_and_no_gradient(name):
 def test_one_choice_without_a_legal_value_is_certain_and_worth_nothing():
     network = Network(plan_for(Dict(x=Discrete(2), m=MultiBinary(3)), Discrete(3), action_mask="obs.m"))
     logits = network([{"x": 0, "m": [0, 0, 0]}, {"x": 0, "m": [0, 1, 1]}])
-    assert settled(logits).softmax(1)[0].tolist() == [1, 0, 0]
-    assert torch.equal(settled(logits)[1], logits[1])
+    assert with_one_legal(logits).softmax(1)[0].tolist() == [1, 0, 0]
+    assert torch.equal(with_one_legal(logits)[1], logits[1])
     assert q_values(logits).tolist() == [[0, 0, 0], [0, *logits[1, 1:].tolist()]]
 
 

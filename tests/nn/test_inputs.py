@@ -11,7 +11,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.encoding import is_flat
+from rl_bridges.bridge.spec import is_flat
 from rl_bridges.spaces.codec import with_standardised
 from rl_bridges.wrappers import FlattenObservation
 from tests.nn.support import SpaceEncoder, build, differ, kinds, samples

@@ -6,10 +6,10 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.actions import ActionMap
-from rl_bridges.bridge.pieces import pieces_without_rules
-from rl_bridges.bridge.referee import Referee
-from rl_bridges.nn.action_distribution import ActionDistribution
+from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.pieces import pieces_without_rules
+from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.nn.policy.action_distribution import ActionDistribution
 from rl_bridges.roles import IndexOf
 from tests.nn.test_heads import Network, plan_for
 

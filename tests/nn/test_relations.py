@@ -7,8 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, OneOf, S
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl_bridges.nn.attention import attend
-from rl_bridges.nn.closeness import Closeness
+from rl_bridges.nn.parts.attention import attend
+from rl_bridges.nn.parts.closeness import Closeness
 from tests.nn.support import build, items_differ, kinds, samples, seeded, seeds
 
 PLACE = Box(-1, 1, (2,))

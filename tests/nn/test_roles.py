@@ -22,7 +22,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.normalize import Normalizer
+from rl_bridges.bridge.observing.normalize import Normalizer
 from rl_bridges.doctor.suggestions import suggested_roles
 from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, PerItem, Rows, Tokens
 from rl_bridges.spaces.codec import codecs_for, plan_of

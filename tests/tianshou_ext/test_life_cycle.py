@@ -21,7 +21,7 @@ from tianshou.utils.net.discrete import DiscreteActor, DiscreteCritic
 
 import tianshou_ext
 from rl_bridges import ExportedPolicy
-from rl_bridges.nn.situation import SituationEncoder
+from rl_bridges.nn.policy.encoder import PolicyEncoder
 from tests.export.support import tianshou_actions
 from tests.life_cycle import SHELVES, all_pairs, assert_among, flat_rows, name_of
 from tests.life_cycle_roles import (
@@ -142,7 +142,7 @@ def built_by_hand(name, envs):
 
 def inputs_during(policy, space, run):
     found = []
-    net = next(module for module in policy.modules() if isinstance(module, SpaceNet | SituationEncoder))
+    net = next(module for module in policy.modules() if isinstance(module, SpaceNet | PolicyEncoder))
     with net.register_forward_pre_hook(lambda _, given: found.extend(flat_rows(space, from_batch(given[0])))):
         result = run()
     return found, result

@@ -17,8 +17,15 @@ from rl_bridges.keywords import check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.spaces.errors import brief_space
 from tianshou_ext.highlevel.envs import SpacesEnvironments
-from tianshou_ext.spaces.actors import Actor, BatchDistribution, CategoricalActor, Critic, QCritic, QModel
-from tianshou_ext.spaces.networks import Networks, gaussian
+from tianshou_ext.module.actors import (
+    BatchDistribution,
+    CategoricalActor,
+    Critic,
+    LogitsActor,
+    QCritic,
+    QModel,
+)
+from tianshou_ext.module.networks import Networks, gaussian
 
 
 class _WithEncoder:
@@ -77,7 +84,7 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
             options = {"unbounded": True, "conditioned_sigma": self.conditioned_sigma}
             actor = networks.continuous_actor(ContinuousActorProbabilistic, **options)
         else:
-            actor = (CategoricalActor if networks.is_one_choice else Actor)(networks.encoder())
+            actor = (CategoricalActor if networks.is_one_choice else LogitsActor)(networks.encoder())
         return actor.to(device)
 
     def create_dist_fn(self, envs: Environments) -> Any:

@@ -27,16 +27,16 @@ from tianshou_ext._upstream import (
 )
 from tianshou_ext.learner.n_step import compute_nstep_return
 from tianshou_ext.learner.training_state import carry_training_state
-from tianshou_ext.spaces.actors import (
-    Actor,
+from tianshou_ext.module.actors import (
     AnySpacePolicy,
     CategoricalActor,
     Critic,
+    LogitsActor,
     QCritic,
     QModel,
 )
-from tianshou_ext.spaces.exploring import Explores, ExploringDeterministicPolicy, ExploringQPolicy
-from tianshou_ext.spaces.networks import Networks, gaussian
+from tianshou_ext.module.exploring import Explores, ExploringDeterministicPolicy, ExploringQPolicy
+from tianshou_ext.module.networks import Networks, gaussian
 from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
 
 Algorithm = TypeVar("Algorithm")
@@ -158,7 +158,7 @@ def _on_policy(parts: _Parts) -> Arguments:
         bounds = {} if parts.space.is_bounded() else {"action_scaling": False, "action_bound_method": None}
         policy = parts.policy(ProbabilisticActorPolicy, actor=actor, dist_fn=gaussian, **bounds)
     else:
-        policy = parts.policy(AnySpacePolicy, actor=Actor(parts.encoder()))
+        policy = parts.policy(AnySpacePolicy, actor=LogitsActor(parts.encoder()))
     return {"policy": policy, "critic": Critic(parts.encoder()), "max_grad_norm": 0.5, **_adam("optim")}
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from tianshou.data import Batch
 
-from rl_bridges.bridge.finite import is_finite
+from rl_bridges.bridge.observing.finite import is_finite
 
 _BLOCK_BYTES = 1 << 20
 _MERGE_EVERY = 1024

@@ -10,7 +10,7 @@ from tianshou.data import Batch, to_numpy
 
 from tianshou_ext import _upstream
 from tianshou_ext._columns import Columns, from_batch, from_rows, to_batch
-from tianshou_ext.spaces.exploring import Explores
+from tianshou_ext.module.exploring import Explores
 
 
 class Decision(NamedTuple):
@@ -22,7 +22,7 @@ class Decision(NamedTuple):
     hidden: Any
 
 
-class Actor:
+class Decider:
     """Inside `with`, the policy is in eval mode. Call `decide` under no_grad."""
 
     def __init__(self, policy: Any, exploration_noise: bool | None) -> None:

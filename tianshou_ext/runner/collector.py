@@ -13,8 +13,8 @@ from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 from tianshou.utils.net.continuous import ContinuousActorProbabilistic
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.finite import require_finite
 from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.bridge.observing.finite import require_finite
 from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.spaces.codec import root_of
@@ -24,12 +24,12 @@ from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
 from tianshou_ext._sub_envs import is_vector_env, known_observation_space, layers
 from tianshou_ext.learner.buffers import VectorReplayBuffer
+from tianshou_ext.module.net import SpaceNet, state_was_dropped
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.runner.interrupts import InterruptGate
-from tianshou_ext.runner.rollout import Lane, Progress, Rollout
+from tianshou_ext.runner.loop import Lane, Progress, Rollout
 from tianshou_ext.runner.sources import PoolSource, source_for
 from tianshou_ext.runner.stats import GameCollectStats, GameScores, summarize
-from tianshou_ext.spaces.net import SpaceNet, state_was_dropped
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 

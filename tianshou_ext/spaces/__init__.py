@@ -1,1 +1,1 @@
-"""`use_spaces`, `SpaceNet`, normalisation and their parts."""
+"""Wraps vector envs so that they give encoded and normalised observations."""

@@ -9,14 +9,10 @@ from tianshou.env import VectorEnvNormObs
 
 from rl_bridges import Codec
 from rl_bridges._petting_zoo import is_raw_petting_zoo
-from rl_bridges.bridge.actions import ActionMap
-from rl_bridges.bridge.ambiguity import require_one_meaning
-from rl_bridges.bridge.encoding import Encoding, check_layout, is_flat, warn_if_bloated
-from rl_bridges.bridge.mask_sources import ActionMask
-from rl_bridges.bridge.measurements import goal_keys
-from rl_bridges.bridge.normalize import Normalizer
-from rl_bridges.bridge.notes import WRAPPED_BY, note_on
-from rl_bridges.bridge.wiring import (
+from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.masking.ambiguity import require_one_meaning
+from rl_bridges.bridge.masking.sources import ActionMask
+from rl_bridges.bridge.masking.wiring import (
     ActionRoles,
     action_bounds,
     checked_action_roles,
@@ -27,6 +23,10 @@ from rl_bridges.bridge.wiring import (
     offering_no_mask,
     wire,
 )
+from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.bridge.observing.measurements import goal_keys
+from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.spec import Encoding, check_layout, is_flat, warn_if_bloated
 from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.roles import Roles

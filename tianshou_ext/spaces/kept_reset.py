@@ -4,7 +4,7 @@ import copy
 from functools import partial
 from typing import Any
 
-from rl_bridges.bridge.early_reset import EarlyReset
+from rl_bridges.bridge.masking.early_reset import EarlyReset
 
 _METHODS = "send", "recv", "reset", "seed", "set_env_attr"
 _ATTRIBUTE = "kept_reset"

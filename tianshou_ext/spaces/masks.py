@@ -12,7 +12,7 @@ from gymnasium.utils import EzPickle
 from tianshou.env.worker import DummyEnvWorker
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.mask_sources import (
+from rl_bridges.bridge.masking.sources import (
     MASKS,
     ActionMask,
     Probe,

@@ -7,13 +7,13 @@ from gymnasium import spaces
 from tianshou import env as stock
 from tianshou.utils import RunningMeanStd
 
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.measurements import Measurement, goal_keys, mapped, measurements_of, part_at
-from rl_bridges.bridge.normalize import Moments
 from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.bridge.observing.measurements import Measurement, goal_keys, mapped, measurements_of
+from rl_bridges.bridge.observing.normalize import Moments
+from rl_bridges.bridge.spec import Encoding
 from rl_bridges.keywords import check_flags
+from rl_bridges.nests import batch_of_one, map_arrays, part_at
 from rl_bridges.pool.recipe import is_raw_pool
-from rl_bridges.spaces.nodes.base import batch_of_one, map_arrays
 from rl_bridges.spaces.tree import is_ragged
 from tianshou_ext._columns import Columns, from_rows, to_rows
 from tianshou_ext._sub_envs import ForwardsAsyncState, known_observation_space, layers
@@ -43,7 +43,7 @@ class ObservationStatistics(RunningMeanStd):
             super().update(data_array)
         else:
             seen = Moments(self.count, self.mean, self.var * self.count)  # type: ignore[arg-type]
-            moments = seen.joined(Moments.of(data_array))
+            moments = seen.merged(Moments.of(data_array))
             self.count = moments.samples
             self.mean, self.var = (part.astype(data_array.dtype) for part in (moments.mean, moments.variance))
 

@@ -14,11 +14,11 @@ from tianshou.env import VectorEnvNormObs, VectorEnvWrapper
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.bridge import Bridge, Legal
-from rl_bridges.bridge.encoding import Encoding
-from rl_bridges.bridge.finite import require_finite
-from rl_bridges.bridge.mask_sources import usual_source_in
+from rl_bridges.bridge.masking.referee import ALL, Referee
+from rl_bridges.bridge.masking.sources import usual_source_in
 from rl_bridges.bridge.notes import SERVED_BY, noted
-from rl_bridges.bridge.referee import ALL, Referee
+from rl_bridges.bridge.observing.finite import require_finite
+from rl_bridges.bridge.spec import Encoding
 from rl_bridges.spaces.codec import behind_bridge, root_of
 from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode

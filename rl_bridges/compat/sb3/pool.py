@@ -8,9 +8,9 @@ from gymnasium import Space, spaces
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from rl_bridges.bridge.actions import ActionMap, choice_counts
-from rl_bridges.bridge.mask_sources import USUAL_KEYS
-from rl_bridges.bridge.measurements import Keys, part_at
+from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
+from rl_bridges.bridge.masking.sources import USUAL_KEYS
+from rl_bridges.nests import Keys, part_at
 from rl_bridges.pool.pool import Ticket
 from rl_bridges.pool.seeds import Seed
 from rl_bridges.pool.vector import rows_of, synchronous_pool

@@ -14,18 +14,18 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from rl_bridges._extras import require_extra
+from rl_bridges.bridge.acting.pieces import env_tree
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.finite import float_arrays
-from rl_bridges.bridge.mask_sources import MASKS, OBSERVATIONS
-from rl_bridges.bridge.pieces import env_tree
+from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
+from rl_bridges.bridge.observing.finite import float_arrays
 from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.folder import Interface
 from rl_bridges.export.ports import arrays_for, assembled
+from rl_bridges.nests import map_arrays
 from rl_bridges.nn.export import stages
 from rl_bridges.nn.export.self_check import require_the_same_outputs
 from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
-from rl_bridges.spaces.nodes.base import map_arrays
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.plan import Network
 

@@ -7,11 +7,11 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
-from rl_bridges.bridge.action_plan import ActionPlan
-from rl_bridges.bridge.actions import ActionMap, Function, NumbersFit, by_leaf
-from rl_bridges.bridge.frames import Frames
-from rl_bridges.bridge.measurements import part_at, with_part
-from rl_bridges.bridge.normalize import CLIP, Normalizer
+from rl_bridges.bridge.acting.action_map import ActionMap, Function, NumbersFit, by_leaf
+from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.observing.normalize import CLIP, Normalizer
+from rl_bridges.nests import part_at, with_part
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode

@@ -52,10 +52,10 @@ class ArrayNode(Node):
         # A quarter faster than np.array. It checks every axis but the first.
         if countOf(map(len, values), self.shape[0]) != len(values):
             raise Refused
-        joined = np.concatenate(values)
-        if type(joined) is not np.ndarray and hides_numbers(values):
+        stacked = np.concatenate(values)
+        if type(stacked) is not np.ndarray and hides_numbers(values):
             raise Refused
-        return np.asarray(joined).reshape(len(values), self.shape[0], *joined.shape[1:])
+        return np.asarray(stacked).reshape(len(values), self.shape[0], *stacked.shape[1:])
 
     def pad(self, values: Column) -> np.ndarray:
         return self.column(values)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import Mismatch, brief_space
 
@@ -104,19 +105,6 @@ class Node(ABC):
 
     def stack(self, items: list[Any]) -> Any:
         return tuple(items)
-
-
-def map_arrays(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    """Apply `function` to the arrays at each place of equally nested dicts and tuples."""
-    if isinstance(tree, dict):
-        return {key: map_arrays(function, part, *(o[key] for o in others)) for key, part in tree.items()}
-    if isinstance(tree, tuple):
-        return tuple(map_arrays(function, *parts) for parts in zip(tree, *others, strict=True))
-    return function(tree, *others)
-
-
-def batch_of_one(value: Any) -> Any:
-    return map_arrays(lambda array: np.asarray(array)[None], value)
 
 
 def pad_into_slots(node: Node, values: Column, used: np.ndarray) -> Any:

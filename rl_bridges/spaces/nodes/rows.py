@@ -1,10 +1,9 @@
 """Parallel arrays, seen as a list. No value is stored in this form: only networks and statistics use it."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
+from rl_bridges.nests import Keys
 from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.box import BoxNode
@@ -13,9 +12,7 @@ from rl_bridges.spaces.nodes.ranges import ends
 from rl_bridges.spaces.nodes.record import FieldsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
-Route = tuple[Any, ...]
-"""The keys that lead through records to a part."""
-Located = tuple[Route, ArrayNode]
+Located = tuple[Keys, ArrayNode]
 
 
 class RowsNode(ListNode):

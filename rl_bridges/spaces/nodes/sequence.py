@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.bounds import Bounds, join
 from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, brief_space, wrong_type
 from rl_bridges.spaces.nodes.array import ArrayNode
@@ -16,7 +17,6 @@ from rl_bridges.spaces.nodes.base import (
     Refused,
     Shape,
     flatten_into_slots,
-    map_arrays,
     pad_into_slots,
     widened,
 )

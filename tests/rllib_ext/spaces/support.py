@@ -10,7 +10,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.models.base import Encoder
 from ray.rllib.utils.spaces.repeated import Repeated
 
-from rl_bridges.spaces.nodes.base import map_arrays
+from rl_bridges.nests import map_arrays
 from tests.spaces.catalogue import ENTITY, sample
 from tests.spaces.oracle import assert_same, leaves, reference_flatten
 

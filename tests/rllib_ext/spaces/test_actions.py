@@ -10,10 +10,10 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.spaces.repeated import Repeated
 
 from rl_bridges import Codec, contains
+from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.actions import ActionDecoder
-from rl_bridges.spaces.nodes.base import map_arrays
 from rllib_ext import BatchedEnvRunner, use_spaces
-from rllib_ext.spaces.action_distribution import distribution_class
+from rllib_ext.module.action_distribution import distribution_class
 from tests.rllib_ext.spaces.support import KeyedEnv, built, small
 from tests.spaces.catalogue import MAX_LEN
 

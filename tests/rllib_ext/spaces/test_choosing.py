@@ -25,10 +25,10 @@ from ray.rllib.examples.envs.classes.action_mask_env import ActionMaskEnv
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 
 from rl_bridges import SpaceError, contains
+from rl_bridges.nests import map_arrays
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.pool import make_vec
 from rl_bridges.roles import IndexOf
-from rl_bridges.spaces.nodes.base import map_arrays
 from rllib_ext import BatchedEnvRunner, get_codec, load_policy, use_envpool, use_spaces
 from tests.auction import Auction
 from tests.masked import (

@@ -20,7 +20,7 @@ from ray.rllib.utils.spaces.repeated import Repeated
 from ray.rllib.utils.spaces.simplex import Simplex
 
 from rl_bridges import Codec, SpaceError, contains, diff, register_space
-from rl_bridges.bridge.encoding import encoding_of
+from rl_bridges.bridge.spec import encoding_of
 from rllib_ext import BatchedEnvRunner, get_codec, use_spaces
 from tests.rllib_ext.spaces.support import (
     LISTS,

@@ -5,9 +5,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rl_bridges import Codec
-from rl_bridges.bridge.encoding import Encoding
+from rl_bridges.bridge.spec import Encoding
 from rllib_ext import use_spaces
-from rllib_ext.spaces.normalize import NormalizeObservations
+from rllib_ext.connectors.normalize import NormalizeObservations
 from tests.rllib_ext.spaces.support import built, small
 from tests.spaces.catalogue import MAX_LEN
 

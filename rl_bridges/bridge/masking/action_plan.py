@@ -1,0 +1,287 @@
+"""Which actions an encoded observation allows. It needs no torch, so envs and networks follow one plan."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.logits import require_few_logits
+from rl_bridges.bridge.acting.pieces import Choices, ItemList, Pointer, lies_within, pieces_of, plain_path
+from rl_bridges.bridge.masking.forms import (
+    ALWAYS,
+    JOINT,
+    NEVER,
+    READINGS,
+    ROWS,
+    Form,
+    filled,
+    forms_for,
+    split_reading,
+)
+from rl_bridges.bridge.observing.places import Flags, Place, places_in
+from rl_bridges.nests import part_at
+from rl_bridges.roles import Role
+from rl_bridges.spaces.bounds import join
+from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.errors import SpaceError, brief_list
+from rl_bridges.spaces.nodes.record import RecordNode
+from rl_bridges.spaces.nodes.sequence import ListNode
+
+
+class Target(NamedTuple):
+    """What one array of a mask applies to."""
+
+    piece: Choices
+    component: int | None
+
+    @property
+    def pointer(self) -> Pointer | None:
+        """If it is a single choice, and that names items."""
+        is_single = self.component is not None or len(self.piece.widths) == 1
+        return self.piece.pointers.get(self.component or 0) if is_single else None
+
+
+class PlacedMask(NamedTuple):
+    place: Place
+    targets: list[Target]
+    form: int | None
+    """Its number among the forms of a lone target. None if several lie end to end, or its length varies."""
+    is_ambiguous: bool = False
+    """Whether it was read as joint although it could also hold rows."""
+
+
+class _Length(NamedTuple):
+    """A mask that is a list must have an entry for each choice, or end with the last item's."""
+
+    path: str
+    own: np.ndarray
+    full: int
+    items: np.ndarray | None
+    first: int
+
+
+class ActionPlan:
+    """`legal` gives one vector of booleans for each observation. `spans` tells where each piece's are.
+
+    Every entry is the conjunction of a few flags of the observation, such as a mask's bit and a slot's. So
+    `table` describes it all: each row holds the numbers of one entry's flags, where 0 is always true, 1 is
+    never, and the others count through the arrays of `flags`.
+    """
+
+    def __init__(
+        self, codec: Codec, actions: ActionMap, roles: Mapping[str, Role], masks: Mapping[str, str]
+    ) -> None:
+        """`masks` maps a path of the action to one of the observation, which may end in a reading."""
+        self.codec, self.actions, self.roles, self.mask_paths = codec, actions, dict(roles), dict(masks)
+        self.pieces = pieces_of(actions, plan_of(codec), roles, list(masks))
+        require_few_logits(self.pieces)
+        self.choices = [piece for piece in self.pieces if isinstance(piece, Choices)]
+        self.has_rules = bool(roles or masks)
+        self.flags: list[Flags] = []
+        self.masks: list[PlacedMask] = []
+        self._places = places_in(root_of(codec)) if self.has_rules else {}
+        self._bits: dict[str, np.ndarray] = {}
+        self._lengths: list[_Length] = []
+        self._conditions: dict[Choices, list[np.ndarray]] = {piece: [] for piece in self.choices}
+        self._joint: dict[Choices, list[np.ndarray]] = {}
+        for action_path, text in masks.items():
+            path, reading = split_reading(text)
+            self._assign(action_path, self._place(path), reading)
+        require_few_logits(self.pieces)  # again, as only now is it known which are joint
+
+        pointed = [pointer.items for piece in self.choices for pointer in piece.pointers.values()]
+        self.items = list(dict.fromkeys([*pointed, *(piece.items for piece in self.pieces if piece.items)]))
+        entries: dict[Choices | ItemList, list[np.ndarray]] = {one: [self._used(one)] for one in self.items}
+        entries |= {piece: self._entries(piece) for piece in self.choices}
+        self.spans: dict[Choices | ItemList, slice] = {}
+        self.table = np.full((0, max(map(len, entries.values()), default=1)), ALWAYS)
+        for owner, conditions in entries.items():
+            rows = np.stack([condition.ravel() for condition in conditions], 1)
+            self.spans[owner] = slice(len(self.table), len(self.table) + len(rows))
+            rows = np.pad(rows, ((0, 0), (0, self.table.shape[1] - rows.shape[1])), constant_values=ALWAYS)
+            self.table = np.concatenate([self.table, rows])
+        self.columns = np.concatenate([np.zeros(0, np.intp), *(one.columns.ravel() for one in self.flags)])
+
+    @property
+    def lone_choice(self) -> Choices | None:
+        """If the whole action is one Discrete."""
+        piece = self.choices[0] if self.choices else None
+        return piece if piece and not piece.route and piece.shape == () else None
+
+    @property
+    def acts_per_item(self) -> bool:
+        return any(piece.items for piece in self.pieces)
+
+    def legal(self, encoded: Any) -> np.ndarray:
+        """For a batch in either layout. Raises for what cannot be a mask."""
+        if isinstance(encoded, np.ndarray):  # flat, or a lone array, which holds no flags
+            values = encoded[:, self.columns] if self.flags else np.zeros((len(encoded), 0))
+        else:
+            first = encoded
+            while isinstance(first, dict | tuple):
+                first = next(iter(first.values() if isinstance(first, dict) else first))
+            arrays = [part_at(encoded, one.keys).reshape(len(first), one.columns.size) for one in self.flags]
+            values = np.concatenate([np.zeros((len(first), 0), np.int8), *arrays], 1)
+        bits = np.zeros((len(values), 2 + values.shape[1]), bool)
+        bits[:, ALWAYS], bits[:, 2:] = True, values
+        if np.count_nonzero(wrong := values != bits[:, 2:]):
+            row, column = np.argwhere(wrong)[0]
+            path = next(path for path, own in self._bits.items() if column + 2 in own)
+            raise SpaceError(
+                f"The mask at {path!r}: expected zeros and ones, found {values[row, column]:g}. "
+                "If it is no mask, pass action_mask=False to use_spaces."
+            )
+        for length in self._lengths:
+            _check_length(length, bits)
+        return np.logical_and.reduce(bits[:, self.table.T], 1)
+
+    def _place(self, path: str) -> Place:
+        if path not in self._places:
+            raise SpaceError(
+                f"action_mask: the observation has no part {path!r}. It has {brief_list(self._places)}."
+            )
+        return self._places[path]
+
+    def _assign(self, action_path: str, place: Place, reading: str) -> None:
+        if isinstance(place.node, ListNode):
+            return self._assign(action_path, self._place(join(place.path, "*")), reading)
+        if isinstance(place.node, RecordNode):
+            for key in place.node.fields:
+                self._assign(join(action_path, key), self._place(join(place.path, key)), reading)
+            return
+        if not place.may_be_flags() or len(place.lists) > 1:
+            raise SpaceError(
+                f"action_mask: {place.path!r} is {place.node.summary()}, and no array of zeros and ones."
+            )
+        targets, bits = targets_at(self.choices, action_path), self._bits_of(place.flags())
+        if len(targets) > 1:
+            return self._assign_end_to_end(targets, place, bits)
+        ((piece, component),) = targets
+        forms, number = forms_for(piece, component), None
+        if place.lists:
+            form, bits = self._of_a_list(targets[0], forms, place, bits)
+        else:
+            number = _number_of_form(forms, bits.shape, place, action_path, READINGS.get(reading))
+            form = forms[number]
+        fitting = {one.name for one in forms if one.shape == bits.shape}
+        self.masks.append(PlacedMask(place, targets, number, not reading and {JOINT, ROWS} <= fitting))
+        if form.name == JOINT:
+            piece.is_joint = True
+            self._joint.setdefault(piece, []).append(form.arrange(bits))
+        else:
+            self._conditions[piece].append(form.arrange(bits))
+
+    def _of_a_list(
+        self, target: Target, forms: list[Form], place: Place, bits: np.ndarray
+    ) -> tuple[Form, np.ndarray]:
+        piece, pointer = target.piece, target.pointer
+        items = piece.items or (pointer.items if pointer else None)
+        is_within_items = items is not None and place.lists == (items.name,)
+        if is_within_items and pointer:
+            forms = forms[1:]
+        elif not piece.items:
+            forms = [form for form in forms if len(form.shape) == 1][:1]
+        bits = filled(bits, forms[0].shape[0], 0)
+        if not is_within_items:
+            own = self._bits_of(self._places[place.lists[0]].flags())
+            used = self._used(items) if items and items.is_list else None
+            self._lengths.append(
+                _Length(place.lists[0], own, len(bits), used, pointer.first if pointer else 0)
+            )
+        return forms[_number_of_form(forms, bits.shape, place, piece.path)], bits
+
+    def _assign_end_to_end(self, targets: list[Target], place: Place, bits: np.ndarray) -> None:
+        sizes = [end_to_end_size(piece) for piece, _ in targets]
+        if bits.shape != (sum(sizes),) or place.lists:
+            paths = [piece.path for piece, _ in targets]
+            raise SpaceError(
+                f"The mask at {place.path!r}: expected shape {(sum(sizes),)}, with the masks of {paths} end "
+                f"to end, found {bits.shape}. For one part, pass action_mask={{{paths[0]!r}: ...}}."
+            )
+        self.masks.append(PlacedMask(place, targets, None))
+        for (piece, _), share in zip(targets, np.split(bits, np.cumsum(sizes)[:-1]), strict=True):
+            form = next(form for form in forms_for(piece) if form.shape == share.shape)
+            self._conditions[piece].append(form.arrange(share))
+
+    def _bits_of(self, flags: Flags) -> np.ndarray:
+        if flags.path not in self._bits:
+            first = 2 + sum(one.columns.size for one in self.flags)
+            self.flags.append(flags)
+            self._bits[flags.path] = first + np.arange(flags.columns.size).reshape(flags.columns.shape)
+        return self._bits[flags.path]
+
+    def _used(self, items: ItemList) -> np.ndarray:
+        path = items.name if items.is_list else self.codec.roles[items.name].used  # type: ignore[attr-defined]
+        return np.full(items.slots, ALWAYS) if path is None else self._bits_of(self._places[path].flags())
+
+    def _entries(self, piece: Choices) -> list[np.ndarray]:
+        possible = np.where(np.arange(max(piece.widths)) < np.array(piece.widths)[:, None], ALWAYS, NEVER)
+        for number, pointer in piece.pointers.items():
+            possible[number, pointer.choices] = self._used(pointer.items)[pointer.slots]
+            if pointer.is_end_known:
+                possible[number, pointer.choices.stop : pointer.first + (pointer.items.most or 0)] = NEVER
+        conditions = [possible, *self._conditions[piece]]
+        if piece.items:
+            conditions.append(self._used(piece.items)[:, None, None])
+        if piece.is_joint:
+            rows = ([row[:width] for row, width in zip(one, piece.widths, strict=True)] for one in conditions)
+            conditions = [grid for own in rows for grid in np.meshgrid(*own, indexing="ij")]
+            conditions = [grid.reshape(1, -1) for grid in conditions + self._joint[piece]]
+        needed = [one for one in conditions if (one != ALWAYS).any()] or conditions[:1]
+        return [np.broadcast_to(one, piece.grid) for one in needed]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ActionPlan":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ActionPlan, (self.codec, self.actions, self.roles, self.mask_paths)
+
+
+def targets_at(choices: list[Choices], path: str) -> list[Target]:
+    path = plain_path(path)
+    if found := [Target(piece, None) for piece in choices if lies_within(piece.path, path)]:
+        return found
+    for piece in choices:
+        for number in range(len(piece.widths)) if piece.node.shape and not piece.items else ():
+            if join(piece.path, number) == path:
+                return [Target(piece, number)]
+    subject = f"its part {path!r}" if path else "it"
+    raise SpaceError(
+        f"action_mask does not fit the action: {subject} has no discrete choice outside a list or a OneOf. "
+        "A list with one action for each item needs action_roles=PerItem(...)."
+    )
+
+
+def end_to_end_size(piece: Choices) -> int:
+    return sum(piece.widths) * (piece.items.slots if piece.items else 1)
+
+
+def _number_of_form(
+    forms: list[Form], shape: tuple[int, ...], place: Place, action_path: str, named: str | None = None
+) -> int:
+    """`named` counts only for an action that has such a form, as one mask may serve several parts."""
+    named = named if any(form.name == named for form in forms) else None
+    expected: dict[tuple[int, ...], str] = {}
+    for number, form in enumerate(forms):
+        if named not in (None, form.name):
+            continue
+        if form.shape == shape:
+            return number
+        expected.setdefault(form.shape, f"{form.shape} ({form.name})")
+    subject = f"action {action_path!r}" if action_path else "the action"
+    raise SpaceError(
+        f"The mask at {place.path!r} does not fit {subject}: expected shape "
+        f"{' or '.join(expected.values())}, found {shape}."
+    )
+
+
+def _check_length(length: _Length, bits: np.ndarray) -> None:
+    found = bits[:, length.own].sum(1)
+    short = length.full if length.items is None else length.first + bits[:, length.items].sum(1)
+    if (wrong := (found != length.full) & (found != short)).any():
+        expected = sorted({length.full, int(np.broadcast_to(short, found.shape)[wrong][0])})
+        raise SpaceError(
+            f"The mask at {length.path!r}: expected {' or '.join(map(str, expected))} entries, "
+            f"found {found[wrong][0]}."
+        )

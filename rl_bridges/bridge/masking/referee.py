@@ -1,0 +1,117 @@
+"""Stands between a policy and its envs, and knows which actions each env's newest observation allows."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from rl_bridges.bridge.acting.pieces import Choices
+from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.nests import batch_of_one, map_arrays, part_at, with_part
+from rl_bridges.spaces.errors import SpaceError, brief
+
+ALL = slice(None)
+
+
+class Referee:
+    """Actions are those of the network's space, in batches. `envs` picks the envs that the rows are for."""
+
+    def __init__(self, plan: ActionPlan, env_count: int, advice: str) -> None:
+        self.plan, self._advice = plan, advice
+        self._legal = np.zeros((env_count, len(plan.table)), bool)
+        self._is_running = np.zeros(env_count, bool)
+
+    def note(self, encoded: Any, envs: Any = ALL, ended: Any = False) -> np.ndarray:
+        """Returns `plan.legal`. An env ignores the action after its episode's end."""
+        self._legal[envs] = legal = self.plan.legal(encoded)
+        self._is_running[envs] = np.logical_not(ended)
+        return legal
+
+    def check(self, actions: Any, envs: Any = ALL) -> None:
+        """Where no choice is legal, any value of the space passes."""
+        legal, is_running = self._legal[envs], self._is_running[envs]
+        for piece in self.plan.choices:
+            rows = legal[:, self.plan.spans[piece]].reshape(-1, piece.grid[-1])
+            chosen = _chosen(piece, values := np.asarray(part_at(actions, piece.route)), len(legal))
+            is_legal = rows[np.arange(len(rows)), chosen] & (chosen >= 0)
+            if not is_legal.all():
+                is_wrong = (rows.any(1) > is_legal) | (chosen < 0)
+                wrong = is_wrong.reshape(len(legal), -1).any(1) & is_running
+                self._refuse(wrong, values, envs, f"{_subject(piece.path)} is illegal")
+        for one in self.plan.pieces:
+            if one.list_route is not None and one.items:
+                flags = np.asarray(part_at(actions, (*one.list_route, "mask")))
+                wrong = ((flags != 0) != legal[:, self.plan.spans[one.items]]).any(1) & is_running
+                self._refuse(wrong, flags, envs, f"{_subject(one.path)} has not one entry for each item")
+
+    def made_legal(self, actions: Any, rng: np.random.Generator, envs: Any = ALL) -> Any:
+        """Random actions, in which each choice is drawn again among the legal ones."""
+        legal = self._legal[envs]
+        for piece in self.plan.choices:
+            grid = legal[:, self.plan.spans[piece]].reshape(len(legal), *piece.grid)
+            chosen = ((1 + rng.random(grid.shape)) * grid).argmax(-1)
+            if piece.is_joint:
+                chosen = np.stack(np.unravel_index(chosen[:, 0], piece.widths), 1)
+            earlier = np.asarray(part_at(actions, piece.route))
+            values = (chosen + piece.start).reshape(earlier.shape).astype(earlier.dtype)
+            actions = with_part(actions, piece.route, values)
+        for one in self.plan.pieces:
+            if one.list_route is not None and one.items:
+                flags = legal[:, self.plan.spans[one.items]].astype(np.int8)
+                actions = with_part(actions, (*one.list_route, "mask"), flags)
+        return actions
+
+    def sampling_legally(self, space: Space, env: int | None = None, keys: Any = None) -> Space:
+        """A copy of one env's action space, or of all envs' batched one, that samples only legal actions.
+
+        Frameworks take their random actions from there. `keys` is for a space whose keys were renamed.
+        """
+        space.np_random  # noqa: B018 - made on first use, and the copy must share it
+        space = copy.copy(space)
+        vars(space)["sample"] = _LegalSampler(space, self, env, keys)
+        return space
+
+    def _refuse(self, wrong: np.ndarray, values: np.ndarray, envs: Any, problem: str) -> None:
+        if wrong.any():
+            row = int(wrong.argmax())
+            place = f" in env {np.arange(len(self._legal))[envs][row]}" if len(self._legal) > 1 else ""
+            raise SpaceError(f"{problem}{place}: found {brief(values[row].tolist())}. {self._advice}")
+
+
+class _LegalSampler:
+    """A copy of the space belongs to no env, and samples as any other."""
+
+    def __init__(self, space: Space, referee: Referee | None, env: int | None, keys: Any) -> None:
+        self._space, self._referee, self._env, self._keys = space, referee, env, keys
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        action = type(self._space).sample(self._space, *args, **kwargs)
+        if self._referee is None or any(one is not None for one in (*args, *kwargs.values())):
+            return action
+        if self._env is None:
+            return self._referee.made_legal(action, self._space.np_random)
+        batch = batch_of_one(self._keys.restored(action) if self._keys else action)
+        batch = self._referee.made_legal(batch, self._space.np_random, [self._env])
+        action = map_arrays(lambda array: array[0], batch)
+        return self._keys.stored(action) if self._keys else action
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_referee": None, "_keys": None}
+
+
+def _chosen(piece: Choices, values: np.ndarray, count: int) -> np.ndarray:
+    """For each row of the batch's grids, the number of the chosen alternative, or -1 if it has no such."""
+    if values.size != count * len(piece.widths) * (piece.items.slots if piece.items else 1):
+        raise SpaceError(
+            f"{_subject(piece.path)}: expected shape {(count, *(piece.shape or ()))}, found {values.shape}"
+        )
+    chosen = values.reshape(-1, len(piece.widths)).astype(np.int64) - piece.start
+    fits = (chosen >= 0) & (chosen < piece.widths)
+    if not piece.is_joint:
+        return np.where(fits, chosen, -1).ravel()
+    return np.where(fits.all(1), np.ravel_multi_index(chosen.T, piece.widths, mode="clip"), -1)
+
+
+def _subject(path: str) -> str:
+    return f"The action's part {path!r}" if path else "The action"

@@ -1,0 +1,256 @@
+"""Turns the keywords about actions into the stages that follow them. Both frameworks begin here."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
+from rl_bridges.bridge.acting.pieces import Choices, env_tree, items_named, lies_within, pieces_of, plain_path
+from rl_bridges.bridge.masking.action_plan import ActionPlan, Target, targets_at
+from rl_bridges.bridge.masking.forms import forms_for
+from rl_bridges.bridge.masking.sources import (
+    USUAL_KEYS,
+    USUAL_METHODS,
+    ActionMask,
+    OutsideMasks,
+    Probe,
+    Source,
+    fields_of,
+    in_info,
+    joined_path,
+    sources_in,
+    usual_source,
+)
+from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
+from rl_bridges.spaces.bounded_sequence import BoundedSequence
+from rl_bridges.spaces.bounds import MaxLen, join
+from rl_bridges.spaces.codec import Codec, all_bounds, plan_of, registrations_of, root_of
+from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
+from rl_bridges.spaces.plan import Network
+from rl_bridges.spaces.registry import carrying
+
+ActionRoles = Role | Mapping[Any, Role] | None
+
+
+class Wiring(NamedTuple):
+    codec: Codec
+    """Also holds the masks from `outside`."""
+    plan: ActionPlan | None = None
+    outside: OutsideMasks | None = None
+
+
+def checked_action_roles(action_roles: object) -> dict[str, Role]:
+    if action_roles is None:
+        return {}
+    roles: Any = action_roles if isinstance(action_roles, Mapping) else {"": action_roles}
+    for role in roles.values():
+        if not isinstance(role, IndexOf | PerItem):
+            raise TypeError(
+                f"action_roles: expected IndexOf, PerItem or a dict of these by path, found {role!r}"
+            )
+    return {plain_path(path): role for path, role in roles.items()}
+
+
+def action_bounds(space: Space, action_max_len: MaxLen, codec: Codec, roles: Mapping[str, Role]) -> MaxLen:
+    """`action_max_len`, in which a list with one action for each item has the items' bound."""
+    per_item = {path: role for path, role in roles.items() if isinstance(role, PerItem)}
+    if not per_item:
+        return action_max_len
+    if codec.overflow == "truncate":
+        raise SpaceError('PerItem cannot act for the items that overflow="truncate" drops. Raise max_len.')
+    given = all_bounds(space, action_max_len)
+    entries = dict(given) if isinstance(action_max_len, int) else {}
+    for path in given:
+        for outer, role in per_item.items():
+            if "*" not in path and lies_within(path, outer):
+                entries[path] = items_named(role, plan_of(codec), "action_roles").slots
+    return entries | (dict(action_max_len) if isinstance(action_max_len, Mapping) else {})
+
+
+def found_sources(
+    action_mask: ActionMask, codec: Codec, actions: ActionMap, probe: Probe | None
+) -> dict[str, Source]:
+    """Empty if True or None finds nothing."""
+    if action_mask is not True and not (action_mask is None and has_choices(actions)):
+        return sources_in(action_mask)
+    source = usual_source(root_of(codec), probe)
+    return {"": source} if source else {}
+
+
+@contextmanager
+def offering_no_mask(action_mask: ActionMask) -> Iterator[None]:
+    """Tells whoever named no mask how to do without the one that was found."""
+    try:
+        yield
+    except SpaceError as error:
+        if action_mask is None and "mask" in str(error):
+            error.add_note("A mask under a usual name is followed. To ignore it, pass action_mask=False.")
+        raise
+
+
+def has_choices(actions: ActionMap) -> bool:
+    return any(choice_counts(node.space) is not None for node in env_tree(actions).descendants())
+
+
+def no_mask_found() -> SpaceError:
+    return SpaceError(
+        f"action_mask=True found no mask: none of {list(USUAL_KEYS)} in the observation or the first info, "
+        f'and no method among {list(USUAL_METHODS)}. Name it, as "obs.PATH", "info.KEY" or "env.METHOD".'
+    )
+
+
+def wire(
+    codec: Codec,
+    actions: ActionMap,
+    roles: Mapping[str, Role],
+    sources: Mapping[str, Source],
+    probe: Probe | None,
+) -> Wiring:
+    """`codec` is that of the raw observations."""
+    if not (roles or sources):
+        return Wiring(codec)
+    inside = {path: source.read_at(source.name) for path, source in sources.items() if source.kind == "obs"}
+    plan, outside = ActionPlan(codec, actions, roles, inside), None
+    if len(inside) < len(sources):
+        outside = _outside_masks(plan, sources, probe)
+        plan = joined_plan(plan, outside, sources)
+    codec = with_roles(plan.codec, _roles_of_masks(plan) | plan.codec.roles)
+    return Wiring(codec, ActionPlan(codec, actions, plan.roles, plan.mask_paths), outside)
+
+
+def hint_at_pointer(codec: Codec, actions: ActionMap) -> str | None:
+    """For a user who gave no `action_roles`, where the spaces suggest one."""
+    observed = plan_of(codec)
+    choices = [piece for piece in pieces_of(actions, observed, {}, [""]) if isinstance(piece, Choices)]
+    widths = {
+        width for piece in choices if not isinstance(piece.node, MultiBinaryNode) for width in piece.widths
+    }
+    for plan in observed.descendants():
+        if plan.network is Network.LIST and observed.target_of(plan.path) and plan.node.max_len in widths:
+            return (
+                f"The action has as many choices as {plan.path!r} has slots ({plan.node.max_len}). If it "
+                f"names an item, pass action_roles=IndexOf({plan.path!r}) to use_spaces, or the policy "
+                "cannot tell which item is which. If not, pass action_roles={}."
+            )
+    return None
+
+
+def with_roles(codec: Codec, roles: Mapping[str, Role]) -> Codec:
+    with carrying(registrations_of(codec)):
+        return Codec(codec.space, codec.max_len, codec.overflow, roles=roles)
+
+
+def moved(codec: Codec, space: Space, move: Callable[[str], str | None]) -> Codec:
+    """A codec for `space`, in which the parts have the paths that `move` gives. None leaves one out."""
+    max_len = codec.max_len
+    if isinstance(max_len, dict):
+        max_len = {new: bound for path, bound in max_len.items() if (new := move(path)) is not None}
+    roles = {}
+    for key, role in codec.roles.items():
+        new_key, new_role = key if isinstance(role, Rows) else move(key), _moved_role(role, codec, move)
+        if new_key is not None and new_role is not None:
+            roles[new_key] = new_role
+    with carrying(registrations_of(codec)):
+        return Codec(space, max_len, codec.overflow, roles=roles)
+
+
+def part_codec(codec: Codec, key: Any) -> Codec:
+    """Of one field of a Dict."""
+
+    def move(path: str) -> str | None:
+        return path[len(str(key)) + 1 :] if lies_within(path, str(key)) else None
+
+    return moved(codec, codec.space[key], move)  # type: ignore[index]
+
+
+def joined_plan(plan: ActionPlan, outside: OutsideMasks, sources: Mapping[str, Source]) -> ActionPlan:
+    roles: Any = {path: _moved_role(role, plan.codec, joined_path) for path, role in plan.roles.items()}
+    masks = {
+        path: s.read_at(joined_path(s.name) if s.kind == "obs" else outside.path_of(s))
+        for path, s in sources.items()
+    }
+    return ActionPlan(moved(plan.codec, outside.space, joined_path), plan.actions, roles, masks)
+
+
+def _moved_role(role: Any, codec: Codec, move: Callable[[str], str | None]) -> Role | None:
+    if isinstance(role, Rows):
+        paths = [new for path in role.paths if (new := move(path)) is not None]
+        return Rows(*paths, used=None if role.used is None else move(role.used)) if paths else None
+    if not hasattr(role, "name") or isinstance(codec.roles.get(role.name), Rows):
+        return role
+    return None if (name := move(role.name)) is None else dataclasses.replace(role, name=name)
+
+
+def _roles_of_masks(plan: ActionPlan) -> dict[str, Role]:
+    """No mask is normalised. One for items reaches each item alone, or their order would matter."""
+    roles: dict[str, Role] = {}
+    names = {items.name for items in plan.items}
+    for place, targets, *_ in plan.masks:
+        if place.lists and place.lists[0] not in names:
+            roles[place.lists[0]] = Ignore()
+        elif not place.lists and any(piece.items or piece.pointers for piece, _ in targets):
+            roles[place.path] = Ignore()
+        else:
+            roles[place.path] = Mask()
+    given = [path for path, role in plan.codec.roles.items() if not isinstance(role, Rows)]
+    return {path: role for path, role in roles.items() if not any(lies_within(path, one) for one in given)}
+
+
+def _outside_masks(plan: ActionPlan, sources: Mapping[str, Source], probe: Probe | None) -> OutsideMasks:
+    pieces = pieces_of(plan.actions, plan_of(plan.codec), plan.roles, list(sources))
+    choices = [piece for piece in pieces if isinstance(piece, Choices)]
+
+    def example(source: Source) -> Any:
+        if probe is None:
+            raise SpaceError(f"Without an env, the shape of the mask at {source} is not known. Set the env.")
+        info = probe.first_info()
+        method = probe.method(source.name) if source.kind == "env" else None
+        if (value := method() if method else in_info(info, source)) is None:
+            raise SpaceError(f"The mask is at {source}, but the info after a reset has only {list(info)}.")
+        return value
+
+    mask_spaces = {}
+    for path, source in sources.items():
+        if source.kind == "env" and probe and not probe.method(source.name):
+            raise SpaceError(f"action_mask: the env has no method {source.name!r} that needs no argument.")
+        if source.kind != "obs":
+            mask_spaces[source] = _mask_space(choices, path, functools.partial(example, source))
+    return OutsideMasks(plan.codec.space, tuple(mask_spaces), tuple(mask_spaces.values()))
+
+
+def _mask_space(choices: list[Choices], path: str, example: Callable[[], Any]) -> Space:
+    """Asks for an example only where the mask could have several forms."""
+    targets = targets_at(choices, path)
+    piece, component = targets[0]
+    is_named = len(targets) == 1 and (component is not None or piece.path == path)
+    if is_named and (component is not None or (not piece.node.shape and not piece.items)):
+        return flags_space(forms_for(piece, component)[0].shape, _may_be_short(targets[0]))
+    value = example()
+    is_per_item = is_named and piece.items is not None
+    if not is_per_item and (fields := fields_of(value)):
+        return spaces.Dict(
+            {key: _mask_space(choices, join(path, key), lambda v=v: v) for key, v in fields.items()}  # type: ignore[misc]
+        )
+    shape = np.shape(value)
+    if len(targets) == 1 and piece.list_route is not None and piece.items and piece.items.is_list:
+        row = forms_for(piece)[0].shape[1:] if shape == (0,) else shape[1:]
+        return flags_space((piece.items.slots, *row), True)
+    if len(targets) == 1 and _may_be_short(targets[0]):
+        return flags_space(forms_for(piece)[0].shape, True)
+    return flags_space(shape, False)
+
+
+def _may_be_short(target: Target) -> bool:
+    return bool(target.pointer and target.pointer.items.is_list)
+
+
+def flags_space(shape: tuple[int, ...], is_list: bool) -> Space:
+    if is_list:
+        return BoundedSequence(spaces.Box(0, 1, shape[1:]), shape[0], stack=True)
+    return spaces.Box(0, 1, shape)

@@ -1,0 +1,1 @@
+"""Finds, checks, converts and normalises the parts of encoded observations."""

@@ -1,0 +1,125 @@
+"""Running standardisation of the measured numbers in encoded observations."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rl_bridges.bridge.observing.measurements import Measurement, mapped, measurements_of
+from rl_bridges.nests import Keys, part_at, with_part
+from rl_bridges.spaces.codec import Codec
+from rl_bridges.spaces.errors import brief_list
+
+CLIP = 10.0
+_LEAST_VARIANCE = 1e-8
+
+
+class Moments(NamedTuple):
+    samples: Any
+    """One count for all columns, or one for each once some have held an infinity or a NaN."""
+    mean: np.ndarray
+    squares: np.ndarray
+    """The sum of squared distances from the mean."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Moments":
+        """Of the finite numbers, since any other would spoil the statistics for good."""
+        finite = np.isfinite(rows)
+        if finite.all():
+            mean = rows.sum(0, dtype=np.float64) / max(len(rows), 1)
+            return cls(len(rows), mean, np.square(rows - mean).sum(0))
+        samples = finite.sum(0)
+        mean = np.where(finite, rows, 0).sum(0, dtype=np.float64) / np.maximum(samples, 1)
+        return cls(samples, mean, np.square(np.where(finite, rows - mean, 0)).sum(0))
+
+    def merged(self, other: "Moments") -> "Moments":
+        samples = self.samples + other.samples
+        share, gap = other.samples / (samples + (samples == 0)), other.mean - self.mean
+        return Moments(
+            samples, self.mean + gap * share, self.squares + other.squares + gap**2 * (self.samples * share)
+        )
+
+    @property
+    def variance(self) -> np.ndarray:
+        """1 where nothing has been seen."""
+        unseen = self.samples == 0
+        return (self.squares + unseen) / (self.samples + unseen)
+
+
+Statistics = list[Moments]
+"""One entry for each measurement."""
+
+
+def merged_statistics(first: Sequence[Any], *others: Sequence[Any]) -> Statistics:
+    """Also takes the plain lists of a stored state."""
+    total = [Moments(*moments) for moments in first]
+    for other in others:
+        total = [own.merged(Moments(*more)) for own, more in zip(total, other, strict=True)]
+    return total
+
+
+class Normalizer:
+    """Standardises Boxes, and leaves images, masks, one-hots, links, indices, tokens and padding alone.
+
+    All slots of a list or of Rows share their statistics, so an item's value does not depend on its position.
+    The top-level fields named in `exact` are left alone too.
+    """
+
+    def __init__(self, codec: Codec, flat: bool, exact: Keys = ()) -> None:
+        self.exact, self._flat = exact, flat
+        self._measurements = [m for m in measurements_of(codec) if not (m.keys and m.keys[0] in exact)]
+        self.shared = self.no_statistics()
+        """What was last adopted from elsewhere."""
+        self.own = self.no_statistics()
+        """What has been seen here since."""
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return self._measurements
+
+    @property
+    def paths(self) -> list[str]:
+        return [measurement.path for measurement in self._measurements]
+
+    def no_statistics(self) -> Statistics:
+        return [Moments.of(np.zeros((0, measurement.box.size))) for measurement in self._measurements]
+
+    def output_space(self, space: Space) -> Space:
+        for measurement in () if self._flat else self._measurements:
+            box = spaces.Box(-CLIP, CLIP, part_at(space, measurement.keys).shape, np.float32)
+            space = with_part(space, measurement.keys, box)
+        return space
+
+    def __call__(self, batch: Any, update: bool = True) -> Any:
+        """A standardised copy of a batch of encoded observations."""
+
+        def standardised(index: int, rows: np.ndarray) -> np.ndarray:
+            if update:
+                self.own[index] = self.own[index].merged(Moments.of(rows))
+            moments = self.shared[index].merged(self.own[index])
+            return ((rows - moments.mean) / np.sqrt(moments.variance + _LEAST_VARIANCE)).clip(-CLIP, CLIP)
+
+        return mapped(batch, self._flat, self._measurements, standardised)
+
+    def scales(self) -> Iterator[tuple[Measurement, np.ndarray, np.ndarray]]:
+        """Each measurement, with the mean and the deviation that now standardise it."""
+        for measurement, moments in zip(
+            self._measurements, merged_statistics(self.shared, self.own), strict=True
+        ):
+            yield measurement, moments.mean, np.sqrt(moments.variance + _LEAST_VARIANCE)
+
+    def adopt(self, statistics: Statistics) -> None:
+        expected, found = ([np.shape(m.mean) for m in one] for one in (self.own, statistics))
+        if expected != found:
+            raise ValueError(
+                f"These statistics belong to another space: expected sizes {brief_list(expected)}, found "
+                f"{brief_list(found)}."
+            )
+        self.shared, self.own = statistics, self.no_statistics()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"shared": [list(m) for m in self.shared], "own": [list(m) for m in self.own]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.adopt(merged_statistics(state["shared"], state["own"]))

@@ -1,0 +1,1 @@
+"""Holds the network for each kind of part of a space."""

@@ -1,0 +1,101 @@
+"""The distribution of a whole action. Its logits carry the masks and the used slots, so they suffice."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor
+
+from rl_bridges.bridge.acting.logits import size_of
+from rl_bridges.bridge.acting.pieces import Choices, ItemList, Piece
+from rl_bridges.nests import Keys, part_at
+from rl_bridges.nn.policy.distributions import Draws, Grid, Measure, draws_of, entropy_of, filled, kl_of
+
+
+class ActionDistribution:
+    """A product of independent *factors*: one for each item that gets an action, and one for all the rest.
+
+    `space` is the one that the network acts in.
+    """
+
+    def __init__(self, space: Space, pieces: Sequence[Piece], logits: Tensor) -> None:
+        self._space, self._pieces, self._lead = space, pieces, logits.shape[:-1]
+        self._draws: list[Draws] = []
+        self._used: dict[ItemList, Tensor] = {}
+        self._zero = logits.new_zeros(self._lead)
+        shares = logits.split([size_of(piece) for piece in pieces], -1) if len(pieces) > 1 else [logits]
+        for piece, share in zip(pieces, shares, strict=True):
+            if piece.items:
+                share = share.unflatten(-1, (piece.items.slots, -1))
+                self._used[piece.items], share = share[..., 0] > 0.5, share[..., 1:]
+            self._draws.append(
+                Grid(piece, share) if isinstance(piece, Choices) else draws_of(piece.node, share)
+            )
+
+    def draw(self, greedy: bool = False) -> Any:
+        values: dict[Keys, Any] = {}
+        for piece, draws in zip(self._pieces, self._draws, strict=True):
+            value = draws.draw(greedy)
+            if piece.items:
+                used = self._used[piece.items]
+                if isinstance(draws, Grid):
+                    value = torch.where(used[..., None], value, draws.start).to(value.dtype)
+                else:
+                    value = filled(piece.node, value, used)
+                if piece.list_route is not None:
+                    values[*piece.list_route, "mask"] = used.to(torch.int8)
+            values[piece.route] = value if piece.shape is None else value.reshape(self._lead + piece.shape)
+        return _assembled(self._space, (), values)
+
+    def logp(self, action: Any) -> Tensor:
+        return sum(self._logps(action), self._zero) if not self._used else self.factor_logps(action).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self._expect(entropy_of, self)
+
+    def kl(self, other: "ActionDistribution") -> Tensor:
+        return self._expect(kl_of, other)
+
+    def factor_logps(self, action: Any) -> Tensor:
+        """`(..., factors)`, with zeros for unused slots."""
+        return self._by_factor(self._logps(action))
+
+    def factor_entropies(self) -> Tensor:
+        return self._by_factor([draws.expect(entropy_of, draws) for draws in self._draws])
+
+    def factors_in_use(self) -> Tensor:
+        return (
+            self._by_factor([self._zero + 1 if not p.items else self._used[p.items] for p in self._pieces])
+            > 0
+        )
+
+    def _logps(self, action: Any) -> list[Tensor]:
+        logps = []
+        for piece, draws in zip(self._pieces, self._draws, strict=True):
+            value = part_at(action, piece.route)
+            if piece.items and not isinstance(piece, Choices):
+                if piece.shape is not None:
+                    value = value.reshape(*self._lead, piece.items.slots, *piece.node.shape)
+                value = filled(piece.node, value, self._used[piece.items])
+            logps.append(draws.logp(value))
+        return logps
+
+    def _expect(self, measure: Measure, other: "ActionDistribution") -> Tensor:
+        each = [own.expect(measure, others) for own, others in zip(self._draws, other._draws, strict=True)]
+        return self._by_factor(each).sum(-1) if self._used else sum(each, self._zero)
+
+    def _by_factor(self, by_piece: list[Tensor]) -> Tensor:
+        sums: dict[ItemList | None, Any] = {}
+        for piece, values in zip(self._pieces, by_piece, strict=True):
+            values = values * self._used[piece.items] if piece.items else values[..., None]
+            sums[piece.items] = sums.get(piece.items, 0) + values
+        return torch.cat(list(sums.values()), -1)
+
+
+def _assembled(space: Any, route: Keys, values: dict[Keys, Any]) -> Any:
+    if route in values:
+        return values[route]
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assembled(part, (*route, number), values) for number, part in enumerate(space))
+    return {key: _assembled(part, (*route, key), values) for key, part in space.items()}

@@ -1,0 +1,244 @@
+"""The distribution of one part of an action, in which unused slots count for nothing.
+
+A list draws its length, then each item on its own. A OneOf draws its index, then that option.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
+
+from rl_bridges.bridge.acting.action_map import choice_counts
+from rl_bridges.bridge.acting.logits import logit_count
+from rl_bridges.bridge.acting.pieces import Choices
+from rl_bridges.nests import map_arrays
+from rl_bridges.spaces.nodes.array import ArrayNode
+from rl_bridges.spaces.nodes.base import Node
+from rl_bridges.spaces.nodes.converted import innermost
+from rl_bridges.spaces.nodes.one_of import OneOfNode
+from rl_bridges.spaces.nodes.record import RecordNode
+from rl_bridges.spaces.nodes.sequence import ListNode
+
+ILLEGAL = -1e30
+"""The logit of an illegal choice. Minus infinity would give NaN where no choice is legal."""
+_LARGEST_LEGAL = 1e29
+_LOG_STD_LIMIT = 20.0
+
+Measure = Callable[[Any, Any], Tensor]
+
+
+def entropy_of(own: Any, _: Any) -> Tensor:
+    return own.entropy()
+
+
+def kl_of(own: Any, other: Any) -> Tensor:
+    if isinstance(own, Categorical):  # torch's is infinite once a probability underflows
+        return (own.probs * (own.logits - other.logits)).sum(-1)
+    return kl_divergence(own, other)
+
+
+def is_legal(logits: Tensor) -> Tensor:
+    return logits > ILLEGAL / 2
+
+
+def above_illegal(logits: Tensor) -> Tensor:
+    """Keeps a network's outputs above ILLEGAL, however large its inputs were."""
+    if torch.compiler.is_compiling():  # an exported model cannot raise, and its argmax would skip a NaN
+        logits = logits.nan_to_num(0.0)
+    return logits.to(torch.promote_types(logits.dtype, torch.float32)).clamp(-_LARGEST_LEGAL, _LARGEST_LEGAL)
+
+
+class Draws(ABC):
+    """Logits have shape `(..., count)`, and every result keeps their leading axes."""
+
+    @abstractmethod
+    def draw(self, greedy: bool) -> Any: ...
+
+    @abstractmethod
+    def logp(self, value: Any) -> Tensor: ...
+
+    @abstractmethod
+    def expect(self, measure: Measure, other: Any) -> Tensor:
+        """Sum `measure(own, other's)` over the torch distributions here, weighted by chance of use."""
+
+
+class Grid(Draws):
+    """Choices under a mask. One that has no legal alternative adds nothing to any sum."""
+
+    def __init__(self, piece: Choices, logits: Tensor) -> None:
+        self.piece, logits = piece, logits.unflatten(-1, piece.grid[-2:])
+        self.is_open = is_legal(logits.detach().amax(-1))
+        self.dist = Categorical(logits=logits.log_softmax(-1), validate_args=False)
+        self.start = torch.as_tensor(piece.start, device=logits.device) if piece.start.any() else 0
+
+    def draw(self, greedy: bool) -> Tensor:
+        drawn = self.dist.logits.argmax(-1) if greedy else self.dist.sample()
+        if self.piece.is_joint:
+            drawn = drawn // self._strides(drawn) % drawn.new_tensor(self.piece.widths)
+        return (drawn + self.start).to(torch.int8 if self.piece.dtype is np.int8 else torch.int64)
+
+    def logp(self, value: Tensor) -> Tensor:
+        chosen = value.reshape(*self.is_open.shape[:-1], len(self.piece.widths)).long() - self.start
+        if self.piece.is_joint:
+            chosen = (chosen * self._strides(chosen)).sum(-1, keepdim=True)
+        chosen = chosen.clamp(0, self.piece.grid[-1] - 1)  # zero-padded steps may lie below `start`
+        return (self.dist.logits.gather(-1, chosen[..., None])[..., 0] * self.is_open).sum(-1)
+
+    def expect(self, measure: Measure, other: "Grid") -> Tensor:
+        return (measure(self.dist, other.dist) * self.is_open).sum(-1)
+
+    def _strides(self, like: Tensor) -> Tensor:
+        return like.new_tensor(np.cumprod([1, *self.piece.widths[:0:-1]])[::-1].tolist())
+
+
+class _Numbers(Draws):
+    def __init__(self, node: ArrayNode, logits: Tensor) -> None:
+        self.node, self.lead = node, logits.shape[:-1]
+        self.start: Any = 0
+        if isinstance(node.space, spaces.MultiBinary):
+            self.dist: Any = Bernoulli(logits=logits, validate_args=False)
+        elif (counts := choice_counts(node.space)) is not None:
+            # Choices with fewer values get impossible ones, so that all fit one tensor.
+            widths, offsets = counts.reshape(-1, 1), np.arange(counts.max())
+            possible, firsts = offsets < widths, np.cumsum(widths, 0) - widths
+            columns = torch.as_tensor(np.where(possible, firsts + offsets, 0), device=logits.device)
+            impossible = torch.as_tensor(~possible, device=logits.device)
+            grid = above_illegal(logits)[..., columns].masked_fill(impossible, ILLEGAL)
+            self.dist = Categorical(logits=grid, validate_args=False)
+            start = np.ravel(getattr(node.space, "start", 0)).astype(np.int64)
+            self.start = torch.as_tensor(start, device=logits.device)
+        else:
+            mean, log_std = logits[..., : node.size], logits[..., node.size :]
+            self.dist = Normal(
+                mean, log_std.clamp(-_LOG_STD_LIMIT, _LOG_STD_LIMIT).exp(), validate_args=False
+            )
+
+    def draw(self, greedy: bool) -> Tensor:
+        if not greedy:
+            drawn = self.dist.sample()
+        else:
+            drawn = self.dist.logits > 0 if isinstance(self.dist, Bernoulli) else self.dist.mode
+        if isinstance(self.dist, Bernoulli):
+            drawn = drawn.to(torch.int8)
+        return (drawn + self.start).reshape(self.lead + self.node.shape)
+
+    def logp(self, value: Tensor) -> Tensor:
+        value = value.reshape(self.dist.batch_shape) - self.start
+        if isinstance(self.dist, Categorical):  # zero-padded steps may lie outside
+            return self.dist.log_prob(value.long().clamp(0, self.dist.logits.shape[-1] - 1)).sum(-1)
+        return self.dist.log_prob(value.float()).sum(-1)
+
+    def expect(self, measure: Measure, other: "_Numbers") -> Tensor:
+        return measure(self.dist, other.dist).sum(-1)
+
+
+class _Fields(Draws):
+    def __init__(self, node: RecordNode, logits: Tensor) -> None:
+        self.node, self.zero = node, logits.new_zeros(logits.shape[:-1])
+        self.parts = dict(zip(node.fields, _each(list(node.fields.values()), logits), strict=True))
+
+    def draw(self, greedy: bool) -> Any:
+        return self.node.build(part.draw(greedy) for part in self.parts.values())
+
+    def logp(self, value: Any) -> Tensor:
+        return sum((part.logp(value[key]) for key, part in self.parts.items()), self.zero)
+
+    def expect(self, measure: Measure, other: "_Fields") -> Tensor:
+        return sum((part.expect(measure, other.parts[key]) for key, part in self.parts.items()), self.zero)
+
+
+class _List(Draws):
+    def __init__(self, node: ListNode, logits: Tensor) -> None:
+        self.node, lengths = node, node.max_len - node.forced_len + 1
+        self.extra_length = Categorical(logits=logits[..., :lengths])
+        self.items = draws_of(
+            node.item, logits[..., lengths:].unflatten(-1, (node.max_len, logit_count(node.item)))
+        )
+
+    def draw(self, greedy: bool) -> dict[str, Any]:
+        length = (self.extra_length.mode if greedy else self.extra_length.sample()) + self.node.forced_len
+        used = torch.arange(self.node.max_len, device=length.device) < length[..., None]
+        return {"mask": used.to(torch.int8), "values": filled(self.node.item, self.items.draw(greedy), used)}
+
+    def logp(self, value: Any) -> Tensor:
+        used = value["mask"] != 0
+        items = self.items.logp(filled(self.node.item, value["values"], used))
+        extra = (used.sum(-1) - self.node.forced_len).clamp(min=0)
+        return self.extra_length.log_prob(extra) + torch.where(used, items, 0).sum(-1)
+
+    def expect(self, measure: Measure, other: "_List") -> Tensor:
+        longer = self.extra_length.probs.flip(-1).cumsum(-1).flip(-1)[..., 1:]
+        chance = torch.nn.functional.pad(longer, (self.node.forced_len, 0), value=1.0)
+        items = (chance * self.items.expect(measure, other.items)).sum(-1)
+        return measure(self.extra_length, other.extra_length) + items
+
+
+class _Choice(Draws):
+    def __init__(self, node: OneOfNode, logits: Tensor) -> None:
+        self.node, count = node, len(node.options)
+        self.index = Categorical(logits=logits[..., :count])
+        self.options = list(
+            enumerate(zip(node.options, _each(node.options, logits[..., count:]), strict=True))
+        )
+
+    def draw(self, greedy: bool) -> dict[str, Any]:
+        index = self.index.mode if greedy else self.index.sample()
+        options = {str(i): filled(node, part.draw(greedy), index == i) for i, (node, part) in self.options}
+        return {"index": index, "options": options}
+
+    def logp(self, value: Any) -> Tensor:
+        total = self.index.log_prob(value["index"].long())
+        for i, (node, part) in self.options:
+            chosen = value["index"] == i
+            total = total + torch.where(chosen, part.logp(filled(node, value["options"][str(i)], chosen)), 0)
+        return total
+
+    def expect(self, measure: Measure, other: "_Choice") -> Tensor:
+        total = measure(self.index, other.index)
+        for (i, (_, part)), (_, (_, others)) in zip(self.options, other.options, strict=True):
+            total = total + self.index.probs[..., i] * part.expect(measure, others)
+        return total
+
+
+def draws_of(node: Node, logits: Tensor) -> Draws:
+    node = innermost(node)
+    if isinstance(node, ListNode):
+        return _List(node, logits)
+    if isinstance(node, OneOfNode):
+        return _Choice(node, logits)
+    if isinstance(node, RecordNode):
+        return _Fields(node, logits)
+    assert isinstance(node, ArrayNode)
+    return _Numbers(node, logits)
+
+
+def _each(nodes: list[Node], logits: Tensor) -> list[Draws]:
+    shares = logits.split([logit_count(node) for node in nodes], -1) if nodes else ()
+    return [draws_of(node, share) for node, share in zip(nodes, shares, strict=True)]
+
+
+def filled(node: Node, values: Any, used: Tensor) -> Any:
+    """`values` with the filler wherever `used` is false."""
+
+    def fill(filler: np.ndarray, value: Tensor) -> Tensor:
+        return torch.where(used[(..., *[None] * filler.ndim)], value, torch.as_tensor(filler).to(value))
+
+    return map_arrays(fill, _filler(node, ()), values)
+
+
+def _filler(node: Node, lead: tuple[int, ...]) -> Any:
+    """The node's own, except that the choices in a Box count from zero."""
+    node = innermost(node)
+    if isinstance(node, ListNode):
+        return node.filler(lead) | {"values": _filler(node.item, (*lead, node.max_len))}
+    if isinstance(node, OneOfNode):
+        return node.filler(lead) | {"options": {str(i): _filler(o, lead) for i, o in enumerate(node.options)}}
+    if isinstance(node, RecordNode):
+        return node.build(_filler(field, lead) for field in node.fields.values())
+    is_choice = isinstance(node.space, spaces.Box) and choice_counts(node.space) is not None
+    return np.zeros_like(node.filler(lead)) if is_choice else node.filler(lead)

@@ -1,0 +1,173 @@
+"""From a inputs to the logits, or the Q-values, of a whole action.
+
+No weight depends on a list's bound, so a policy can be served with more items than it was trained with.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rl_bridges.bridge.acting.logits import outputs_for
+from rl_bridges.bridge.acting.pieces import Choices, ItemList, Piece
+from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.nn.layers import cast, initialised, mlp
+from rl_bridges.nn.policy.distributions import ILLEGAL, above_illegal, is_legal
+from rl_bridges.nn.policy.encoder import HeadInput
+
+_UNUSED = 2 * ILLEGAL
+"""So that where nothing is legal, a real choice still comes before an unused slot."""
+_NO_SUCH_CHOICE = 3 * ILLEGAL
+"""Fills up the rows of narrower components. It lies outside the space, so it comes last of all."""
+_FIRST_SCALE = 0.1
+"""Of the last layers, so that a new policy is nearly uniform."""
+
+
+class ActionHead(nn.Module):
+    """Gives the logits of an ActionDistribution. Those of illegal choices are ILLEGAL, without gradient."""
+
+    def __init__(
+        self,
+        plan: ActionPlan,
+        feature_dim: int,
+        item_dim: int,
+        hidden_sizes: Sequence[int] = (),
+        activation: Callable[[], nn.Module] = nn.ReLU,
+    ) -> None:
+        super().__init__()
+        self.plan, sizes = plan, [feature_dim, *hidden_sizes]
+        self.hidden = mlp(sizes, activation)
+        self.pieces = nn.ModuleList(_head_for(piece, sizes[-1], item_dim) for piece in plan.pieces)
+        self.is_free = len(plan.pieces) == 1 and not (plan.items or plan.table.any())
+        """Whether every choice is always legal."""
+
+    def forward(self, inputs: HeadInput) -> Tensor:
+        features, legal, spans = self.hidden(inputs["features"]), inputs["legal"], self.plan.spans
+        if self.is_free:
+            return self.pieces[0](features, {})
+        lead, features = features.shape[:-1], features.reshape(-1, features.shape[-1])
+        shares = []
+        for piece, head in zip(self.plan.pieces, self.pieces, strict=True):
+            logits = head(features, inputs["items"])
+            if isinstance(piece, Choices):
+                refused = torch.where(logits.detach() < ILLEGAL, _UNUSED, ILLEGAL).to(logits.dtype)
+                if not piece.is_joint and len(set(piece.widths)) > 1:
+                    refused = refused.masked_fill(_beyond_the_widths(piece, logits.device), _NO_SUCH_CHOICE)
+                logits = torch.where(legal[:, spans[piece]], above_illegal(logits), refused)
+            if piece.items:
+                used = legal[:, spans[piece.items], None].expand(logits.shape[0], -1, 1).to(logits.dtype)
+                logits = torch.cat([used, logits.unflatten(1, (piece.items.slots, -1))], 2).flatten(1)
+            shares.append(logits)
+        logits = shares[0] if len(shares) == 1 else torch.cat(shares, 1)
+        return logits.reshape(*lead, logits.shape[1])
+
+
+def with_one_legal(logits: Tensor) -> Tensor:
+    """The logits of one choice, for a plain softmax: where none is legal, one is certain."""
+    best, first = logits.detach().max(-1, keepdim=True)
+    return logits.masked_fill(
+        (torch.arange(logits.shape[-1], device=logits.device) == first) > is_legal(best), 0
+    )
+
+
+def q_values(logits: Tensor) -> Tensor:
+    """Zero for illegal choices, so that a state without a legal one is worth nothing."""
+    return logits.masked_fill(~is_legal(logits), 0)
+
+
+def _beyond_the_widths(piece: Choices, device: torch.device) -> Tensor:
+    beyond = torch.arange(piece.grid[-1], device=device) >= torch.tensor(piece.widths, device=device)[:, None]
+    return beyond.expand(piece.grid).flatten()
+
+
+def _head_for(piece: Piece, feature_dim: int, item_dim: int) -> nn.Module:
+    if piece.items:
+        return _PerItem(piece.items, feature_dim, item_dim, outputs_for(piece))
+    if isinstance(piece, Choices) and piece.pointers:
+        return _Pointers(piece, feature_dim, item_dim)
+    return _Plain(feature_dim, outputs_for(piece))
+
+
+def _last_layer(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = initialised(nn.Linear(inputs, outputs, bias))
+    layer.weight.data *= _FIRST_SCALE
+    return layer
+
+
+def _at_least_float32(logits: Tensor) -> Tensor:
+    return cast(logits, torch.promote_types(logits.dtype, torch.float32))  # ILLEGAL overflows in float16
+
+
+class _Plain(nn.Module):
+    def __init__(self, feature_dim: int, outputs: int) -> None:
+        super().__init__()
+        self.last = _last_layer(feature_dim, outputs)
+
+    def forward(self, features: Tensor, items: Any) -> Tensor:
+        return _at_least_float32(self.last(features))
+
+
+class _PerItem(nn.Module):
+    """One network for every item, on its embedding and the whole observation's features."""
+
+    def __init__(
+        self, items: ItemList, feature_dim: int, item_dim: int, outputs: int, blank: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.items, self.blank = items, blank
+        self.own = initialised(nn.Linear(item_dim, item_dim))
+        self.context = initialised(nn.Linear(feature_dim, item_dim, bias=False))
+        self.last = _last_layer(item_dim, outputs)
+
+    def forward(self, features: Tensor, items: Any) -> Tensor:
+        embeddings, rows, slots = items[self.items.name]
+        hidden = self.own(embeddings) + self.context(features).index_select(0, rows)
+        outputs, count = _at_least_float32(self.last(hidden.relu_())), self.items.slots
+        grid = outputs.new_full((features.shape[0] * count, outputs.shape[1]), self.blank)
+        return grid.index_copy(0, rows * count + slots, outputs).view(
+            features.shape[0], count * outputs.shape[1]
+        )
+
+
+class _Pointers(nn.Module):
+    """Scores each item that a component can name, and its other choices from the features alone."""
+
+    def __init__(self, piece: Choices, feature_dim: int, item_dim: int) -> None:
+        super().__init__()
+        self.piece, pointers = piece, piece.pointers
+        self.scorers = nn.ModuleDict(
+            {
+                str(i): _PerItem(pointer.items, feature_dim, item_dim, 1, _UNUSED)
+                for i, pointer in pointers.items()
+            }
+        )
+        self.sizes = [
+            w - len(pointers[i].choices if i in pointers else ()) for i, w in enumerate(piece.widths)
+        ]
+        self.ordinary = _Plain(feature_dim, sum(self.sizes)) if sum(self.sizes) else None
+
+    def forward(self, features: Tensor, items: Any) -> Tensor:
+        piece = self.piece
+        ordinary = (
+            self.ordinary(features, items) if self.ordinary else features.new_zeros(features.shape[0], 0)
+        )
+        components = list(ordinary.split(self.sizes, 1))
+        for number, pointer in piece.pointers.items():
+            scores, own = self.scorers[str(number)](features, items)[:, pointer.slots], components[number]
+            before = pointer.choices.start
+            components[number] = (
+                torch.cat([own[:, :before], scores, own[:, before:]], 1) if own.shape[1] else scores
+            )
+        if len(components) == 1:
+            return components[0]
+        if not piece.is_joint:
+            return torch.cat(
+                [functional.pad(own, (0, piece.grid[1] - own.shape[1])) for own in components], 1
+            )
+        total = components[0]
+        for own in components[1:]:
+            total = (total[:, :, None] + own[:, None]).flatten(1)
+        return total.view(features.shape[0], math.prod(piece.widths))

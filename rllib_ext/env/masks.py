@@ -1,0 +1,153 @@
+"""Finds masks in RLlib's kinds of env, and keeps illegal actions from them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.bridge.masking.early_reset import EarlyReset
+from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.bridge.masking.sources import OutsideMasks, Probe, method_of, needs_no_argument, row_of_infos
+
+ADVICE = (
+    "RLlib's default modules follow masks and roles. A module of your own must do so itself, or you can pass "
+    "action_mask=False to use_spaces."
+)
+
+first_seed: ContextVar[int | None] = ContextVar("first_seed", default=None)
+"""While a runner makes its envs, the seed that it will reset them with."""
+
+
+class FirstReset:
+    """Resets an env early if its first info is asked for, and then gives that result in place of a reset."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._early: EarlyReset | None = None
+
+    def info(self) -> Any:
+        if self._early is None:
+            seed = first_seed.get()
+            self._early = EarlyReset(functools.partial(self._env.reset, seed=seed), seed, self._env)
+        return self._early.info
+
+    def __call__(self, seed: Any, options: Any) -> Any:
+        early = self._early and self._early.take(seed, options)
+        return early or self._env.reset(seed=seed, options=options)
+
+
+def probe_of(env: gym.Env, first_info: Callable[[], Any]) -> Probe:
+    def method(name: str) -> Callable[[], Any] | None:
+        return found if needs_no_argument(found := method_of(env, name)) else None
+
+    return Probe(first_info, method)
+
+
+class WithMasks(gym.Wrapper):
+    """The user's env, with the masks from `outside` joined to its observations."""
+
+    def __init__(self, env: gym.Env, first_reset: FirstReset, outside: OutsideMasks | None) -> None:
+        super().__init__(env)
+        self._reset, self._outside = first_reset, outside
+        if outside:
+            self.observation_space = outside.space
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        observation, info = self._reset(seed, options)
+        return self._with_masks(observation, info, False)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, info = self._with_masks(observation, info, terminated or truncated)
+        return observation, reward, terminated, truncated, info
+
+    def _with_masks(self, observation: Any, info: Any, has_ended: bool) -> tuple[Any, Any]:
+        if not (outside := self._outside):
+            return observation, info
+        # A vector env stacks the infos, which it cannot do with masks of several lengths.
+        return outside.with_masks(observation, info, self._call, has_ended), outside.with_fixed_shapes(info)
+
+    def _call(self, name: str) -> Any:
+        return method_of(self.env, name)()  # type: ignore[misc]
+
+
+def vector_method(env: VectorEnv, name: str) -> Callable[[], Any] | None:
+    """It gives one result for each sub-env."""
+    if method := method_of(env, name):
+        return method
+    sub_envs = getattr(env.unwrapped, "envs", None)
+    if sub_envs and method_of(sub_envs[0], name):
+        return lambda: [method_of(one, name)() for one in sub_envs]  # type: ignore[misc]
+    return None
+
+
+def probe_of_vector(env: VectorEnv, first_reset: FirstReset) -> Probe:
+    def first_info() -> Any:
+        infos = env.unwrapped.first_infos() if hasattr(env.unwrapped, "first_infos") else first_reset.info()
+        return row_of_infos(infos, 0)
+
+    def method(name: str) -> Callable[[], Any] | None:
+        owners = [env, *getattr(env.unwrapped, "envs", ())[:1]]
+        found = any(needs_no_argument(method_of(one, name)) for one in owners) and vector_method(env, name)
+        return (lambda: found()[0]) if found else None
+
+    return Probe(functools.cache(first_info), method)
+
+
+def agent_info(env: Any, infos: Any, agent: Any) -> Any:
+    """RLlib's wrapper for PettingZoo's turn-based envs drops the infos of a reset."""
+    if agent in infos:
+        return infos[agent]
+    return getattr(getattr(env.unwrapped, "env", None), "infos", {}).get(agent, {})
+
+
+def agent_method(env: Any, agent: Any, name: str) -> Callable[[], Any] | None:
+    """The env's method either takes the agent, or gives a dict by agent."""
+    method: Any = method_of(env, name) or method_of(getattr(env.unwrapped, "par_env", None), name)
+    if method is None:
+        return None
+    if inspect.signature(method).parameters:
+        return functools.partial(method, agent)
+    return lambda: masks[agent] if isinstance(masks := method(), dict) and agent in masks else masks
+
+
+def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]) -> dict[Any, Probe]:
+    def first_info(agent: Any) -> Any:
+        """One that is not yet on turn shows the info of one that acts alike."""
+        inner = env.unwrapped
+        alike = (one for one in agents if inner.get_action_space(one) == inner.get_action_space(agent))
+        return next(filter(None, (agent_info(env, first_infos(), one) for one in (agent, *alike))), {})
+
+    return {
+        agent: Probe(functools.partial(first_info, agent), functools.partial(agent_method, env, agent))
+        for agent in agents
+    }
+
+
+class RefereedVectorEnv(VectorWrapper):
+    """Goes around encoded envs."""
+
+    def __init__(self, env: VectorEnv, plan: ActionPlan) -> None:
+        super().__init__(env)
+        self._referee = Referee(plan, env.num_envs, ADVICE)
+
+    @property  # type: ignore[misc]
+    def action_space(self) -> gym.Space:  # type: ignore[override]
+        return self._referee.sampling_legally(self.env.action_space)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._referee.note(observations)
+        return observations, infos
+
+    def step(self, actions: Any) -> Any:
+        self._referee.check(actions)
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        self._referee.note(observations, ended=np.logical_or(terminated, truncated))
+        return observations, rewards, terminated, truncated, infos

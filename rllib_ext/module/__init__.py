@@ -1,0 +1,1 @@
+"""Gives RLlib's default modules our encoders, heads and distributions."""

@@ -1,0 +1,80 @@
+"""`ActionDistribution` as a distribution of RLlib's."""
+
+from typing import Any, ClassVar
+
+from gymnasium import Space, spaces
+from ray.rllib.core.distribution.distribution import Distribution
+from torch import Tensor
+
+from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
+from rl_bridges.bridge.acting.logits import size_of
+from rl_bridges.bridge.acting.pieces import Piece, pieces_without_rules
+from rl_bridges.nn.policy.action_distribution import ActionDistribution
+from rl_bridges.spaces.actions import ActionDecoder
+from rl_bridges.spaces.nodes.base import Node
+
+
+class PaddedActionDistribution(Distribution):
+    """A subclass sets `space` and `pieces`. One that format 1 pickled has only a `root`."""
+
+    space: ClassVar[Any] = None
+    pieces: ClassVar[list[Piece]] = []
+    root: ClassVar[Node]
+
+    def __init__(self, logits: Tensor, greedy: bool = False) -> None:
+        super().__init__()
+        self._logits, self._greedy = logits, greedy
+        self.whole = ActionDistribution(self.space, self._pieces(), logits)
+
+    @classmethod
+    def _pieces(cls) -> list[Piece]:
+        return cls.pieces or [Piece("", (), cls.root, None)]
+
+    @classmethod
+    def from_logits(cls, logits: Tensor, **kwargs: Any) -> "PaddedActionDistribution":
+        return cls(logits)
+
+    @classmethod
+    def required_input_dim(cls, space: Any, **kwargs: Any) -> int:
+        return sum(map(size_of, cls._pieces()))
+
+    def to_deterministic(self) -> "PaddedActionDistribution":
+        return type(self)(self._logits, greedy=True)
+
+    def sample(self, **kwargs: Any) -> Any:
+        return self.whole.draw(self._greedy)
+
+    def rsample(self, **kwargs: Any) -> Any:
+        raise NotImplementedError("These actions have discrete parts, so their samples have no gradient.")
+
+    def logp(self, value: Any, **kwargs: Any) -> Tensor:
+        return self.whole.logp(value)
+
+    def entropy(self, **kwargs: Any) -> Tensor:
+        return self.whole.entropy()
+
+    def kl(self, other: "PaddedActionDistribution", **kwargs: Any) -> Tensor:
+        return self.whole.kl(other.whole)
+
+
+def class_for(space: Space, pieces: list[Piece]) -> type:
+    return type("PaddedActionDistribution", (PaddedActionDistribution,), {"space": space, "pieces": pieces})
+
+
+def distribution_class(decoder: ActionDecoder) -> type:
+    return class_for(decoder.space, [Piece("", (), decoder.root, None)])
+
+
+def class_where_rllib_has_none(space: Space) -> type | None:
+    actions = action_map_of(space)
+    if actions and actions.decoder:
+        return distribution_class(actions.decoder)
+    return (
+        None if _suits_rllib(space) else class_for(space, pieces_without_rules(actions or ActionMap(space)))
+    )
+
+
+def _suits_rllib(space: Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(_suits_rllib, space.values() if isinstance(space, spaces.Dict) else space))
+    return not isinstance(space, spaces.MultiBinary) and len(space.shape or ()) < 2

@@ -1,0 +1,1 @@
+"""Turns a checkpoint into a policy, an export or a video."""

@@ -1,0 +1,199 @@
+"""A checkpoint's policy, from raw observations to the env's actions."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
+
+from rl_bridges import Codec, SpaceError
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.keywords import check_flags
+from rl_bridges.nests import map_arrays
+from rl_bridges.nn.weights import require_finite_weights
+from rl_bridges.spaces.bounds import MaxLen
+from rl_bridges.spaces.codec import as_column
+from rllib_ext._upstream.checkpoint import SavedAlgorithm
+from rllib_ext.env.masks import ADVICE
+from rllib_ext.serving.saved_bridge import saved_bridge
+
+_NOT_ENCODED = "Its observations were not encoded by use_spaces, PadObservations or FlattenObservations."
+
+
+def get_codec(algorithm_or_checkpoint: Any, module_id: str | None = None) -> Codec:
+    """The codec of a module's observations, for a network or a conversion of your own.
+
+    Args:
+        algorithm_or_checkpoint: An Algorithm, a checkpoint or its path, or a module's observation space.
+        module_id: Which module, if there are several.
+    """
+    if isinstance(algorithm_or_checkpoint, Space):
+        if encoding := encoding_of(algorithm_or_checkpoint):
+            return encoding.codec
+        raise ValueError(f"This space has no codec. {_NOT_ENCODED}")
+    if isinstance(algorithm_or_checkpoint, Algorithm):
+        algorithm = algorithm_or_checkpoint
+        by_module = algorithm.learner_group.foreach_learner(_observation_spaces).result_or_errors[0].get()
+        module_id = _chosen(module_id, list(by_module))
+        module_space = by_module[module_id]
+        env_space = (algorithm.spaces or {}).get(INPUT_ENV_SINGLE_SPACES, [None])[0]
+    else:
+        saved = SavedAlgorithm(checkpoint_folder(algorithm_or_checkpoint))
+        module_id = _chosen(module_id, saved.module_ids())
+        module_space, env_space = saved.observation_space(module_id), saved.env_observation_space()
+    # A connector of the user's may have changed the space after the env encoded it.
+    agent_space = env_space.get(module_id) if isinstance(env_space, spaces.Dict) else None
+    for encoding in filter(None, map(encoding_of, (module_space, env_space, agent_space))):
+        return encoding.codec
+    raise ValueError(f"Module {module_id!r} has no codec. {_NOT_ENCODED}")
+
+
+class ServedPolicy:
+    """Maps raw observations to the env's actions. Call `reset` between episodes if the module has an LSTM."""
+
+    def __init__(self, module: RLModule, bridge: Bridge, explore_at: int | None) -> None:
+        self.module, self.bridge, self._explore_at = module.eval(), bridge, explore_at
+        self._plan = bridge.encoding.plan if bridge.encoding else None
+        self.reset()
+
+    def reset(self) -> None:
+        self._state: Any = None
+        self._rows_of_state = 0
+
+    def __call__(self, obs: Any, info: Any = None) -> Any:
+        """The action for one observation. `info` is the env's, and only a mask is read from it."""
+        return self.batch([obs], [info])[0]
+
+    @torch.no_grad()
+    def batch(self, observations: Any, infos: Any = None) -> list[Any]:
+        """One action for each observation of a list. With an LSTM, each row goes on with its own episode."""
+        observations = as_column(observations)
+        if infos is not None and not isinstance(infos, dict) and len(infos) != len(observations):
+            raise ValueError(
+                f"infos: expected one for each of {len(observations)} observations, found {len(infos)}"
+            )
+        if not len(observations):
+            return []
+        referee = self._plan and Referee(self._plan, len(observations), ADVICE)
+        encoded = self.bridge.observe(observations, infos=infos, legal=referee.note if referee else None)
+        state = self._state_for(len(observations)) if self.module.is_stateful() else None
+        chosen, self._state = self.choose(map_arrays(_as_model_input, encoded), state)
+        self._rows_of_state, actions = len(observations), map_arrays(torch.Tensor.numpy, chosen)
+        if referee:
+            referee.check(actions)
+        return self.bridge.act(actions)
+
+    def choose(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+        """The module's actions for encoded tensors, and its next state if it has one."""
+        batch = {Columns.OBS: inputs}
+        if stateful := self.module.is_stateful():
+            batch = {Columns.OBS: map_arrays(lambda tensor: tensor[:, None], inputs), Columns.STATE_IN: state}
+        if self._explore_at is None:
+            output = self.module.forward_inference(batch)
+        else:
+            output = self.module.forward_exploration(batch, t=self._explore_at)
+        if stateful:
+            return map_arrays(lambda tensor: tensor[:, 0], self._actions(output)), output[Columns.STATE_OUT]
+        return self._actions(output), None
+
+    def _state_for(self, rows: int) -> Any:
+        if self._state is None:
+            initial = self.module.get_initial_state()
+            return map_arrays(lambda state: torch.stack([torch.as_tensor(state)] * rows), initial)
+        if rows != self._rows_of_state:
+            raise ValueError(
+                f"The LSTM holds the state of {self._rows_of_state} episodes, but got {rows} observations. "
+                "Keep the size of the batch, or call reset()."
+            )
+        return self._state
+
+    def _actions(self, output: dict[str, Any]) -> Any:
+        if Columns.ACTIONS in output:
+            return output[Columns.ACTIONS]
+        logits = output[Columns.ACTION_DIST_INPUTS]
+        if self._explore_at is not None:
+            return self.module.get_exploration_action_dist_cls().from_logits(logits).sample()
+        return self.module.get_inference_action_dist_cls().from_logits(logits).to_deterministic().sample()
+
+
+def load_policy(
+    checkpoint: Any,
+    module_id: str | None = None,
+    *,
+    agent_id: Any = None,
+    explore: bool = False,
+    max_len: MaxLen = None,
+) -> ServedPolicy:
+    """A function from a raw observation to the env's action. Needs no Ray cluster and no env.
+
+    It converts, encodes, normalises and maps actions as training did.
+
+    Args:
+        checkpoint: What `algorithm.save()` or `save_to_path()` returned, or its path.
+        module_id: Which module, if there are several.
+        agent_id: Whose spaces and statistics, in a multi-agent run. It defaults to `module_id`.
+        explore: Act as training did when it was saved, with DQN's epsilon of that time, and not greedily.
+        max_len: Higher bounds for lists than in training. Actions and masks that follow a list grow with it.
+    """
+    check_flags(explore=explore)
+    saved = SavedAlgorithm(checkpoint_folder(checkpoint))
+    module_id = _chosen(module_id, saved.module_ids())
+    require_finite_weights(module := saved.module(module_id))
+    bridge = saved_bridge(saved, module, module_id if agent_id is None else agent_id, max_len)
+    if max_len is not None:
+        module = _rebuilt_for(module, bridge)
+    return ServedPolicy(module, bridge, saved.steps_sampled() if explore else None)
+
+
+def _rebuilt_for(module: RLModule, bridge: Any) -> RLModule:
+    space = bridge.encoding.space()
+    space = bridge.encoding.noting(bridge.normalizer.output_space(space)) if bridge.normalizer else space
+    spec = RLModuleSpec.from_module(module)
+    with torch.random.fork_rng(devices=[]):
+        rebuilt = dataclasses.replace(
+            spec, observation_space=space, action_space=bridge.actions.space
+        ).build()
+    try:
+        rebuilt.load_state_dict(module.state_dict())
+    except RuntimeError as error:
+        raise SpaceError(
+            "This module's weights depend on the bounds of training, so it cannot take max_len. Those of the "
+            '"set" and "attention" encoders do not.'
+        ) from error
+    return rebuilt
+
+
+def _as_model_input(array: np.ndarray) -> torch.Tensor:
+    tensor = torch.as_tensor(array)
+    return tensor.float() if tensor.dtype == torch.float64 else tensor  # as RLlib's runners do
+
+
+def _observation_spaces(learner: Any) -> dict[str, Any]:
+    return {module_id: module.unwrapped().observation_space for module_id, module in learner.module.items()}
+
+
+def checkpoint_folder(checkpoint: Any) -> Path:
+    checkpoint = getattr(checkpoint, "checkpoint", checkpoint)  # what `algorithm.save()` returns
+    if hasattr(checkpoint, "to_directory"):
+        checkpoint = checkpoint.path if os.path.isdir(checkpoint.path) else checkpoint.to_directory()
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise TypeError(f"expected a checkpoint or its path, found {type(checkpoint).__name__}")
+    return Path(checkpoint).resolve()
+
+
+def _chosen(module_id: str | None, module_ids: list[str]) -> str:
+    if module_id is None:
+        module_id = module_ids[0] if len(module_ids) == 1 else DEFAULT_MODULE_ID
+    if module_id not in module_ids:
+        raise ValueError(f"Pass module_id, one of {sorted(module_ids)}")
+    return module_id

@@ -1,1 +1,0 @@
-"""`use_spaces` and its parts. Checkpoints name the classes here, so they keep their module paths."""

@@ -1,0 +1,1 @@
+"""Holds the networks and policies that fit any space."""

@@ -1,0 +1,42 @@
+"""What an algorithm's networks are built from, for the envs of `use_spaces`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from gymnasium import spaces
+from torch import Tensor
+from torch.distributions import Distribution, Independent, Normal
+
+from rl_bridges import Codec
+from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.keywords import require_a_reader
+from rl_bridges.nn.policy.encoder import PolicyEncoder
+from rl_bridges.roles import Role
+from tianshou_ext.module.actors import Features
+from tianshou_ext.spaces.venv import BatchBridge
+
+
+class Networks:
+    def __init__(self, bridge: BatchBridge, kind: str | None, sizes: Mapping[str, Any]) -> None:
+        codec = bridge.codec
+        self.plan = bridge.encoding.plan or ActionPlan(bridge.encoding.codec, bridge.actions, {}, {})
+        if kind is None and not self.plan.items:  # which the encoder refuses by itself
+            require_a_reader(_users_roles(codec, bridge.encoding.plan), bridge.normalizer is not None)
+        self.encoder = partial(PolicyEncoder, codec, self.plan, kind, **sizes)
+        self.space: Any = bridge.action_space
+        self.is_one_choice = isinstance(self.space, spaces.Discrete)
+        self.is_one_box = isinstance(self.space, spaces.Box) and not self.plan.has_rules
+
+    def continuous_actor(self, cls: Any, **arguments: Any) -> Any:
+        return cls(preprocess_net=Features(self.encoder()), action_shape=self.space.shape, **arguments)
+
+
+def _users_roles(codec: Codec, plan: ActionPlan | None) -> dict[str, Role]:
+    masks = {path for mask in (plan.masks if plan else ()) for path in (mask.place.path, *mask.place.lists)}
+    return {path: role for path, role in codec.roles.items() if path not in masks}
+
+
+def gaussian(parameters: tuple[Tensor, Tensor]) -> Distribution:
+    """Pickled policies name this function."""
+    return Independent(Normal(*parameters), 1)

@@ -1,0 +1,1 @@
+"""Turns a policy into an export or a video."""
