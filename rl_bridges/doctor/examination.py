@@ -11,14 +11,14 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from rl_bridges.doctor import fixes, probes, traces
-from rl_bridges.doctor.inspection import Fault
-from rl_bridges.doctor.player import DISABLED, NEXT_STEP, SAME_STEP, Script
-from rl_bridges.doctor.process import Failure, Outcome, Runner
+from rl_bridges.doctor.checks import fixes, runs, traces
+from rl_bridges.doctor.checks.inspection import Fault
+from rl_bridges.doctor.checks.results import Results
+from rl_bridges.doctor.checks.traces import Trace
 from rl_bridges.doctor.report import CHECKS, Report
-from rl_bridges.doctor.results import Results
-from rl_bridges.doctor.targets import Target, TargetError
-from rl_bridges.doctor.traces import Trace
+from rl_bridges.doctor.sandbox.driver import DISABLED, NEXT_STEP, SAME_STEP, Script
+from rl_bridges.doctor.sandbox.named_env import NamedEnv, UsageError
+from rl_bridges.doctor.sandbox.process import Failure, Outcome, Sandbox
 from rl_bridges.spaces.errors import shortened
 
 _FIRST, _SECOND = Script(seed=0, entropy=100), Script(seed=1000, entropy=200)
@@ -65,38 +65,38 @@ def diagnose(
     except Exception as error:
         results.add(Fault("factory", "", f"the factory cannot be pickled: {error}", fixes.FACTORY))
         return results.report("the factory cannot be sent to a child process")
-    with Runner(pickled_factory, timeout) as runner:
-        examination = _Examination(runner, results, progress or (lambda line: None))
-        return examination.run(wanted, pickled_target, isinstance(env_fn, Target))
+    with Sandbox(pickled_factory, timeout) as sandbox:
+        examination = _Examination(sandbox, results, progress or (lambda line: None))
+        return examination.run(wanted, pickled_target, isinstance(env_fn, NamedEnv))
 
 
 class _Examination:
     """Each `_check_*` method adds its findings and returns None, or the reason why it could not tell."""
 
-    def __init__(self, runner: Runner, results: Results, progress: Callable[[str], None]) -> None:
-        self._runner, self._results, self._progress = runner, results, progress
+    def __init__(self, sandbox: Sandbox, results: Results, progress: Callable[[str], None]) -> None:
+        self._sandbox, self._results, self._progress = sandbox, results, progress
         self._repeats: bool | None = None
 
     def run(self, wanted: set[str], pickled_target: bytes | None, is_named: bool) -> Report:
         results = self._results
-        first = self._run("one env alone", probes.explore, _FIRST, pickled_target, True)
+        first = self._run("one env alone", runs.explore, _FIRST, pickled_target, True)
         if not first.messages["loaded"]:
             assert first.failure is not None
             if is_named and not first.failure.hung:
-                raise TargetError.from_failure(first.failure)
+                raise UsageError.from_failure(first.failure)
             results.add(Fault("factory", "", f"in a worker, {first.failure}", fixes.FACTORY))
             return results.report("the factory cannot be loaded in a child process")
         results.close("factory")
         self._whole_trace = _trace_of(first, "event")
         closes = not (first.failure and first.failure.activity == "close()")
         self._whole_script = replace(_script_of(_FIRST, first), closes=closes)
-        self._trace = list(takewhile(traces.is_kept, first.messages["event"][: probes.COMPARED_CALLS]))
+        self._trace = list(takewhile(traces.is_kept, first.messages["event"][: runs.COMPARED_CALLS]))
         self._script = replace(self._whole_script, moves=self._whole_script.moves[: len(self._trace) - 1])
         self._stopped_early = bool(first.failure or first.messages["stopped"])
         if not first.messages["facts"]:
             results.add(*first.messages["fault"], *_failure_faults(first.failure, _FIRST))
             return results.report("the factory gave no usable env")
-        self._facts: probes.Facts = first.messages["facts"][0]
+        self._facts: runs.EnvFacts = first.messages["facts"][0]
         results.packages = self._facts.packages
         self._judge_first_run(first, pickled_target is not None)
         for check, method in (
@@ -115,9 +115,9 @@ class _Examination:
         results.close("final-observation", self._check_final_observations())
         return results.report("not reached")
 
-    def _run(self, title: str, probe: Callable[..., None], *arguments: Any, hash_seed: int = 0) -> Outcome:
+    def _run(self, title: str, job: Callable[..., None], *arguments: Any, hash_seed: int = 0) -> Outcome:
         self._progress(title)
-        return self._runner.run(probe, *arguments, hash_seed=hash_seed)
+        return self._sandbox.run(job, *arguments, hash_seed=hash_seed)
 
     @property
     def _no_steps(self) -> str | None:
@@ -188,15 +188,15 @@ class _Examination:
         if declared == DISABLED:
             end = next(traces.episode_ends(trace))[0]
             script = replace(script, moves=(*script.moves[:end], script.moves[end - 1]))
-            past_end = self._run("a step past an episode's end", probes.vary_actions, script, {})
+            past_end = self._run("a step past an episode's end", runs.vary_actions, script, {})
             trace = _trace_of(past_end, "env 0")
             if past_end.failure and not past_end.failure.hung and len(trace) == end + 1:
                 return None  # it refuses to go on without a reset, as declared
-            if obstacle := _cut_short(past_end, script):
+            if obstacle := _why_incomplete(past_end, script):
                 return obstacle
         rows = {call + 1: event.done for call, event in enumerate(trace) if event.done.any()}
-        varied = self._run("other actions after an episode's end", probes.vary_actions, script, rows)
-        others, obstacle = varied.messages["env 0"], _cut_short(varied, script)
+        varied = self._run("other actions after an episode's end", runs.vary_actions, script, rows)
+        others, obstacle = varied.messages["env 0"], _why_incomplete(varied, script)
         if traces.divergences([(trace, others)]) and not self._is_repeatable():
             others, obstacle = [], "a run does not repeat itself, so other actions tell nothing"
         observed = traces.observed_autoreset(trace, others, num_envs)
@@ -213,7 +213,7 @@ class _Examination:
         return None
 
     def _check_shared_env(self) -> str | None:
-        outcome = self._run("two calls of the factory", probes.build_twice, self._script.closes)
+        outcome = self._run("two calls of the factory", runs.build_twice, self._script.closes)
         self._results.add(*outcome.messages["fault"])
         return None if outcome.messages["compared"] else str(outcome.failure)
 
@@ -221,17 +221,17 @@ class _Examination:
         if self._no_steps:
             return self._no_steps
         script = replace(self._script, entropy=_OTHER_ENTROPY)
-        outcome = self._run("the same seed again", probes.play_twice, script)
+        outcome = self._run("the same seed again", runs.play_twice, script)
         first, again = outcome.messages["first"], outcome.messages["again"]
         if not self._compare("seeding", "with the same seed in a new process", [(self._trace, first)], 1):
             self._repeats = self._repeats or len(first) == len(self._trace) or None
             self._compare("seeding", "with the same seed on an env that has run before", [(first, again)], 1)
-        return self._blame("seeding", "with the same seed again", outcome.failure)
+        return self._report_failure("seeding", "with the same seed again", outcome.failure)
 
     def _is_repeatable(self) -> bool:
         """Whether the first run comes out the same when all the randomness that the doctor can reach does."""
         if self._repeats is None:
-            outcome = self._run("the first run again", probes.interleave, [self._script], False)
+            outcome = self._run("the first run again", runs.interleave, [self._script], False)
             again = outcome.messages["env 0"]
             self._repeats = len(again) == len(self._trace) and not traces.divergences([(self._trace, again)])
         return self._repeats
@@ -246,11 +246,11 @@ class _Examination:
         ):
             seeds = f"between processes with PYTHONHASHSEED 0 and {hash_seed}"
             outcome = self._run(
-                f"hash seed {hash_seed}", probes.compare_spaces, script, pickled, seeds, hash_seed=hash_seed
+                f"hash seed {hash_seed}", runs.compare_spaces, script, pickled, seeds, hash_seed=hash_seed
             )
             self._results.add(*outcome.messages["fault"])
             self._compare("hash-seed", seeds, [(self._trace, outcome.messages["env 0"])], 1)
-            obstacle = self._blame("hash-seed", f"with PYTHONHASHSEED={hash_seed}", outcome.failure)
+            obstacle = self._report_failure("hash-seed", f"with PYTHONHASHSEED={hash_seed}", outcome.failure)
             if obstacle or self._results.failed("hash-seed"):
                 return obstacle
         return None if script else "the spaces agree, but there is no repeatable episode to compare"
@@ -263,19 +263,19 @@ class _Examination:
         if not self._is_repeatable():
             return "a run alone does not repeat itself, so there is nothing to compare with"
         start = replace(_SECOND, closes=self._script.closes)
-        second = self._run("a second env alone", probes.explore, start, None, False)
+        second = self._run("a second env alone", runs.explore, start, None, False)
         if not self._stopped_early:
             self._results.add(*_failure_faults(second.failure, _SECOND))
         if not second.messages["event"]:
             return "a second env did not start"
         scripts, solo = [self._script, _script_of(start, second)], [self._trace, second.messages["event"]]
-        for title, probe, arguments in self._isolation_runs(scripts):
-            outcome = self._run(title, probe, *arguments)
+        for title, job, arguments in self._isolation_runs(scripts):
+            outcome = self._run(title, job, *arguments)
             pairs = [(alone, outcome.messages[f"env {index}"]) for index, alone in enumerate(solo)]
             if self._compare("isolation", f"compared with a solo run, {title}", pairs, _MOST_PATHS):
                 return None
             if outcome.failure:
-                return self._blame("isolation", title, outcome.failure)
+                return self._report_failure("isolation", title, outcome.failure)
         return self._check_rows_are_independent() if (self._facts.num_envs or 0) > 1 else None
 
     def _isolation_runs(
@@ -287,16 +287,16 @@ class _Examination:
             (True, "garbage collection forced"),
             (False, "garbage collection disabled"),
         ):
-            yield f"two envs interleaved, {collection}", probes.interleave, (scripts, force_gc)
+            yield f"two envs interleaved, {collection}", runs.interleave, (scripts, force_gc)
             if not self._facts.num_envs:
                 yield (
                     f"under SyncVectorEnv, {collection}",
-                    probes.vectorise,
+                    runs.vectorise,
                     (scripts, force_gc, False, pickled),
                 )
                 yield (
                     f"under AsyncVectorEnv, {collection}",
-                    probes.vectorise,
+                    runs.vectorise,
                     (scripts, force_gc, True, pickled),
                 )
 
@@ -309,14 +309,16 @@ class _Examination:
             script = replace(self._script, moves=self._script.moves[: max(first_end - 1, 0)])
             others = dict.fromkeys(range(len(self._trace)), np.arange(num_envs) != row)
             title = f"with other actions for all sub-envs but number {row}"
-            outcome = self._run(title, probes.vary_actions, script, others)
+            outcome = self._run(title, runs.vary_actions, script, others)
             varied = outcome.messages["env 0"]
             varied = varied[: next(traces.episode_ends(varied), (len(varied), 0))[0]]
             pair = (traces.rows_of(self._trace, row, num_envs), traces.rows_of(varied, row, num_envs))
             if self._compare("isolation", f"in sub-env {row}, {title}", [pair], _MOST_PATHS):
                 break
             # Past an episode's end, an env that needs a reset may rightly fail.
-            if len(varied) == len(outcome.messages["env 0"]) and (obstacle := _cut_short(outcome, script)):
+            if len(varied) == len(outcome.messages["env 0"]) and (
+                obstacle := _why_incomplete(outcome, script)
+            ):
                 return obstacle
         return None
 
@@ -328,7 +330,7 @@ class _Examination:
             self._results.add(Fault(check, first.path, f"{setting}, {evidence}{also}", _FIXES[check], first))
         return bool(found)
 
-    def _blame(self, check: str, setting: str, failure: Failure | None) -> str | None:
+    def _report_failure(self, check: str, setting: str, failure: Failure | None) -> str | None:
         """A failure that the first run did not have is the check's finding. Otherwise it is an obstacle."""
         if failure and self._stopped_early:
             return "the env fails as it did in the first run"
@@ -347,7 +349,7 @@ def _trace_of(outcome: Outcome, kind: str) -> Trace:
     return trace
 
 
-def _cut_short(varied: Outcome, script: Script) -> str | None:
+def _why_incomplete(varied: Outcome, script: Script) -> str | None:
     """Gives the reason why a run of `vary_actions` did not make all its calls."""
     return (
         None

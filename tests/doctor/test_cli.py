@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from rl_bridges import roles
-from rl_bridges.doctor.cli import main
+from rl_bridges.cli.main import main
 from tests.doctor import envs
 
 MODULE = "tests.doctor.envs"
@@ -152,7 +152,7 @@ def test_killing_the_command_ends_a_hung_env(tmp_path):
         "import os, time\ndef make():\n    open('writing', 'w').write(str(os.getpid()))\n"
         "    os.rename('writing', 'pid')\n    time.sleep(3600)"
     )
-    command = [sys.executable, "-m", "rl_bridges.doctor", "check", "stuck:make"]
+    command = [sys.executable, "-m", "rl_bridges.cli", "check", "stuck:make"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as doctor:
         while doctor.poll() is None and not (tmp_path / "pid").exists():
             time.sleep(0.05)

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from rl_bridges import diagnose
-from rl_bridges.doctor.cli import main
+from rl_bridges.cli.main import main
 from tests.doctor import envs
 
 

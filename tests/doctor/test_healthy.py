@@ -7,7 +7,7 @@ import pytest
 
 from rl_bridges import diagnose
 from rl_bridges.doctor.report import CHECKS
-from rl_bridges.doctor.targets import Target
+from rl_bridges.doctor.sandbox.named_env import NamedEnv
 from tests.doctor import envs
 
 CLASSIC_CONTROL = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
@@ -18,7 +18,7 @@ TOY_TEXT = ["Blackjack-v1", "FrozenLake-v1", "CliffWalking", "Taxi"]
     "name", [*CLASSIC_CONTROL, *TOY_TEXT, "MiniGrid-Empty-5x5-v0", "envpool:CartPole-v1"]
 )
 def test_a_healthy_env_has_no_finding(name):
-    report = diagnose(Target(name))
+    report = diagnose(NamedEnv(name))
     assert report.findings == []
     assert report.ok
     assert set(report.not_run) <= {"target-space", "autoreset"}

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 from rl_bridges import diagnose
-from rl_bridges.doctor.targets import Target
+from rl_bridges.doctor.sandbox.named_env import NamedEnv
 from tests.auction import Auction
 from tests.doctor.envs import Walk
 from tests.masked import CASES, StrictTaxi, strict_env
@@ -108,7 +108,7 @@ def test_masks_are_followed_in_every_run(factory):
 
 
 def test_legal_play_lasts_where_an_illegal_action_ends_the_episode():
-    report = diagnose(Target("envpool:TSP-v1"), checks=["autoreset", "isolation"])
+    report = diagnose(NamedEnv("envpool:TSP-v1"), checks=["autoreset", "isolation"])
     assert report.ok and {"autoreset", "isolation"} <= set(report.passed), report
 
 

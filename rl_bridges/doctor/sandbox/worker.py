@@ -8,18 +8,20 @@ import signal
 import sys
 import traceback
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from rl_bridges.doctor.descendants import adopt_orphans, end_descendants
+from rl_bridges.doctor.sandbox.descendants import adopt_orphans, end_descendants
 from rl_bridges.spaces.errors import shortened
 
 CAN_FORK = sys.platform == "linux"
 START_UP_SECONDS = 30.0
 """The least time allowed for imports, however short the user's limit."""
 _LONGEST_ERROR = 600
+_DOCTOR = Path(__file__).parents[1]
 
 
 class Channel:
@@ -42,10 +44,9 @@ class Channel:
         self._status.write(f"{self._calls}|{limit}|{activity}".encode().ljust(200))
 
 
-def serve() -> None:
+def serve(job_module: str) -> None:
     """Run the job in each folder named on standard input."""
-    import rl_bridges.doctor.probes  # noqa: F401 (loaded once here, for all jobs)
-
+    import_module(job_module)  # once here, so that no fork has to
     adopt_orphans()
     if CAN_FORK:  # the request for a stack goes to the whole group, and this process must outlive it
         signal.signal(signal.SIGUSR1, lambda *_: None)
@@ -82,15 +83,15 @@ def _run(folder: Path) -> None:
         faulthandler.enable(stacks, all_threads=False)
         if hasattr(signal, "SIGUSR1"):
             faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
-        _run_probe(folder)
+        _run_job(folder)
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
         os._exit(0)  # an env's exit handlers and threads must not hold the process up
 
 
-def _run_probe(folder: Path) -> None:
-    timeout, probe, pickled_factory, arguments = pickle.loads((folder / "job").read_bytes())
+def _run_job(folder: Path) -> None:
+    timeout, job, pickled_factory, arguments = pickle.loads((folder / "job").read_bytes())
     channel = Channel(folder, timeout)
     try:
         channel.begin("loading the factory", starts_up=True)
@@ -98,9 +99,9 @@ def _run_probe(folder: Path) -> None:
         if load := getattr(factory, "load_in_worker", None):
             factory = load()
         channel.send("loaded", True)
-        probe(channel, factory, *arguments)
+        job(channel, factory, *arguments)
     except BaseException as error:
-        channel.send("error", (_text_of(error), _place_of(error)))
+        channel.send("error", (_text_of(error), _place_of(error, sys.modules[job.__module__].__file__)))
     else:
         channel.send("finished", True)
 
@@ -111,7 +112,11 @@ def _text_of(error: BaseException) -> str:
     return text if len(text) <= _LONGEST_ERROR else shortened(text, _LONGEST_ERROR)
 
 
-def _place_of(error: BaseException) -> str:
+def _place_of(error: BaseException, job_file: str | None) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
+    theirs = [
+        frame
+        for frame in frames
+        if frame.filename != job_file and not Path(frame.filename).is_relative_to(_DOCTOR)
+    ]
     return f"{theirs[-1].filename}, line {theirs[-1].lineno}, in {theirs[-1].name}" if theirs else ""

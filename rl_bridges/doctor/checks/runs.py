@@ -12,19 +12,26 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from rl_bridges.doctor import fixes
-from rl_bridges.doctor.inspection import (
+from rl_bridges.doctor.checks import fixes
+from rl_bridges.doctor.checks.inspection import (
     Fault,
     Inspector,
     hash_seed_faults,
     layers_of,
     packages_of,
-    spaces_of,
     target_faults,
 )
-from rl_bridges.doctor.player import NEXT_STEP, SAME_STEP, BrokenProtocol, Event, Player, Script
-from rl_bridges.doctor.traces import NOT_KEPT, TELLING_ENDS
-from rl_bridges.doctor.worker import CAN_FORK, Channel
+from rl_bridges.doctor.checks.traces import ENOUGH_ENDS, NOT_KEPT
+from rl_bridges.doctor.sandbox.driver import (
+    NEXT_STEP,
+    SAME_STEP,
+    BrokenProtocol,
+    EnvDriver,
+    Event,
+    Script,
+    spaces_of,
+)
+from rl_bridges.doctor.sandbox.worker import CAN_FORK, Channel
 from rl_bridges.nests import map_arrays
 
 Factory = Callable[[], Any]
@@ -38,7 +45,7 @@ _REPLAYED_CALLS = 50
 _MOST_COLLECTIONS = 12
 
 
-class Facts(NamedTuple):
+class EnvFacts(NamedTuple):
     """What the parent needs to know about the env. It never loads the pickled spaces."""
 
     num_envs: int | None
@@ -58,24 +65,24 @@ def explore(
     except Exception as error:
         channel.send("fault", Fault("factory", "", f"the factory cannot be pickled: {error}", fixes.FACTORY))
     try:
-        player = Player(factory, script, channel.begin)
-        channel.send("facts", _facts(channel, player))
-        inspector = Inspector(player, partial(channel.send, "fault"))
+        driver = EnvDriver(factory, script, channel.begin)
+        channel.send("facts", _facts(channel, driver))
+        inspector = Inspector(driver, partial(channel.send, "fault"))
         if pickled_target:
             channel.begin("loading target_space", starts_up=True)
-            for fault in target_faults(player, pickle.loads(pickled_target)):
+            for fault in target_faults(driver, pickle.loads(pickled_target)):
                 channel.send("fault", fault)
             channel.send("target compared", True)
-        _play_sampled_moves(channel, player, inspector, seeks_end)
-        player.close()
+        _play_sampled_moves(channel, driver, inspector, seeks_end)
+        driver.close()
     except BrokenProtocol as broken:
         path, message = broken.args
         channel.send("fault", Fault("basics", path, message, fixes.BASICS[path]))
         channel.send("stopped", True)
 
 
-def _facts(channel: Channel, player: Player) -> Facts:
-    spaces = spaces_of(player.env)
+def _facts(channel: Channel, driver: EnvDriver) -> EnvFacts:
+    spaces = spaces_of(driver.env)
     try:
         pickled = cloudpickle.dumps(spaces)
     except Exception as error:
@@ -85,10 +92,10 @@ def _facts(channel: Channel, player: Player) -> Facts:
             "fault", Fault("basics", "observation_space", message, fixes.BASICS["observation_space"])
         )
     has_ordered_parts = any(space.shape is None for space in spaces.values())
-    return Facts(player.num_envs, player.autoreset, packages_of(player.built), pickled, has_ordered_parts)
+    return EnvFacts(driver.num_envs, driver.autoreset, packages_of(driver.built), pickled, has_ordered_parts)
 
 
-class _Recorder:
+class _TraceSender:
     """Sends a run's events. Once they fill its room, only those near an episode's end stay whole."""
 
     def __init__(self, channel: Channel, kind: str) -> None:
@@ -115,41 +122,39 @@ class _Recorder:
         self._calls += 1
 
 
-def _play_sampled_moves(channel: Channel, player: Player, inspector: Inspector, seeks_end: bool) -> None:
-    actions = copy.deepcopy(player.env.action_space)
-    actions.seed(player.script.seed)
-    recorder, ends = _Recorder(channel, "event"), list[int]()
+def _play_sampled_moves(channel: Channel, driver: EnvDriver, inspector: Inspector, seeks_end: bool) -> None:
+    actions = copy.deepcopy(driver.env.action_space)
+    actions.seed(driver.script.seed)
+    sender, ends = _TraceSender(channel, "event"), list[int]()
 
     def play(is_reset: bool = False, is_compared: bool = True) -> None:
         channel.begin("action_space.sample()")
         move = None if is_reset else cloudpickle.dumps(actions.sample())
-        result = player.play(move)
+        result = driver.play(move)
         event = result.copy()
         inspector.inspect(result, event)
-        recorder.send(player.with_frame(event), whole=is_compared)
+        sender.send(driver.with_frame(event), whole=is_compared)
         channel.send("move", move)
-        ends.extend([player.calls] * np.count_nonzero(event.done))
+        ends.extend([driver.calls] * np.count_nonzero(event.done))
 
     def has_seen(count: int) -> bool:
         """Tells whether so many episodes have ended, and the calls after that have been made."""
-        return len(ends) >= count and player.calls >= ends[count - 1] + _FEWEST_CALLS
+        return len(ends) >= count and driver.calls >= ends[count - 1] + _FEWEST_CALLS
 
     play(is_reset=True)
-    while player.calls < COMPARED_CALLS - 1 - _STEPS_AFTER_RESET:
-        if (player.calls >= _ENOUGH_CALLS and has_seen(1)) or (
-            recorder.is_full and not player.last.done.any()
-        ):
+    while driver.calls < COMPARED_CALLS - 1 - _STEPS_AFTER_RESET:
+        if (driver.calls >= _ENOUGH_CALLS and has_seen(1)) or (sender.is_full and not driver.last.done.any()):
             break
         play()
     # A second reset even if no episode ended: it is where simulators rebuild and free things.
     play(is_reset=True)
     for _ in range(_STEPS_AFTER_RESET):
         play()
-    wanted = TELLING_ENDS if player.autoreset == SAME_STEP else 1
-    last_call = player.calls + _MOST_CALLS + _FEWEST_CALLS
-    while seeks_end and not has_seen(wanted) and player.calls < last_call:
+    wanted = ENOUGH_ENDS if driver.autoreset == SAME_STEP else 1
+    last_call = driver.calls + _MOST_CALLS + _FEWEST_CALLS
+    while seeks_end and not has_seen(wanted) and driver.calls < last_call:
         play(is_compared=False)
-    channel.send("mask not followed", player.masks.not_followed)
+    channel.send("mask not followed", driver.masks.not_followed)
 
 
 def build_twice(channel: Channel, factory: Factory, closes: bool) -> None:
@@ -173,7 +178,7 @@ def build_twice(channel: Channel, factory: Factory, closes: bool) -> None:
             env.close()
 
 
-class _Collector:
+class _GarbageControl:
     """Keeps the garbage collector off, or forces it: after the first calls, and after the first resets."""
 
     def __init__(self, forced: bool) -> None:
@@ -191,30 +196,30 @@ class _Collector:
 
 def interleave(channel: Channel, factory: Factory, scripts: list[Script], force_gc: bool) -> None:
     """One env for each script, in this process, called in turn. With one script it is a solo run."""
-    collector = _Collector(force_gc)
-    players = [Player(factory, script, channel.begin) for script in scripts]
+    garbage = _GarbageControl(force_gc)
+    drivers = [EnvDriver(factory, script, channel.begin) for script in scripts]
     for call in range(max(len(script.moves) for script in scripts) + 1):
         events = {}
-        for index, player in enumerate(players):
-            if call <= len(player.script.moves):
-                events[index] = player.advance().copy()
-                collector.after(player.last)
+        for index, driver in enumerate(drivers):
+            if call <= len(driver.script.moves):
+                events[index] = driver.advance().copy()
+                garbage.after(driver.last)
         # As a vector env renders: after all have moved.
         for index, event in events.items():
-            channel.send(f"env {index}", players[index].with_frame(event))
-    for player in players:
-        player.close()
+            channel.send(f"env {index}", drivers[index].with_frame(event))
+    for driver in drivers:
+        driver.close()
 
 
 def play_twice(channel: Channel, factory: Factory, script: Script) -> None:
     """The script, then its beginning again on the same env."""
     gc.disable()
-    player = Player(factory, script, channel.begin)
+    driver = EnvDriver(factory, script, channel.begin)
     for kind, moves in (("first", script.moves), ("again", script.moves[:_REPLAYED_CALLS])):
-        player.rewind()
+        driver.rewind()
         for _ in range(len(moves) + 1):
-            channel.send(kind, player.with_frame(player.advance().copy()))
-    player.close()
+            channel.send(kind, driver.with_frame(driver.advance().copy()))
+    driver.close()
 
 
 def compare_spaces(
@@ -222,15 +227,14 @@ def compare_spaces(
 ) -> None:
     """Compare the spaces with those of another process and, if they agree, play the script."""
     gc.disable()
-    player = Player(factory, script or Script(0, 0), channel.begin)
-    faults = list(hash_seed_faults(pickle.loads(pickled), spaces_of(player.env), seeds))
+    driver = EnvDriver(factory, script or Script(0, 0), channel.begin)
+    faults = list(hash_seed_faults(pickle.loads(pickled), spaces_of(driver.env), seeds))
     for fault in faults:
         channel.send("fault", fault)
-    channel.send("compared", True)
     if script and not faults:
         for _ in range(len(script.moves) + 1):
-            channel.send("env 0", player.with_frame(player.advance().copy()))
-    player.close()
+            channel.send("env 0", driver.with_frame(driver.advance().copy()))
+    driver.close()
 
 
 def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[int, np.ndarray]) -> None:
@@ -239,11 +243,11 @@ def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[
     It steps on past an episode's end, whichever mode the env declares.
     """
     gc.disable()
-    player = Player(factory, script, channel.begin)
-    player.autoreset = NEXT_STEP
-    actions = copy.deepcopy(player.env.action_space)
+    driver = EnvDriver(factory, script, channel.begin)
+    driver.autoreset = NEXT_STEP
+    actions = copy.deepcopy(driver.env.action_space)
     actions.seed(script.seed + 1)
-    recorder = _Recorder(channel, "env 0")
+    sender = _TraceSender(channel, "env 0")
     for call, move in enumerate((None, *script.moves)):
         if move is not None and call in rows:
             original = varied = pickle.loads(move)
@@ -252,8 +256,8 @@ def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[
                     partial(_replace_unchanged, rows[call]), original, varied, actions.sample()
                 )
             move = cloudpickle.dumps(varied)
-        recorder.send(player.with_frame(player.play(move).copy()))
-    player.close()
+        sender.send(driver.with_frame(driver.play(move).copy()))
+    driver.close()
 
 
 def _replace_unchanged(rows: np.ndarray, original: Any, varied: Any, sample: Any) -> Any:
@@ -305,7 +309,7 @@ class _ScriptedEnv(gym.Env):
         self, factory: Factory, script: Script, force_gc: bool, pickled: bytes | None, builder_pid: int | None
     ) -> None:
         self._result: Event | None = None
-        self._player = None
+        self._driver = None
         self._shows_obs = pickled is not None
         self.action_space = self.observation_space = gym.spaces.Discrete(1)
         if os.getpid() == builder_pid:
@@ -313,10 +317,10 @@ class _ScriptedEnv(gym.Env):
             if pickled:
                 self.observation_space = pickle.loads(pickled)["obs"]
             return
-        self._collector = _Collector(force_gc)
-        self._player = Player(factory, script)
+        self._garbage = _GarbageControl(force_gc)
+        self._driver = EnvDriver(factory, script)
         if pickled:
-            self.observation_space = self._player.env.observation_space
+            self.observation_space = self._driver.env.observation_space
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         return self._advance(), {}
@@ -326,16 +330,16 @@ class _ScriptedEnv(gym.Env):
 
     def take_result(self) -> Event | None:
         result, self._result = self._result, None
-        return self._player.with_frame(result.copy()) if result and self._player else None
+        return self._driver.with_frame(result.copy()) if result and self._driver else None
 
     def close(self) -> None:
-        player, self._player = self._player, None
-        if player:
-            player.close()
+        driver, self._driver = self._driver, None
+        if driver:
+            driver.close()
 
     def _advance(self) -> Any:
-        assert self._player is not None
-        if self._player.calls <= len(self._player.script.moves):
-            self._result = self._player.advance()
-            self._collector.after(self._result)
-        return self._player.last.obs if self._shows_obs else 0
+        assert self._driver is not None
+        if self._driver.calls <= len(self._driver.script.moves):
+            self._result = self._driver.advance()
+            self._garbage.after(self._result)
+        return self._driver.last.obs if self._shows_obs else 0

@@ -1,16 +1,15 @@
-"""Fetches an env's observation space from a child process, and draws it as a tree, with its networks."""
+"""Prints an env's observation space as a tree, with its flat layout and its networks."""
 
+import argparse
+import json
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
-import gymnasium as gym
-
-from rl_bridges.doctor.inspection import spaces_of
-from rl_bridges.doctor.player import Player, Script
-from rl_bridges.doctor.suggestions import suggested_roles
-from rl_bridges.doctor.targets import TargetError
-from rl_bridges.doctor.worker import Channel
+from rl_bridges.cli.suggestions import suggested_roles
+from rl_bridges.cli.target import ask_child, observation_space
+from rl_bridges.doctor.sandbox.named_env import UsageError
+from rl_bridges.doctor.sandbox.worker import Channel
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
 from rl_bridges.spaces.nodes.base import Node
@@ -21,25 +20,34 @@ from rl_bridges.spaces.tree import compile_space
 Row = dict[str, Any]
 
 
-def send_space(channel: Channel, source: Any) -> None:
-    channel.send("answer", cloudpickle.dumps(_observation_space(channel, source)))
+def run(options: argparse.Namespace) -> None:
+    bounds = dict(options.max_len)
+    if None in bounds and len(bounds) > 1:
+        raise UsageError("Give --max-len either one number, or PATH=N for each unbounded part")
+    max_len = bounds.get(None, bounds or None)
+    parts, note = ask_child(options.target, options.timeout, _send_parts, max_len)
+    print(json.dumps(parts, indent=2) if options.json else _as_tree(parts))
+    if note:
+        print(f"No flat layout. {note}", file=sys.stderr)
+    elif not options.json:
+        print(f"\n{_as_networks(parts)}")
 
 
-def send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | None) -> None:
+def _send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | None) -> None:
     """Answer with a row for each part and, if the parts have no offsets, the reason."""
-    space = _observation_space(channel, source)
+    space = observation_space(channel, source)
     try:
         channel.send("answer", (_rows(Codec(space, max_len)), ""))
     except SpaceError as error:
         root = compile_space(space)
         if not any(isinstance(node, UnknownNode) for node in root.descendants()):
-            raise TargetError(
+            raise UsageError(
                 f"{error}\nHere, max_len is --max-len N, or --max-len PATH=N for each part."
             ) from None
         channel.send("answer", (list(_rows_without_layout(root, 0, "obs", "")), str(error)))
 
 
-def as_tree(parts: list[Row]) -> str:
+def _as_tree(parts: list[Row]) -> str:
     table = [("part", "offset", "size", "space")]
     for part in parts:
         offset, size = ("-" if part[key] is None else str(part[key]) for key in ("offset", "size"))
@@ -51,7 +59,7 @@ def as_tree(parts: list[Row]) -> str:
     )
 
 
-def as_networks(parts: list[Row]) -> str:
+def _as_networks(parts: list[Row]) -> str:
     """What the encoder makes of each part, under its dotted path, and the roles that might fit."""
     read = [part for part in parts if part.get("network") not in (None, Network.FIELDS.value)]
     table = [("path", "network"), *((part["dotted_path"] or '""', part["network"]) for part in read)]
@@ -71,15 +79,6 @@ def _rows(codec: Codec) -> list[Row]:
         row |= {"dotted_path": plan and plan.path, "network": plan and plan.network.value}
     rows[0]["suggested_roles"] = {key: repr(role) for key, role in suggested_roles(plan_of(codec)).items()}
     return rows
-
-
-def _observation_space(channel: Channel, source: Any) -> gym.Space:
-    if isinstance(source, gym.Space):
-        return source
-    player = Player(source, Script(0, 0), channel.begin)
-    space = spaces_of(player.env)["obs"]
-    player.close()
-    return space
 
 
 def _rows_without_layout(node: Node, depth: int, name: str, path: str) -> Iterator[Row]:

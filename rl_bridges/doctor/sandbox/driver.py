@@ -11,9 +11,10 @@ import gymnasium as gym
 import numpy as np
 
 from rl_bridges._petting_zoo import is_raw_petting_zoo
-from rl_bridges.doctor.masks import MaskFollower, masks_as_one_info
-from rl_bridges.doctor.randomness import PrivateRandomness
-from rl_bridges.doctor.snapshots import snapshot
+from rl_bridges.doctor.sandbox.masks import MaskFollower, masks_as_one_info
+from rl_bridges.doctor.sandbox.randomness import PrivateRandomness
+from rl_bridges.doctor.sandbox.snapshots import snapshot
+from rl_bridges.spaces.errors import brief
 
 NEXT_STEP, SAME_STEP, DISABLED = "next-step", "same-step", "disabled"
 FINAL_KEYS = ("final_obs", "final_observation")
@@ -67,7 +68,7 @@ class BrokenProtocol(Exception):
     """The env's interface is too far from Gymnasium's to go on. The arguments are a path and the evidence."""
 
 
-class Player:
+class EnvDriver:
     def __init__(
         self, factory: Callable[[], Any], script: Script, announce: Callable[[str], None] = lambda _: None
     ) -> None:
@@ -75,7 +76,7 @@ class Player:
         self.randomness = PrivateRandomness(script.entropy)
         self._announce = announce
         announce("building the env")
-        with self.randomness.in_force():
+        with self.randomness.installed():
             self.built = factory()
         if is_raw_petting_zoo(self.built):
             raise BrokenProtocol("", "found a PettingZoo env, and the doctor examines only single-agent ones")
@@ -125,26 +126,26 @@ class Player:
         if not is_attempt and (mode is None or mode == "human" or str(mode).endswith("_list")):
             return copy
         self._announce(f"render() after {copy.label}")
-        with suppress(Exception) if is_attempt else nullcontext(), self.randomness.in_force():
+        with suppress(Exception) if is_attempt else nullcontext(), self.randomness.installed():
             return copy._replace(frame=snapshot(self.env.render()))
         return copy
 
     def close(self) -> None:
         self._announce("close()")
         if self.script.closes and hasattr(self.env, "close"):
-            with self.randomness.in_force():
+            with self.randomness.installed():
                 self.env.close()
 
     def _legal(self, action: Any) -> Any:
         """Decided anew in each run, since a faulty env may be in another state than in the first."""
         if self.masks.method:
             self._announce(f"{self.masks.method.name}() (call {self.calls})")
-        with self.randomness.in_force() if self.masks.method else nullcontext():
+        with self.randomness.installed() if self.masks.method else nullcontext():
             return self.masks.legal(action, self.last.obs, self.last.info, (self.script.seed, self.calls))
 
     def _reset(self, label: str, **kwargs: Any) -> Event:
         self._announce(label)
-        with self.randomness.in_force():
+        with self.randomness.installed():
             result = self.env.reset(**kwargs)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise BrokenProtocol("reset()", f"expected (obs, info), found {_outline(result)}")
@@ -153,12 +154,23 @@ class Player:
     def _step(self, action: Any) -> Event:
         label = f"step() (call {self.calls})"
         self._announce(label)
-        with self.randomness.in_force():
+        with self.randomness.installed():
             result = self.env.step(action)
         if not (isinstance(result, tuple | list) and len(result) == 5):
             expected = "(obs, reward, terminated, truncated, info)"
             raise BrokenProtocol("step()", f"expected {expected}, found {_outline(result)}")
         return Event(label, *result)
+
+
+def spaces_of(env: Any) -> dict[str, gym.Space]:
+    """One env's spaces, also for a vector env."""
+    prefix = "single_" if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "venv") else ""
+    found = {}
+    for subject, name in (("obs", "observation_space"), ("action", "action_space")):
+        found[subject] = space = getattr(env, prefix + name, None)
+        if not isinstance(space, gym.Space):
+            raise BrokenProtocol(name, f"expected a gymnasium.Space as {prefix}{name}, found {brief(space)}")
+    return found  # type: ignore[return-value]
 
 
 def _outline(result: Any) -> str:

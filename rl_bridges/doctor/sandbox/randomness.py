@@ -13,23 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class _Global(NamedTuple):
+class _GlobalGenerator(NamedTuple):
     seed: Callable[[int], Any]
     get_state: Callable[[], Any]
     set_state: Callable[[Any], Any]
     fingerprint: Callable[[Any], Any]
 
 
-def _global_generators() -> dict[str, _Global]:
+def _global_generators() -> dict[str, _GlobalGenerator]:
     generators = {
-        "np.random": _Global(
+        "np.random": _GlobalGenerator(
             np.random.seed, np.random.get_state, np.random.set_state, lambda s: (s[1].tobytes(), *s[2:])
         ),
-        "random": _Global(random.seed, random.getstate, random.setstate, lambda state: state),
+        "random": _GlobalGenerator(random.seed, random.getstate, random.setstate, lambda state: state),
     }
     if torch := sys.modules.get("torch"):
         default = torch.default_generator
-        generators["torch"] = _Global(
+        generators["torch"] = _GlobalGenerator(
             default.manual_seed, default.get_state, default.set_state, lambda state: state.numpy().tobytes()
         )
     return generators
@@ -46,7 +46,7 @@ class PrivateRandomness:
         """The global generators that the last call drew from or seeded."""
 
     @contextmanager
-    def in_force(self) -> Iterator[None]:
+    def installed(self) -> Iterator[None]:
         generators = _global_generators()
         for name, generator in generators.items():
             if name in self._states:

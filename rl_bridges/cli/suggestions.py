@@ -35,7 +35,7 @@ def suggested_roles(root: Plan) -> dict[str, Role]:
     for length, paths in by_length.items():
         paths = [path for path in paths if not _may_name_one_of(arrays[path], length)]
         has_edges = any(square.shape[0] == length for square in squares.values())
-        if length not in names and _line_up([arrays[path] for path in paths], has_edges):
+        if length not in names and _are_columns_of_one_table([arrays[path] for path in paths], has_edges):
             flags = [path for path in paths if _NAME_OF_FLAGS.search(path) and may_be_flags(arrays[path])]
             used = flags[0] if len(flags) == 1 and len(paths) > 1 else None
             names[length] = f"rows_of_{length}"
@@ -73,7 +73,7 @@ def _may_name_one_of(array: ArrayNode, length: int) -> bool:
     )
 
 
-def _line_up(arrays: list[ArrayNode], has_edges: bool) -> bool:
+def _are_columns_of_one_table(arrays: list[ArrayNode], has_edges: bool) -> bool:
     """Two short vectors, such as a position and a velocity, often have one length by chance."""
     if any(
         len(array.shape) == 2 and (array.shape[0] > array.shape[1] or len(arrays) > 1) for array in arrays

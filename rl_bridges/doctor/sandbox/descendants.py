@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PATIENCE_SECONDS = 5.0
+_MOST_SECONDS = 5.0
 
 
 def adopt_orphans() -> None:
@@ -20,7 +20,7 @@ def adopt_orphans() -> None:
 
 
 def end_descendants(ancestor: int) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _MOST_SECONDS
     # Again and again, since one may fork meanwhile.
     while (found := _living_descendants(ancestor)) and time.monotonic() < deadline:
         for pid in found:

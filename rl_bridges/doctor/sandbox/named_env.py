@@ -13,15 +13,15 @@ from typing import Any, Self
 
 import gymnasium as gym
 
-from rl_bridges.doctor.process import Failure
+from rl_bridges.doctor.sandbox.process import Failure
 
 # Gymnasium 1.x knows a package's ids only after that package is imported.
 _PACKAGE_BY_ID_PREFIX = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "ALE/": "ale_py"}
 _POOL_SIZE = 2
 
 
-class TargetError(Exception):
-    """TARGET names nothing that can be run."""
+class UsageError(Exception):
+    """The command line asks for something that cannot be run."""
 
     @classmethod
     def from_failure(cls, failure: Failure) -> Self:
@@ -30,7 +30,7 @@ class TargetError(Exception):
 
 
 @dataclass(frozen=True)
-class Target:
+class NamedEnv:
     """A Gymnasium id, `module:factory`, `file.py:factory` or `envpool:Task`, as an env factory."""
 
     text: str
@@ -45,17 +45,17 @@ class Target:
             return _pool_factory(name)
         if not source:
             if name.endswith(".py"):
-                raise TargetError(f"Name the factory too, as in {name}:make_env")
+                raise UsageError(f"Name the factory too, as in {name}:make_env")
             return _registered_factory(name)
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
         try:
             factory: Any = reduce(getattr, name.split("."), module)
         except AttributeError:
             if name.isidentifier() and name not in gym.registry:
-                raise TargetError(f"{source} has no attribute {name!r}") from None
+                raise UsageError(f"{source} has no attribute {name!r}") from None
             return _registered_factory(name)  # Gymnasium's own form, module:Id-v0
         if not callable(factory) and not (self.may_be_space and isinstance(factory, gym.Space)):
-            raise TargetError(f"{self.text} is a {type(factory).__name__}, not a function that builds an env")
+            raise UsageError(f"{self.text} is a {type(factory).__name__}, not a function that builds an env")
         return factory
 
 
@@ -67,7 +67,7 @@ def _registered_factory(env_id: str) -> Callable[[], Any]:
     try:
         spec = max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(env_id)
     except gym.error.Error as error:
-        raise TargetError(f"{error} If a package registers it, write package:{env_id}") from None
+        raise UsageError(f"{error} If a package registers it, write package:{env_id}") from None
     if isinstance(spec.entry_point, str):  # a missing simulator is no fault of the env
         gym.envs.registration.load_env_creator(spec.entry_point)
     # Gymnasium's passive checker would raise at the first fault, and hide the rest.
@@ -80,7 +80,7 @@ def _pool_factory(task: str) -> Callable[[], Any]:
     try:
         make_vec(task, 1).close()
     except ValueError as error:
-        raise TargetError(str(error)) from None
+        raise UsageError(str(error)) from None
     return partial(make_vec, task, _POOL_SIZE)
 
 
@@ -89,13 +89,13 @@ def _import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise TargetError(f"Cannot import {name}: {error}") from None
+        raise UsageError(f"Cannot import {name}: {error}") from None
 
 
 def _import_file(file: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(file.stem, file.resolve())
     if not file.is_file() or spec is None or spec.loader is None:
-        raise TargetError(f"There is no file {file}")
+        raise UsageError(f"There is no file {file}")
     sys.path[:0] = [str(file.resolve().parent), os.getcwd()]
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(file.stem, module)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_bridges.doctor.player import DISABLED, FINAL_KEYS, NEXT_STEP, SAME_STEP, Event
-from rl_bridges.doctor.snapshots import Difference, differences, row_of, same
+from rl_bridges.doctor.sandbox.driver import DISABLED, FINAL_KEYS, NEXT_STEP, SAME_STEP, Event
+from rl_bridges.doctor.sandbox.snapshots import Difference, differences, row_of, same
 from rl_bridges.spaces.errors import brief
 
 Trace = list[Event]
@@ -16,7 +16,7 @@ Trace = list[Event]
 _COMPARED = ("obs", "reward", "terminated", "truncated")
 NOT_KEPT = "<not kept>"
 """Stands for an observation that was inspected, but for which a long run has no room."""
-TELLING_ENDS = 3
+ENOUGH_ENDS = 3
 
 
 def is_kept(event: Event) -> bool:
@@ -117,7 +117,7 @@ def lost_final_observation(trace: Trace, num_envs: int) -> str | None:
         if final_observation(trace[call], row, num_envs) is None:
             return f"{trace[call].label} ended an episode and reset env {row}, but kept no last observation"
     # An episode may end where the next begins, but hardly every time, and from somewhere else.
-    if len(ends) >= TELLING_ENDS and always_ends_at_the_next_start(trace, num_envs):
+    if len(ends) >= ENOUGH_ENDS and always_ends_at_the_next_start(trace, num_envs):
         return f"at all {len(ends)} episode ends it was the first observation of the next episode"
     return None
 

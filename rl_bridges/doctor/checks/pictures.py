@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_bridges.doctor.snapshots import unequal
+from rl_bridges.doctor.sandbox.snapshots import unequal
 
 _SMALLEST_SIDE = 5
 _MOST_CHANNELS = 4

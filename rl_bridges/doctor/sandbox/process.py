@@ -1,4 +1,4 @@
-"""Runs a probe in a child process under a time limit. A crash or a hang comes back as data."""
+"""Runs a job in a child process under a time limit. A crash or a hang comes back as data."""
 
 import contextlib
 import os
@@ -15,16 +15,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rl_bridges.doctor.descendants import end_descendants
-from rl_bridges.doctor.worker import CAN_FORK, START_UP_SECONDS
+from rl_bridges.doctor.sandbox.descendants import end_descendants
+from rl_bridges.doctor.sandbox.worker import CAN_FORK, START_UP_SECONDS
 
 # Not multiprocessing, which would run the user's script again and cannot vary the hash seed.
 _CHILD = """
 import sys
-sys.path[:] = sys.argv[1:]
+job_module, sys.path[:] = sys.argv[1], sys.argv[2:]
 del sys.argv[1:]
-from rl_bridges.doctor.worker import serve
-serve()
+from rl_bridges.doctor.sandbox.worker import serve
+serve(job_module)
 """
 _POLL_SECONDS = 0.005
 
@@ -44,12 +44,12 @@ class Failure:
 @dataclass(frozen=True)
 class Outcome:
     messages: defaultdict[str, list[Any]]
-    """What the probe sent, by kind, up to any failure."""
+    """What the job sent, by kind, up to any failure."""
     failure: Failure | None
 
 
-class Runner:
-    """Gives each probe a process that has never run the factory, and leaves no process behind."""
+class Sandbox:
+    """Gives each job a process that has never run the factory, and leaves no process behind."""
 
     def __init__(self, pickled_factory: bytes, timeout: float) -> None:
         self._pickled_factory = pickled_factory
@@ -63,17 +63,15 @@ class Runner:
         for hash_seed in list(self._servers):
             self._stop(hash_seed)
 
-    def run(self, probe: Callable[..., None], *arguments: Any, hash_seed: int = 0) -> Outcome:
-        """Call `probe(channel, factory, *arguments)` in a child."""
+    def run(self, job: Callable[..., None], *arguments: Any, hash_seed: int = 0) -> Outcome:
+        """Call `job(channel, factory, *arguments)` in a child."""
         with tempfile.TemporaryDirectory(prefix="rl-bridges-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
-            (folder / "job").write_bytes(
-                pickle.dumps((self._timeout, probe, self._pickled_factory, arguments))
-            )
+            (folder / "job").write_bytes(pickle.dumps((self._timeout, job, self._pickled_factory, arguments)))
             (folder / "status").write_text(f"0|{max(self._timeout, START_UP_SECONDS)}|starting Python")
             for file in ("messages", "log", "stacks"):
                 (folder / file).touch()
-            server = self._server(hash_seed, folder)
+            server = self._server(hash_seed, folder, job.__module__)
             assert server.stdin is not None
             with contextlib.suppress(BrokenPipeError):  # its exit code tells why
                 print(folder, file=server.stdin, flush=True)
@@ -84,11 +82,11 @@ class Runner:
                 self._stop(hash_seed)
         return Outcome(messages, failure)
 
-    def _server(self, hash_seed: int, folder: Path) -> subprocess.Popen[str]:
+    def _server(self, hash_seed: int, folder: Path, job_module: str) -> subprocess.Popen[str]:
         if hash_seed not in self._servers:
             with (folder / "log").open("ab") as log:
                 self._servers[hash_seed] = subprocess.Popen(
-                    [sys.executable, "-c", _CHILD, *map(str, sys.path)],
+                    [sys.executable, "-c", _CHILD, job_module, *map(str, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,

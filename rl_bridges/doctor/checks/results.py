@@ -5,9 +5,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from rl_bridges.doctor import fixes
-from rl_bridges.doctor.frames import side_by_side
-from rl_bridges.doctor.inspection import Fault
+from rl_bridges.doctor.checks import fixes
+from rl_bridges.doctor.checks.inspection import Fault
+from rl_bridges.doctor.checks.pictures import side_by_side
 from rl_bridges.doctor.report import CHECKS, Finding, Report
 
 

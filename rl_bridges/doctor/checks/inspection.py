@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rl_bridges.doctor import fixes
-from rl_bridges.doctor.player import FINAL_KEYS, BrokenProtocol, Event, Player
-from rl_bridges.doctor.snapshots import Difference, differences
+from rl_bridges.doctor.checks import fixes
+from rl_bridges.doctor.sandbox.driver import FINAL_KEYS, EnvDriver, Event, spaces_of
+from rl_bridges.doctor.sandbox.snapshots import Difference, differences
 from rl_bridges.spaces.check import validate
 from rl_bridges.spaces.compare import diff
 from rl_bridges.spaces.errors import Mismatch, SpaceError, brief
@@ -28,17 +28,6 @@ class Fault(NamedTuple):
     message: str
     fix: str
     difference: Difference | None = None
-
-
-def spaces_of(env: Any) -> dict[str, gym.Space]:
-    """One env's spaces, also for a vector env."""
-    prefix = "single_" if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "venv") else ""
-    found = {}
-    for subject, name in (("obs", "observation_space"), ("action", "action_space")):
-        found[subject] = space = getattr(env, prefix + name, None)
-        if not isinstance(space, gym.Space):
-            raise BrokenProtocol(name, f"expected a gymnasium.Space as {prefix}{name}, found {brief(space)}")
-    return found  # type: ignore[return-value]
 
 
 def layers_of(env: Any) -> Iterator[Any]:
@@ -63,21 +52,19 @@ def _detail(mismatch: Mismatch) -> str:
     return str(mismatch).removeprefix(f"{mismatch.path}: ")
 
 
-def target_faults(player: Player, target: gym.Space) -> Iterator[Fault]:
-    space = spaces_of(player.env)["obs"]
+def target_faults(driver: EnvDriver, target: gym.Space) -> Iterator[Fault]:
+    space = spaces_of(driver.env)["obs"]
+    align = fixes.for_alignment(packages_of(driver.built), bool(driver.num_envs))
     try:
         compile_alignment(space, target)
-        fix, obstacles = fixes.for_alignment(packages_of(player.built), bool(player.num_envs)), {}
+        fix, obstacles = align, {}
     except SpaceError as error:
         fix, obstacles = fixes.RESHAPE, {(m.path, m.what): m for m in error.mismatches}
     for mismatch in diff(target, space):
         message = _detail(obstacles.get((mismatch.path, mismatch.what), mismatch))
         if mismatch.what == "shape" and not obstacles:
             message += ": the same axes in another order"
-        own_fix = fix
-        if "axes=" in message:
-            own_fix = fixes.for_alignment(packages_of(player.built), bool(player.num_envs))
-            own_fix = own_fix.replace("target_space)", "target_space, axes=...)")
+        own_fix = align.replace("target_space)", "target_space, axes=...)") if "axes=" in message else fix
         yield Fault("target-space", f"obs{mismatch.path}", message, own_fix)
 
 
@@ -110,31 +97,33 @@ def _character_orders(node: Any, path: str) -> Iterator[tuple[str, str]]:
 class Inspector:
     """Looks at each result of one env as it comes, and reports each fault once."""
 
-    def __init__(self, player: Player, report: Callable[[Fault], None]) -> None:
-        self._player = player
+    def __init__(self, driver: EnvDriver, report: Callable[[Fault], None]) -> None:
+        self._driver = driver
         self._report = report
         self._seen: set[tuple[str, str, str]] = set()
         self._recent: deque[tuple[Event, Event]] = deque(maxlen=_RESULTS_WATCHED)
-        self._basic_fixes = fixes.VECTOR_BASICS if player.num_envs else fixes.BASICS
-        env = player.env
-        if not player.num_envs and not isinstance(env, gym.Env):
-            self._basic("", f"expected a gymnasium.Env, found {type(env).__module__}.{type(env).__name__}")
+        self._basic_fixes = fixes.VECTOR_BASICS if driver.num_envs else fixes.BASICS
+        env = driver.env
+        if not driver.num_envs and not isinstance(env, gym.Env):
+            self._report_basic(
+                "", f"expected a gymnasium.Env, found {type(env).__module__}.{type(env).__name__}"
+            )
         if not isinstance(metadata := getattr(env, "metadata", None), dict):
-            self._basic("metadata", f"expected a dict, found {brief(metadata)}")
+            self._report_basic("metadata", f"expected a dict, found {brief(metadata)}")
 
     def inspect(self, result: Event, copy: Event) -> None:
         self._check_basics(result)
-        self._check_values(self._player.env.observation_space, result.obs, "obs", result.label)
+        self._check_values(self._driver.env.observation_space, result.obs, "obs", result.label)
         self._check_final_values(result)
         self._check_earlier_results(result)
         self._recent.append((result, copy))
-        for path, message in self._player.masks.faults.items() if result.is_step else ():
-            self._once(Fault("values", path, message, fixes.MASK), "mask")
-        for name in self._player.randomness.used:
+        for path, message in self._driver.masks.faults.items() if result.is_step else ():
+            self._report_once(Fault("values", path, message, fixes.MASK), "mask")
+        for name in self._driver.randomness.used:
             message = f"{result.label} used the global generator of {name}, which a process's envs all share"
-            self._once(Fault("global-generator", "", message, fixes.GLOBAL_GENERATOR), name)
+            self._report_once(Fault("global-generator", "", message, fixes.GLOBAL_GENERATOR), name)
 
-    def _once(self, fault: Fault, kind: str = "") -> None:
+    def _report_once(self, fault: Fault, kind: str = "") -> None:
         key = (
             fault.check,
             re.sub(r"\[\d+\]", "[*]", fault.path) if len(self._seen) > 8 else fault.path,
@@ -144,15 +133,17 @@ class Inspector:
             self._seen.add(key)
             self._report(fault)
 
-    def _basic(self, path: str, message: str) -> None:
-        self._once(Fault("basics", path, message, self._basic_fixes[path]))
+    def _report_basic(self, path: str, message: str) -> None:
+        self._report_once(Fault("basics", path, message, self._basic_fixes[path]))
 
     def _check_basics(self, result: Event) -> None:
         if not isinstance(result.info, dict):
-            self._basic("info", f"expected a dict from {result.label}, found {type(result.info).__name__}")
+            self._report_basic(
+                "info", f"expected a dict from {result.label}, found {type(result.info).__name__}"
+            )
         if not result.is_step:
             return
-        shape = (self._player.num_envs,) if self._player.num_envs else ()
+        shape = (self._driver.num_envs,) if self._driver.num_envs else ()
         for name, kinds, wanted in (
             ("reward", "fiu", "number"),
             ("terminated", "b", "bool"),
@@ -164,9 +155,11 @@ class Inspector:
                 expected = f"an array of {wanted}s with shape {shape}" if shape else f"one {wanted}"
                 found = f"{type(value).__name__} {brief(value)}"
                 found += f" with shape {tuple(value.shape)}" if getattr(value, "shape", ()) else ""
-                self._basic(name, f"expected {expected} from {result.label}, found {found}")
+                self._report_basic(name, f"expected {expected} from {result.label}, found {found}")
             elif not np.isfinite(value).all():
-                self._basic(name, f"expected a finite number from {result.label}, found {brief(value)}")
+                self._report_basic(
+                    name, f"expected a finite number from {result.label}, found {brief(value)}"
+                )
 
     def _check_values(self, space: gym.Space, value: Any, subject: str, label: str) -> None:
         try:
@@ -175,14 +168,14 @@ class Inspector:
             for mismatch in error.mismatches:
                 path, is_nan = subject + mismatch.path, bool(re.search(r"\bnan\b", mismatch.found, re.I))
                 fix = fixes.for_value(path, mismatch.what, mismatch.expected, is_nan)
-                self._once(
+                self._report_once(
                     Fault("values", path, f"{_detail(mismatch)}, from {label}", fix),
                     f"{mismatch.what} {is_nan}",
                 )
 
     def _check_final_values(self, result: Event) -> None:
-        if self._player.num_envs and isinstance(result.info, dict):
-            space = self._player.env.single_observation_space
+        if self._driver.num_envs and isinstance(result.info, dict):
+            space = self._driver.env.single_observation_space
             for key in FINAL_KEYS:
                 finals = result.info.get(key, ())
                 for final in () if isinstance(finals, dict) else finals:
@@ -198,7 +191,7 @@ class Inspector:
                 for change in differences(getattr(copy, name), getattr(now, name), name)
             ]
             for change in changes:
-                self._once(self._overwritten(change, copy, latest))
+                self._report_once(self._overwritten(change, copy, latest))
             if changes:
                 self._recent = deque((pair for pair in self._recent if pair[1] is not copy), _RESULTS_WATCHED)
 

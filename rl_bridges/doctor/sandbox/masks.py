@@ -22,7 +22,7 @@ from rl_bridges.bridge.masking.sources import (
     row_of_infos,
 )
 from rl_bridges.bridge.masking.wiring import wire
-from rl_bridges.doctor.snapshots import row_of, snapshot
+from rl_bridges.doctor.sandbox.snapshots import row_of, snapshot
 from rl_bridges.nests import Keys, part_at
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
@@ -50,7 +50,7 @@ class MaskFollower:
         """The path of such a mask, once one has been seen."""
         self._keys = _keys_of_the_mask(observations)
         self.method = _mask_method(built, num_envs) if not self._keys else None
-        self._sampler: _Sampler | None = None
+        self._sampler: _LegalSampler | None = None
         self.faults: dict[str, str] = {}
         """By a mask's path, why it does not fit. The script's action is then played."""
 
@@ -64,7 +64,7 @@ class MaskFollower:
         for env, mask in enumerate(masks[: len(rows)]):
             if mask is not None:
                 try:
-                    rows[env] = self._drawn(mask, zlib.crc32(repr((salt, env, rows[env])).encode()))
+                    rows[env] = self._draw_legal(mask, zlib.crc32(repr((salt, env, rows[env])).encode()))
                 except SpaceError as error:
                     self.faults.setdefault(path, _without_stand_ins(error))
         if not self._num_envs:
@@ -87,15 +87,15 @@ class MaskFollower:
             return f"info[{key!r}]", [row_of_infos(info[key], i) if has[i] else None for i in range(count)]
         return "", []
 
-    def _drawn(self, mask: Any, seed: int) -> Any:
+    def _draw_legal(self, mask: Any, seed: int) -> Any:
         if self._has_lists and isinstance(self._space, spaces.Discrete):
             with suppress(ValueError):  # beside a list, a mask may end with the last item
                 mask = np.pad(mask, (0, int(self._space.n) - len(mask))) if np.ndim(mask) == 1 else mask
-        self._sampler = self._sampler or _Sampler(self._space, mask)
+        self._sampler = self._sampler or _LegalSampler(self._space, mask)
         return self._sampler.draw(mask, seed)
 
 
-class _Sampler:
+class _LegalSampler:
     """Reads masks as training does, as if each came in the info of an env with a trivial observation."""
 
     def __init__(self, action_space: Space, first_mask: Any) -> None:

@@ -1,0 +1,1 @@
+"""Implements the `rl-bridges` command."""

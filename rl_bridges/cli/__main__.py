@@ -1,0 +1,3 @@
+from rl_bridges.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,34 @@
+"""Reads the observation space of a command's TARGET in a child process."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+
+from rl_bridges.doctor.sandbox.driver import EnvDriver, Script, spaces_of
+from rl_bridges.doctor.sandbox.named_env import NamedEnv, UsageError
+from rl_bridges.doctor.sandbox.process import Sandbox
+from rl_bridges.doctor.sandbox.worker import Channel
+
+
+def ask_child(target: str, timeout: float, job: Callable[..., None], *arguments: Any) -> Any:
+    """Runs `job` on the env or space that `target` names, and returns the "answer" that it sends."""
+    with Sandbox(cloudpickle.dumps(NamedEnv(target, may_be_space=True)), timeout) as sandbox:
+        outcome = sandbox.run(job, *arguments)
+    if outcome.failure:
+        raise UsageError.from_failure(outcome.failure)
+    return outcome.messages["answer"][0]
+
+
+def observation_space(channel: Channel, source: Any) -> gym.Space:
+    if isinstance(source, gym.Space):
+        return source
+    driver = EnvDriver(source, Script(0, 0), channel.begin)
+    space = spaces_of(driver.env)["obs"]
+    driver.close()
+    return space
+
+
+def send_space(channel: Channel, source: Any) -> None:
+    channel.send("answer", cloudpickle.dumps(observation_space(channel, source)))

@@ -1,3 +1,0 @@
-from rl_bridges.doctor.cli import main
-
-raise SystemExit(main())

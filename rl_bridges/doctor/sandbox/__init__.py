@@ -1,0 +1,1 @@
+"""Runs an env in child processes, repeatably and under a time limit."""
