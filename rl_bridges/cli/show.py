@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | None) -> None:
-    """Answer with a row for each part and, if the parts have no offsets, the reason."""
+    """Answers with a row for each part and, if the parts have no offsets, the reason."""
     space = observation_space(channel, source)
     try:
         channel.send("answer", (_rows(Codec(space, max_len)), ""))
@@ -60,7 +60,7 @@ def _as_tree(parts: list[Row]) -> str:
 
 
 def _as_networks(parts: list[Row]) -> str:
-    """What the encoder makes of each part, under its dotted path, and the roles that might fit."""
+    """Lists the network that reads each part, by dotted path, and the roles that might fit."""
     read = [part for part in parts if part.get("network") not in (None, Network.FIELDS.value)]
     table = [("path", "network"), *((part["dotted_path"] or '""', part["network"]) for part in read)]
     width = max(len(path) for path, _ in table)

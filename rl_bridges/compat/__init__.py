@@ -1,4 +1,4 @@
-"""Repairs for other packages, one module each. A module is imported when it is first used."""
+"""Repairs other packages, with one module for each, which is imported on first use."""
 
 from importlib import import_module
 from types import ModuleType

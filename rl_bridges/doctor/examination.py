@@ -37,7 +37,7 @@ def diagnose(
     image_dir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    """Examine the env, Gymnasium vector env or SB3 VecEnv that `env_fn` builds. It runs in child processes.
+    """Examines the env, Gymnasium vector env or SB3 VecEnv that `env_fn` builds, in child processes.
 
     `target_space` is the observation space that the consumer expects. `timeout` is the seconds that any one
     call to the env may take. `checks` names the slow checks to make, if not all. Pictures of image faults
@@ -161,7 +161,7 @@ class _Examination:
             results.skip("target-space", "no target_space was given")
 
     def _check_final_observations(self) -> str | None:
-        """The first run has looked for overwritten ones. A same-step env may also fail to hand them over."""
+        """Checks that a same-step env hands them over. The first run has looked for overwritten ones."""
         trace, num_envs = self._whole_trace, self._facts.num_envs
         if self._no_episode_end or not num_envs or self._facts.autoreset != SAME_STEP:
             return self._no_episode_end
@@ -229,7 +229,7 @@ class _Examination:
         return self._report_failure("seeding", "with the same seed again", outcome.failure)
 
     def _is_repeatable(self) -> bool:
-        """Whether the first run comes out the same when all the randomness that the doctor can reach does."""
+        """Tells whether the first run repeats itself when all randomness within reach is the same."""
         if self._repeats is None:
             outcome = self._run("the first run again", runs.interleave, [self._script], False)
             again = outcome.messages["env 0"]
@@ -331,7 +331,7 @@ class _Examination:
         return bool(found)
 
     def _report_failure(self, check: str, setting: str, failure: Failure | None) -> str | None:
-        """A failure that the first run did not have is the check's finding. Otherwise it is an obstacle."""
+        """Reports a failure that the first run did not have. Any other is returned as an obstacle."""
         if failure and self._stopped_early:
             return "the env fails as it did in the first run"
         if failure and not self._results.failed(check):

@@ -1,4 +1,4 @@
-"""What the doctor found, what passed, and what it could not try."""
+"""Holds what the doctor found, what passed, and what it could not try."""
 
 import textwrap
 from dataclasses import asdict, dataclass, field
@@ -24,14 +24,14 @@ CHECKS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. `path` is a Python expression such as `obs['camera']`, or "" for the env as a whole."""
+    """Describes one fault. `path` is a Python expression such as `obs['camera']`, or "" for the whole env."""
 
     check: str
     path: str
     message: str
     fix: str
     image: str | None = None
-    """For a fault in an image, a PNG file: the expected frame on the left, the found one on the right."""
+    """Names the PNG file of an image fault: the expected frame on the left, the found one on the right."""
 
     def __str__(self) -> str:
         lines = [f"{self.path}: {self.message}" if self.path else self.message]
@@ -47,17 +47,17 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     not_run: dict[str, str] = field(default_factory=dict)
-    """The checks that could not be exercised, each with the reason."""
+    """Maps each check that could not be made to the reason."""
     unexamined: list[str] = field(default_factory=list)
-    """Those of `not_run` that apply to the env and were asked for."""
+    """Lists the checks in `not_run` that apply to the env and were asked for."""
 
     @property
     def ok(self) -> bool:
-        """Whether every check that applies and was asked for has passed."""
+        """Tells whether every check that applies and was asked for has passed."""
         return not (self.findings or self.unexamined)
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as plain data, ready for `json.dumps`."""
+        """Returns the report as plain data, ready for `json.dumps`."""
         return {"ok": self.ok, **asdict(self)}
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""EnvPool behind guards. This is the only package that talks to EnvPool, which it imports on first use."""
+"""Guards EnvPool against bad input. Only this package talks to EnvPool, which it imports on first use."""
 
 from rl_bridges.pool.vector import make_vec
 

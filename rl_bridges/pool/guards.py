@@ -1,4 +1,4 @@
-"""Checks on ids and actions. EnvPool's C++ makes none, and crashes on bad ones or misreads them."""
+"""Checks ids and actions, since EnvPool's C++ crashes on bad ones or misreads them."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class IdGuard:
         self._known = frozenset(range(num_envs))
 
     def __call__(self, ids: Any) -> np.ndarray:
-        """`ids` as a fresh 1-D array of distinct envs of the pool."""
+        """Returns `ids` as a fresh 1-D array of distinct envs of the pool."""
         array = np.array(ids, ndmin=1)
         if array.dtype.kind not in "iu" or array.ndim != 1 or not array.size:
             raise _not_ids(array)
@@ -64,7 +64,7 @@ class ActionGuard:
         self._counts_from_zero = isinstance(space, spaces.Discrete) and self._low == 0
 
     def __call__(self, actions: Any, count: int) -> np.ndarray:
-        """`actions` for `count` envs as a fresh array in the form that the C++ reads."""
+        """Returns `actions` for `count` envs as a fresh array in the form that the C++ reads."""
         if type(actions) is not np.ndarray:
             actions = _as_array(actions)
         if actions.shape != (count, *self._shape):
@@ -82,7 +82,7 @@ class ActionGuard:
         return actions if self._shape == self._raw_shape else actions.reshape(count, *self._raw_shape)
 
     def placeholder(self, count: int) -> np.ndarray:
-        """Actions for envs that will discard them."""
+        """Makes actions for envs that will discard them."""
         return np.zeros((count, *self._raw_shape), self._dtype)
 
     def _check_values(self, actions: np.ndarray) -> None:

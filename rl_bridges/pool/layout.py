@@ -1,4 +1,4 @@
-"""A task's spaces, with honest bounds, and how to read the flat list of arrays that its C++ returns."""
+"""Corrects the bounds of a task's spaces, and reads the flat list of arrays that its C++ returns."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ Reader = Callable[[State], Any]
 
 
 class Step(NamedTuple):
-    """One row per env. `obs` is an array or a dict of them, and `info` is a dict of arrays."""
+    """Holds one row per env. `obs` is an array or a dict of them, and `info` is a dict of arrays."""
 
     obs: Any
     reward: np.ndarray
@@ -52,7 +52,7 @@ class Layout:
         self.read_info = _dict_reader(info_readers)
 
     def truncate_at(self, state: State, limit: int) -> np.ndarray:
-        """End the episodes that have had `limit` steps and are still running. Returns which those are."""
+        """Ends the running episodes that have had `limit` steps, and returns which those are."""
         overdue = (state[self._elapsed] >= limit) > state[self.done]
         if overdue.any():
             state[self.done], state[self._truncated] = (

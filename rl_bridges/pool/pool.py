@@ -1,4 +1,4 @@
-"""The guarded pool that both frameworks' adapters are built on."""
+"""Provides the guarded pool that both frameworks' adapters are built on."""
 
 import dataclasses
 import functools
@@ -41,13 +41,12 @@ def _one_thread_at_a_time(method: Method) -> Method:
 
 
 class Ticket(NamedTuple):
-    """A step in flight: for each shard, the rows of `ids` that it serves (None for all) and its order."""
+    """Tracks a step in flight: for each shard, its rows of `ids` (None for all) and its order."""
 
     ids: np.ndarray
     parts: list[tuple[Shard, np.ndarray | None, Order]]
 
     def split(self) -> list["Ticket"]:
-        """Tickets that can be received one by one."""
         return [
             Ticket(self.ids if rows is None else self.ids[rows], [(shard, None, order)])
             for shard, rows, order in self.parts
@@ -55,7 +54,7 @@ class Ticket(NamedTuple):
 
 
 class Pool:
-    """Envs that can be stepped, reset and reseeded in any subset and order, with every input checked.
+    """Steps, resets and reseeds envs in any subset and order, and checks every input.
 
     EnvPool's own async mode cannot be drained, so an async pool is run as several synchronous ones, one per
     *lane* of at most `batch_size` envs. Lanes simulate at the same time, and each env keeps its own seed, so
@@ -88,7 +87,7 @@ class Pool:
         # Some families ignore this option. Atari does not, and counts its steps in another way.
         self._step_limit = None if recipe.family == "atari" else recipe.options.get("max_episode_steps")
         self._overdue = np.zeros(self.num_envs, bool)
-        """Envs whose episode was ended here, and which the C++ takes for still running."""
+        """Marks the envs whose episode was ended here, and which the C++ takes for still running."""
         self._refusal: str | None = None
         self._done = np.zeros(self.num_envs, bool)
         self._never_reset = set(range(self.num_envs))
@@ -110,7 +109,7 @@ class Pool:
 
     @classmethod
     def adopt(cls, raw: Any) -> "Pool":
-        """Take over a pool that EnvPool made. An async one is rebuilt."""
+        """Takes over a pool that EnvPool made. An async one is rebuilt."""
         # After a fork there is no telling whether the raw pool's threads are in this process.
         return cls(Recipe.of_raw_pool(raw), raw if os.getpid() == _IMPORTING_PROCESS else None)
 
@@ -122,7 +121,7 @@ class Pool:
             raise RuntimeError(self._refusal)
 
     def ids(self, ids: Any = None) -> np.ndarray:
-        """`ids` checked and as an array; None means every env."""
+        """Checks `ids` and returns them as an array. None means every env."""
         if self._refusal is not None:
             raise RuntimeError(self._refusal)
         if ids is None:
@@ -136,7 +135,7 @@ class Pool:
 
     @_one_thread_at_a_time
     def send(self, actions: Any, ids: Any = None) -> Ticket:
-        """Start a step and return at once. Pass the ticket to `receive` before using these envs again."""
+        """Starts a step and returns at once. Pass the ticket to `receive` before using these envs again."""
         ids = self.ids(ids)
         actions = self._check_actions(actions, len(ids))
         self._check_started(ids, "step")
@@ -152,7 +151,7 @@ class Pool:
 
     @_one_thread_at_a_time
     def reset(self, ids: Any = None, seed: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Start new episodes. An int `seed` gives env i the seed `seed + i`; a list follows `ids`."""
+        """Starts new episodes. An int `seed` gives env i the seed `seed + i`; a list follows `ids`."""
         ids = self.ids(ids)
         if seed is not None:
             self.reseed(seeds_by_env(seed, ids.tolist()))
@@ -176,7 +175,7 @@ class Pool:
 
     @_one_thread_at_a_time
     def reseed(self, seeds: Mapping[int, int]) -> None:
-        """Replace these envs by new ones, which need a reset. The others go on undisturbed."""
+        """Replaces these envs by new ones, which need a reset. The others go on undisturbed."""
         self.check_usable()
         shards = []
         for index, lane in enumerate(self.lanes):
@@ -188,7 +187,7 @@ class Pool:
 
     @_one_thread_at_a_time
     def render(self, ids: Any = None, /, **options: Any) -> list[np.ndarray | None]:
-        """For each env, its frame if it is among `ids`. "human" mode shows one env, and gives no frames."""
+        """Returns each env's frame, or None if it is not in `ids`. "human" mode shows one and gives none."""
         self.check_usable()
         if self.render_mode is None:
             raise RuntimeError('To render, make the pool with render_mode="rgb_array" or "human".')

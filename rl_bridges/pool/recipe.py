@@ -1,4 +1,4 @@
-"""What it takes to build a raw pool again: EnvPool can neither reseed nor pickle one."""
+"""Keeps what it takes to build a raw pool again, since EnvPool can neither reseed nor pickle one."""
 
 import difflib
 import importlib
@@ -90,7 +90,7 @@ class Recipe:
 
     @property
     def family(self) -> str:
-        """Such as "atari" or "mujoco.dmc"."""
+        """Names the task's package in EnvPool, such as "atari" or "mujoco.dmc"."""
         return _registry().specs[self.task][0].removeprefix("envpool.")
 
     @property
@@ -98,7 +98,7 @@ class Recipe:
         return self.family.startswith("mujoco")
 
     def spec(self) -> Any:
-        """EnvPool's description of the task, which starts no thread."""
+        """Returns EnvPool's description of the task, without starting a thread."""
         self._try_options()
         try:
             spec = _registry().make_spec(self.task, **self.options)
@@ -114,7 +114,6 @@ class Recipe:
         return spec
 
     def build(self, seeds: Sequence[int], **overrides: Any) -> Any:
-        """A synchronous raw pool with one env per seed."""
         options = {**self.options, **overrides}
         return _registry().make_gymnasium(
             self.task, num_envs=len(seeds), seed=seeds[0], env_seed=list(seeds), **options
@@ -131,7 +130,7 @@ class Recipe:
 
 
 def is_raw_pool(candidate: object) -> bool:
-    """Whether EnvPool made `candidate`. It never imports EnvPool."""
+    """Tells whether EnvPool made `candidate`, without importing EnvPool."""
     module = sys.modules.get("envpool.python.envpool")
     return module is not None and isinstance(candidate, module.EnvPoolMixin)
 
@@ -202,7 +201,7 @@ def _from_pixels(raw: Any) -> bool:
 
 
 def _closest_task(raw: Any) -> tuple[str, dict[str, Any]]:
-    """A pool does not know its name: find the task whose default config differs least from the pool's."""
+    """Finds the task whose default config differs least from the pool's, since a pool has no name."""
     spec_class, config = type(raw.spec), raw.spec.config
     candidates = {}
     for task, (module, spec_name, options) in _registry().specs.items():

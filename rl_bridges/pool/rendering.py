@@ -1,4 +1,4 @@
-"""Checks before a render, because a failed one ends the whole process."""
+"""Checks that rendering can work, because a failed render ends the whole process."""
 
 import functools
 import logging
@@ -44,7 +44,6 @@ def can_open_window() -> bool:
 
 @functools.cache
 def _opengl_failure() -> str | None:
-    """Render one MuJoCo frame in a process that can be lost."""
     # MuJoCo leaves a log file in the working directory when it fails.
     with tempfile.TemporaryDirectory() as folder:
         return failure_of(_PROBE, folder=folder)

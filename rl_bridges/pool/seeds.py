@@ -1,5 +1,3 @@
-"""One seed per env, from whatever the caller gave."""
-
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +13,7 @@ _SEED_LIMIT = 2**31
 
 
 def spread_seed(seed: Seed, count: int) -> list[int]:
-    """`seed + i` for an int, one each for a list, and fresh entropy for None."""
+    """Gives `seed + i` for an int, one each for a list, and fresh entropy for None."""
     if seed is None:
         seed = secrets.randbelow(_SEED_LIMIT)
     if not is_seed_list(seed):
@@ -25,7 +23,7 @@ def spread_seed(seed: Seed, count: int) -> list[int]:
 
 
 def seeds_by_env(seed: Any, ids: Sequence[int]) -> dict[int, int]:
-    """The envs among `ids` that a `reset(seed=...)` reseeds. None, alone or in a list, reseeds nothing."""
+    """Maps the envs that `reset(seed=...)` reseeds to their seeds. None, alone or in a list, reseeds none."""
     if seed is None:
         return {}
     if not is_seed_list(seed):

@@ -1,4 +1,4 @@
-"""One synchronous raw pool and its lifetime. Every call into EnvPool's C++ is here."""
+"""Owns one synchronous raw pool. Every call into EnvPool's C++ is here."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from rl_bridges.pool.layout import State
 
 
 class Order:
-    """Work sent to a shard. `state` is None until the shard has answered."""
+    """Stands for work sent to a shard. `state` is None until the shard has answered."""
 
     __slots__ = ("state",)
 
@@ -26,18 +26,18 @@ class Shard:
         self._order: Order | None = None
         self._process = os.getpid()
         self.envs = envs.astype(np.int32)
-        """The pool's id for each of the raw pool's envs."""
+        """Holds the pool's id for each of the raw pool's envs."""
         if not all(hasattr(raw, name) for name in ("_send", "_recv", "_reset")):
             raise RuntimeError(
                 'This EnvPool is not supported. Install one that is: pip install "envpool==1.2.5"'
             )
 
     def drain(self) -> None:
-        """Drop what an earlier owner left in flight. With nothing in flight this returns at once."""
+        """Drops what an earlier owner left in flight. With nothing in flight it returns at once."""
         self._raw._recv()
 
     def send(self, slots: np.ndarray, actions: np.ndarray | None) -> Order:
-        """Step the raw pool's envs `slots`, or restart them if there are no actions."""
+        """Steps the raw pool's envs `slots`, or restarts them if there are no actions."""
         if self._order is not None:
             self.finish()
         # Noted first: after a Ctrl-C, waiting for nothing is harmless, and a forgotten order is not.

@@ -1,4 +1,4 @@
-"""Tries things in a process that can be lost. EnvPool's C++ checks few inputs, and crashes on the others."""
+"""Tries things in a child process, since EnvPool's C++ checks few inputs and crashes on the others."""
 
 import functools
 import pickle
@@ -37,7 +37,7 @@ print("survived", flush=True)
 
 
 def require_survivable(task: str, options: Mapping[str, Any]) -> None:
-    """Raise a ValueError if these options end or hang a process. Each set is tried once."""
+    """Raises a ValueError if these options end or hang a process. Each set is tried once."""
     if options and (
         failure := _failure_in_play(pickle.dumps((sys.path, task, dict(sorted(options.items())))))
     ):
@@ -48,7 +48,7 @@ def require_survivable(task: str, options: Mapping[str, Any]) -> None:
 
 
 def failure_of(script: str, stdin: bytes = b"", folder: str | None = None) -> str | None:
-    """The last words of a Python script, unless it prints "survived"."""
+    """Runs a Python script and returns why it failed, or None if it prints "survived"."""
     try:
         run = subprocess.run(
             [sys.executable, "-W", "ignore", "-c", script],

@@ -1,5 +1,3 @@
-"""A pool as a Gymnasium VectorEnv."""
-
 from typing import Any
 
 import gymnasium
@@ -15,7 +13,7 @@ from rl_bridges.pool.seeds import Seed, seeds_by_env
 def make_vec(
     task: str, num_envs: int, seed: Seed = None, *, autoreset_mode: Any = "NextStep", **envpool_kwargs: Any
 ) -> VectorEnv:
-    """An EnvPool task as a Gymnasium vector env.
+    """Builds an EnvPool task as a Gymnasium vector env.
 
     Args:
         task: A single-player task from `envpool.list_all_envs()`.
@@ -137,7 +135,6 @@ class SameStepVectorEnv(PoolVectorEnv):
 
 
 def rows_of(value: Any, rows: Any) -> Any:
-    """A copy of one or several rows of a pool's observations or infos."""
     if type(value) is dict:
         return {key: rows_of(part, rows) for key, part in value.items()}
     return value[rows].copy()
@@ -148,7 +145,7 @@ def _copy(value: Any) -> Any:
 
 
 def _scatter(rows: Any, mask: np.ndarray, others: Any) -> Any:
-    """`rows` where the mask is set; elsewhere `others`, or zeros."""
+    """Puts `rows` where the mask is set, and `others` or zeros elsewhere."""
     if isinstance(rows, dict):
         return {
             key: _scatter(part, mask, None if others is None else others[key]) for key, part in rows.items()

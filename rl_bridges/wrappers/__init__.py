@@ -1,5 +1,3 @@
-"""Gymnasium wrappers."""
-
 from rl_bridges.wrappers.align import AlignObservation
 from rl_bridges.wrappers.encode import FlattenObservation, PadAction, PadObservation
 from rl_bridges.wrappers.sort_keys import SortKeys

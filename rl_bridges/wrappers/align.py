@@ -1,4 +1,4 @@
-"""Bring an env's observations to the layout that a consumer expects."""
+"""Brings an env's observations to the layout that a consumer expects."""
 
 from typing import Any, SupportsFloat
 
@@ -11,7 +11,7 @@ FINAL_OBSERVATION_KEYS = ("final_observation", "final_obs", "terminal_observatio
 
 
 class ConvertObservation(gym.ObservationWrapper):
-    """An ObservationWrapper that also converts a final observation left in `info` by an autoreset."""
+    """Converts each observation, and also a final one that an autoreset left in `info`."""
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = super().step(action)
@@ -22,7 +22,7 @@ class ConvertObservation(gym.ObservationWrapper):
 
 
 class AlignObservation(ConvertObservation, gym.utils.RecordConstructorArgs):
-    """Give the observations of `env` the axis order, key order and dtypes of `target_space`.
+    """Gives the observations of `env` the axis order, key order and dtypes of `target_space`.
 
     Nothing is resized, rescaled or dropped: a difference that would need it raises a SpaceError, and so
     does a pair of shapes that more than one axis order fits. Settle that with `axes`, in the form that

@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 
 class Alignment(Protocol):
     def __call__(self, value: Any, batch_shape: Shape, /) -> Any:
-        """Convert one value, or a batch whose arrays have `batch_shape` in front. Arrays come out fresh."""
+        """Converts one value, or a batch whose arrays have `batch_shape` in front, into fresh arrays."""
 
 
 def compile_alignment(source: Space, target: Space, axes: Axes = None) -> Alignment:
@@ -107,7 +107,7 @@ class _Compiler:
 
 
 def _axis_order(source: Shape, target: Shape) -> Shape | None:
-    """The one order of axes that turns `source` into `target`, or None.
+    """Returns the one order of axes that turns `source` into `target`, or None.
 
     Axes of equal size could swap unseen. That is settled only for a square image: two neighbours in both
     shapes are its height and width, and keep their order.

@@ -1,4 +1,4 @@
-"""One key order for every Dict, whichever process built it."""
+"""Gives every Dict one key order, whichever process built it."""
 
 import copy
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ _CHILD_ATTRIBUTES = ("feature_space", "stacked_feature_space", "node_space", "ed
 
 
 class SortKeys(ConvertObservation, gym.utils.RecordConstructorArgs):
-    """Sort the keys of every Dict in the spaces and in the observations of `env`, at any depth.
+    """Sorts the keys of every Dict in the spaces and in the observations of `env`, at any depth.
 
     An env that builds its keys from a set orders them differently in each process. Its workers then
     fail a vector env's space check, or flatten the same observation to different vectors.

@@ -1,5 +1,3 @@
-"""A robosuite task as a Gymnasium env."""
-
 import copy
 from typing import Any
 
@@ -14,7 +12,7 @@ _RENDER_SIZE = 256
 
 
 def make_env(task: str, seed: int | None = None, **robosuite_kwargs: Any) -> gym.Env:
-    """Build `robosuite.make(task, **robosuite_kwargs)` as a Gymnasium env, with rendering repaired.
+    """Builds `robosuite.make(task, **robosuite_kwargs)` as a Gymnasium env, with rendering repaired.
 
     Observations are a Dict of what robosuite returns, in its dtypes, with sorted keys. `seed` seeds the
     action space and a first `reset()` that is given none. `robots` defaults to one Panda for each arm.
@@ -38,7 +36,7 @@ def make_env(task: str, seed: int | None = None, **robosuite_kwargs: Any) -> gym
 
 
 class RobosuiteEnv(gym.Env):
-    """What `make_env` returns. robosuite's own env is `.robosuite_env`."""
+    """Wraps robosuite's own env, which is `.robosuite_env`."""
 
     def __init__(self, env: Any, seed: int | None, render_mode: str | None) -> None:
         self.robosuite_env = env

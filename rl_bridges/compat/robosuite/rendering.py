@@ -1,4 +1,4 @@
-"""Make each robosuite renderer work in its own OpenGL context.
+"""Makes each robosuite renderer work in its own OpenGL context.
 
 robosuite binds a context once, when it creates it. From then on it draws, reads and frees in whichever
 context is current, which is another env's as soon as there are two, or after a hard reset.
@@ -31,7 +31,7 @@ _drawing_threads_pid: int | None = None  # the process in which Mesa may have st
 
 
 def fix_rendering() -> None:
-    """Repair camera rendering for every robosuite or RoboCasa env in this process.
+    """Repairs camera rendering for every robosuite or RoboCasa env in this process.
 
     Call it before you build the envs, and in each worker process: inside the env factory is right.
     It patches `robosuite.utils.binding_utils.MjRenderContext` and, unless it is set, sets

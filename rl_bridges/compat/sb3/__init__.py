@@ -1,4 +1,4 @@
-"""VecEnvs for Stable-Baselines3: one over a pool, and wrappers for imitation."""
+"""Provides VecEnvs for Stable-Baselines3: one over a pool, and wrappers for imitation."""
 
 from importlib.util import find_spec
 

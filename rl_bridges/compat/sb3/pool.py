@@ -1,5 +1,3 @@
-"""A pool as a VecEnv."""
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +20,7 @@ _TAKEN_KEYS = frozenset(dir(nn.ModuleDict()))
 
 
 class EnvPoolVecEnv(VecEnv):
-    """An EnvPool task as a VecEnv, with `terminal_observation` and, if the task has a mask, `action_masks`.
+    """Runs an EnvPool task as a VecEnv, with `terminal_observation` and, if it has a mask, `action_masks`.
 
     SB3 takes only a Dict of one level, so the keys of a nested one are joined by "/". A key that its
     networks cannot take, such as "values", gets a "_" at its end.
@@ -81,7 +79,7 @@ class EnvPoolVecEnv(VecEnv):
         return obs, rewards, dones, infos
 
     def action_masks(self) -> np.ndarray:
-        """One row for each env. For several components, their masks lie end to end, as MaskablePPO asks."""
+        """Returns a row for each env. The masks of several components lie end to end, as MaskablePPO asks."""
         task = self.pool.recipe.task
         if not self._mask_key:
             raise AttributeError(f"{task} has no action mask.")
@@ -123,7 +121,6 @@ class EnvPoolVecEnv(VecEnv):
         self.pool.close()
 
     def _converted(self, obs: Any) -> Any:
-        """A copy, in the spaces that SB3 gets."""
         arrays = {
             _name(keys): np.array(part_at(obs, keys)).reshape(-1, *(space.shape or ()))
             for keys, space in self._leaves.items()

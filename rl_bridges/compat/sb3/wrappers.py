@@ -1,4 +1,4 @@
-"""Wrappers that let imitation collect rollouts from an SB3 expert."""
+"""Lets imitation collect rollouts from an SB3 expert."""
 
 import copy
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ from rl_bridges.wrappers.alignment import Axes, compile_alignment
 
 
 class VecAlignObservation(VecEnvWrapper):
-    """`rl_bridges.wrappers.AlignObservation` for a VecEnv, `info["terminal_observation"]` included.
+    """Does for a VecEnv what `rl_bridges.wrappers.AlignObservation` does, `terminal_observation` included.
 
     It gives the observations of `venv` the layout of `target_space`. `axes` settles an ambiguous order.
     """
@@ -41,7 +41,7 @@ class VecAlignObservation(VecEnvWrapper):
 
 
 class VecEpisodeRecorder(VecEnvWrapper):
-    """Put each episode of `venv` in `info["rollout"]`, as `{"obs": T + 1 observations, "rews": T rewards}`.
+    """Puts each episode of `venv` in `info["rollout"]`, as `{"obs": T + 1 observations, "rews": T rewards}`.
 
     imitation's `rollout.rollout` reads that entry. Its own RolloutInfoWrapper sits on the single env, below
     any frame stack or transpose, and so records observations that the expert never saw. This wrapper goes

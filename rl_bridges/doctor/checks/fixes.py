@@ -1,4 +1,4 @@
-"""The line of code that each finding suggests."""
+"""Suggests a line of code for each finding."""
 
 FACTORY = (
     "env_fn = lambda: MyEnv(...)  # open files, locks and simulators inside the env, not around the factory"
@@ -85,7 +85,7 @@ def for_failure(place: str, hung: bool, seed: int) -> str:
 
 
 def for_package(packages: frozenset[str], check: str, fix: str) -> str:
-    """The ready-made repair, where the env comes from a package that has one."""
+    """Prefers a ready-made repair, if the env comes from a package that has one."""
     if "robosuite" not in packages:
         return fix
     if check == "isolation":

@@ -1,4 +1,4 @@
-"""The checks that need the env's own objects, and so run beside it in the child."""
+"""Makes the checks that need the env's own objects, and so run beside it in the child."""
 
 import re
 from collections import deque
@@ -21,7 +21,7 @@ _RESULTS_WATCHED = 4  # a ring of buffers is reused only after some steps
 
 
 class Fault(NamedTuple):
-    """A finding whose picture is not saved yet."""
+    """Holds a finding whose picture is not saved yet."""
 
     check: str
     path: str
@@ -31,7 +31,7 @@ class Fault(NamedTuple):
 
 
 def layers_of(env: Any) -> Iterator[Any]:
-    """The env and everything that it wraps or holds as a sub-env."""
+    """Yields the env and everything that it wraps or holds as a sub-env."""
     yield env
     attributes = getattr(env, "__dict__", {})
     inner = [attributes[name] for name in ("env", "venv") if name in attributes]

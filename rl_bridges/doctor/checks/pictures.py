@@ -1,4 +1,4 @@
-"""Pictures of image faults, written without an imaging library."""
+"""Draws image faults without an imaging library."""
 
 import struct
 import zlib
@@ -15,7 +15,7 @@ _GAP = 4
 
 
 def side_by_side(expected: Any, found: Any) -> bytes | None:
-    """A PNG of both frames, or None if the values are not images."""
+    """Returns a PNG of both frames, or None if the values are not images."""
     if not (isinstance(expected, np.ndarray) and isinstance(found, np.ndarray)):
         return None
     if expected.shape != found.shape or expected.dtype.kind not in "biuf" or found.dtype.kind not in "biuf":
@@ -30,7 +30,7 @@ def side_by_side(expected: Any, found: Any) -> bytes | None:
 
 
 def _first_differing_frames(expected: np.ndarray, found: np.ndarray) -> np.ndarray | None:
-    """Both frames as one array of shape (2, height, width, 3), taken out of any batch or stack."""
+    """Takes both frames out of any batch or stack, as one array of shape (2, height, width, 3)."""
     if expected.ndim < 2 or not expected.size:
         return None
     pair = np.stack([expected, found])

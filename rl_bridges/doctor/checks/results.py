@@ -30,11 +30,11 @@ class Results:
             )
 
     def close(self, check: str, obstacle: str | None = None) -> None:
-        """The check has passed, unless it has a finding or `obstacle` says why it could not be made."""
+        """Passes the check, unless it has a finding or `obstacle` says why it could not be made."""
         self._verdicts[check] = obstacle
 
     def skip(self, check: str, reason: str) -> None:
-        """The check cannot apply to such an env or was not asked for, so the report can be ok without it."""
+        """Leaves out a check that does not apply or was not asked for. The report can be ok without it."""
         self._verdicts[check] = reason
         self._skipped.add(check)
 

@@ -1,4 +1,4 @@
-"""The runs that a child process makes. Each takes a channel to the parent and the env factory."""
+"""Defines the runs that a child process makes. Each takes a channel to the parent and the env factory."""
 
 import copy
 import gc
@@ -46,7 +46,7 @@ _MOST_COLLECTIONS = 12
 
 
 class EnvFacts(NamedTuple):
-    """What the parent needs to know about the env. It never loads the pickled spaces."""
+    """Describes the env to the parent, which never loads the pickled spaces."""
 
     num_envs: int | None
     autoreset: str
@@ -58,7 +58,7 @@ class EnvFacts(NamedTuple):
 def explore(
     channel: Channel, factory: Factory, script: Script, pickled_target: bytes | None, seeks_end: bool
 ) -> None:
-    """Run one env alone on sampled actions, inspect every result, and send the moves that were made."""
+    """Runs one env alone on sampled actions, inspects every result, and sends the moves that were made."""
     gc.disable()
     try:
         cloudpickle.dumps(factory)
@@ -195,7 +195,7 @@ class _GarbageControl:
 
 
 def interleave(channel: Channel, factory: Factory, scripts: list[Script], force_gc: bool) -> None:
-    """One env for each script, in this process, called in turn. With one script it is a solo run."""
+    """Calls one env for each script in turn, in this process. With one script it is a solo run."""
     garbage = _GarbageControl(force_gc)
     drivers = [EnvDriver(factory, script, channel.begin) for script in scripts]
     for call in range(max(len(script.moves) for script in scripts) + 1):
@@ -212,7 +212,7 @@ def interleave(channel: Channel, factory: Factory, scripts: list[Script], force_
 
 
 def play_twice(channel: Channel, factory: Factory, script: Script) -> None:
-    """The script, then its beginning again on the same env."""
+    """Plays the script, then its beginning again on the same env."""
     gc.disable()
     driver = EnvDriver(factory, script, channel.begin)
     for kind, moves in (("first", script.moves), ("again", script.moves[:_REPLAYED_CALLS])):
@@ -225,7 +225,7 @@ def play_twice(channel: Channel, factory: Factory, script: Script) -> None:
 def compare_spaces(
     channel: Channel, factory: Factory, script: Script | None, pickled: bytes, seeds: str
 ) -> None:
-    """Compare the spaces with those of another process and, if they agree, play the script."""
+    """Compares the spaces with those of another process and, if they agree, plays the script."""
     gc.disable()
     driver = EnvDriver(factory, script or Script(0, 0), channel.begin)
     faults = list(hash_seed_faults(pickle.loads(pickled), spaces_of(driver.env), seeds))
@@ -238,7 +238,7 @@ def compare_spaces(
 
 
 def vary_actions(channel: Channel, factory: Factory, script: Script, rows: dict[int, np.ndarray]) -> None:
-    """Play a vector env with other actions for some sub-envs: `rows` has a mask for each call.
+    """Plays a vector env with other actions for some sub-envs: `rows` has a mask for each call.
 
     It steps on past an episode's end, whichever mode the env declares.
     """
@@ -277,7 +277,7 @@ def vectorise(
     is_async: bool,
     pickled: bytes | None,
 ) -> None:
-    """One env for each script, under Gymnasium's SyncVectorEnv or AsyncVectorEnv."""
+    """Plays one env for each script under Gymnasium's SyncVectorEnv or AsyncVectorEnv."""
     builder_pid = os.getpid() if is_async else None
     makers = [partial(_ScriptedEnv, factory, script, force_gc, pickled, builder_pid) for script in scripts]
     channel.begin(f"building {'an Async' if is_async else 'a Sync'}VectorEnv", starts_up=True)
@@ -299,7 +299,7 @@ def vectorise(
 
 
 class _ScriptedEnv(gym.Env):
-    """A sub-env that makes its script's next call whenever the vector env calls it.
+    """Makes its script's next call whenever the vector env calls it.
 
     It never reports an episode's end, so the env sees the same calls under every autoreset mode. Without
     `pickled` spaces the vector env is given no observations, because it could not batch them.

@@ -1,4 +1,4 @@
-"""What the recorded runs show: where two differ, and how a vector env resets."""
+"""Reads from recorded runs where two of them differ, and how a vector env resets."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Divergence(NamedTuple):
 
 
 def divergences(pairs: list[tuple[Trace, Trace]]) -> list[Divergence]:
-    """For each pair of expected and found runs together: the paths that go wrong first, with how often."""
+    """Finds the paths that differ first across all pairs of expected and found runs, and how often."""
     firsts: dict[str, tuple[int, str, Difference]] = {}
     counts: Counter[str] = Counter()
     total = 0
@@ -62,14 +62,13 @@ def _results(event: Event) -> dict[str, Any]:
 
 
 def episode_ends(trace: Trace) -> Iterator[tuple[int, int]]:
-    """The call and the row of each episode's end."""
+    """Yields the call and the row of each episode's end."""
     for call, event in enumerate(trace):
         for row in np.flatnonzero(event.done).tolist():
             yield call, row
 
 
 def final_observation(event: Event, row: int, num_envs: int) -> Any:
-    """What a same-step env kept in info for this row, or None."""
     for key in FINAL_KEYS:
         if isinstance(event.info, dict) and (finals := event.info.get(key)) is not None:
             return finals[row] if isinstance(finals, tuple) else row_of(finals, row, num_envs)
@@ -77,7 +76,7 @@ def final_observation(event: Event, row: int, num_envs: int) -> Any:
 
 
 def observed_autoreset(trace: Trace, varied: Trace, num_envs: int) -> tuple[str, str] | None:
-    """The mode in which a vector env behaved and the evidence, or None if the runs do not tell.
+    """Returns the mode in which a vector env behaved and the evidence, or None if the runs do not tell.
 
     Both runs step on past the episodes' ends, and differ only in the actions given there.
     """
@@ -111,7 +110,7 @@ def observed_autoreset(trace: Trace, varied: Trace, num_envs: int) -> tuple[str,
 
 
 def lost_final_observation(trace: Trace, num_envs: int) -> str | None:
-    """For a same-step env: the evidence that episodes' last observations do not reach the caller."""
+    """Returns any evidence that a same-step env's last observations do not reach the caller."""
     ends = list(episode_ends(trace))
     for call, row in ends:
         if final_observation(trace[call], row, num_envs) is None:

@@ -14,7 +14,7 @@ _MOST_SECONDS = 5.0
 
 
 def adopt_orphans() -> None:
-    """From now on, a descendant whose parent ends becomes this process's child, and so stays in sight."""
+    """Makes this process the parent of each descendant whose own parent ends, so that it can be found."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 

@@ -24,7 +24,7 @@ _FRAMES_AFTER_A_RESET, _RESETS_WITH_FRAMES = 4, 3
 
 @dataclass(frozen=True)
 class Script:
-    """`reset(seed)`, then one call for each move: a step with that pickled action, or a reset for None.
+    """Lists the moves after `reset(seed)`: a pickled action for a step, or None for a reset.
 
     After an episode's end the next move is a reset too, unless the env resets itself.
     """
@@ -33,11 +33,11 @@ class Script:
     entropy: int
     moves: tuple[bytes | None, ...] = ()
     closes: bool = True
-    """False once close() is known to fail, so that it does not spoil every run."""
+    """This is False once close() is known to fail, so that it does not spoil every run."""
 
 
 class Event(NamedTuple):
-    """What one call returned. A reset has no reward and no flags."""
+    """Holds what one call returned. A reset has no reward and no flags."""
 
     label: str
     obs: Any
@@ -46,7 +46,7 @@ class Event(NamedTuple):
     truncated: Any = None
     info: Any = None
     frame: Any = None
-    """What `render()` gave afterwards, if it was called."""
+    """Holds what `render()` gave afterwards, if it was called."""
 
     @property
     def is_step(self) -> bool:
@@ -54,7 +54,6 @@ class Event(NamedTuple):
 
     @property
     def done(self) -> Any:
-        """A bool, or one for each env of a batch."""
         if not self.is_step:
             return np.False_
         return np.logical_or(np.ravel(self.terminated), np.ravel(self.truncated))
@@ -98,7 +97,7 @@ class EnvDriver:
         self.last = Event("", None)
 
     def advance(self) -> Event:
-        """Make the script's next call. The result is the env's own objects, not a copy."""
+        """Makes the script's next call. The result is the env's own objects, not a copy."""
         return self.play(self.script.moves[self.calls - 1] if self.calls else None)
 
     def play(self, move: bytes | None) -> Event:
@@ -137,7 +136,7 @@ class EnvDriver:
                 self.env.close()
 
     def _legal(self, action: Any) -> Any:
-        """Decided anew in each run, since a faulty env may be in another state than in the first."""
+        """Picks a legal action anew in each run, since a faulty env may be in another state each time."""
         if self.masks.method:
             self._announce(f"{self.masks.method.name}() (call {self.calls})")
         with self.randomness.installed() if self.masks.method else nullcontext():
@@ -163,7 +162,7 @@ class EnvDriver:
 
 
 def spaces_of(env: Any) -> dict[str, gym.Space]:
-    """One env's spaces, also for a vector env."""
+    """Returns the spaces of one env, also for a vector env."""
     prefix = "single_" if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "venv") else ""
     found = {}
     for subject, name in (("obs", "observation_space"), ("action", "action_space")):
@@ -192,7 +191,7 @@ def _declared_autoreset(env: Any) -> str:
 
 
 class _FromSB3:
-    """A VecEnv behind Gymnasium's vector interface. It hands on the VecEnv's own arrays."""
+    """Gives a VecEnv Gymnasium's vector interface, and hands on the VecEnv's own arrays."""
 
     def __init__(self, venv: Any) -> None:
         self.venv = venv

@@ -37,7 +37,7 @@ class MaskMethod(NamedTuple):
 
 
 class MaskFollower:
-    """Looks where `action_mask=True` does. `env` has Gymnasium's interface, and `built` is the user's own."""
+    """Finds the mask as `action_mask=True` does. `env` has Gymnasium's interface; `built` is the user's."""
 
     def __init__(self, env: Any, built: Any, num_envs: int | None) -> None:
         self._env, self._num_envs = env, num_envs
@@ -47,12 +47,12 @@ class MaskFollower:
         # What a mask for a variable-length action means depends on roles, which the doctor does not know.
         self._applies = not is_ragged(self._space)
         self.not_followed = ""
-        """The path of such a mask, once one has been seen."""
+        """Holds the path of such a mask, once one has been seen."""
         self._keys = _keys_of_the_mask(observations)
         self.method = _mask_method(built, num_envs) if not self._keys else None
         self._sampler: _LegalSampler | None = None
         self.faults: dict[str, str] = {}
-        """By a mask's path, why it does not fit. The script's action is then played."""
+        """Maps a mask's path to why it does not fit. The script's action is then played."""
 
     def legal(self, action: Any, obs: Any, info: Any, salt: object) -> Any:
         """The same arguments give the same action, in every process."""
@@ -72,7 +72,7 @@ class MaskFollower:
         return concatenate(self._space, rows, create_empty_array(self._space, self._num_envs))
 
     def _masks(self, obs: Any, info: Any) -> tuple[str, list[Any]]:
-        """The path, if there is a mask, and for each env its own or None."""
+        """Returns the mask's path, or "" if there is none, and each env's mask or None."""
         count = self._num_envs
         if self._keys:
             with suppress(LookupError, TypeError):  # the check of the values reports that
@@ -113,13 +113,12 @@ class _LegalSampler:
 
 
 def masks_as_one_info(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """From each env's info, as a Gymnasium vector env has them."""
+    """Gathers the masks in each env's info into one info, as a Gymnasium vector env has them."""
     keys = (key for key in USUAL_KEYS if any(key in info for info in infos))
     return {key: [snapshot(info.get(key)) for info in infos] for key in keys}
 
 
 def _keys_of_the_mask(space: Space) -> Keys | None:
-    """The way to the outermost field that has a mask's name."""
     level: list[tuple[Keys, Any]] = [((), space)]
     while level := [(keys, one) for keys, one in level if isinstance(one, spaces.Dict)]:
         for keys, one in level:

@@ -31,7 +31,7 @@ class UsageError(Exception):
 
 @dataclass(frozen=True)
 class NamedEnv:
-    """A Gymnasium id, `module:factory`, `file.py:factory` or `envpool:Task`, as an env factory."""
+    """Builds the env that a Gymnasium id, `module:factory`, `file.py:factory` or `envpool:Task` names."""
 
     text: str
     may_be_space: bool = False

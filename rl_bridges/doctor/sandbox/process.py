@@ -35,7 +35,7 @@ class Failure:
     activity: str
     cause: str
     place: str = ""
-    """The innermost line of Python that was running, if known."""
+    """Names the innermost line of Python that was running, if known."""
 
     def __str__(self) -> str:
         return f"{self.activity} {self.cause}" + (f"\nat {self.place}" if self.place else "")
@@ -44,7 +44,7 @@ class Failure:
 @dataclass(frozen=True)
 class Outcome:
     messages: defaultdict[str, list[Any]]
-    """What the job sent, by kind, up to any failure."""
+    """Holds what the job sent, by kind, up to any failure."""
     failure: Failure | None
 
 
@@ -64,7 +64,7 @@ class Sandbox:
             self._stop(hash_seed)
 
     def run(self, job: Callable[..., None], *arguments: Any, hash_seed: int = 0) -> Outcome:
-        """Call `job(channel, factory, *arguments)` in a child."""
+        """Calls `job(channel, factory, *arguments)` in a child."""
         with tempfile.TemporaryDirectory(prefix="rl-bridges-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             (folder / "job").write_bytes(pickle.dumps((self._timeout, job, self._pickled_factory, arguments)))
@@ -115,14 +115,14 @@ def _signal_group(server: subprocess.Popen[str], name: str) -> None:
 
 
 def _status(folder: Path) -> tuple[str, float, str]:
-    """A count of the calls so far, the time limit of the current one, and what it is."""
+    """Returns the number of calls so far, and the current one's time limit and description."""
     while not (match := re.match(r"(\d+)\|([\d.e+-]+|inf)\|(.*)", (folder / "status").read_text())):
         time.sleep(_POLL_SECONDS)  # caught in the middle of a write
     return match[1], float(match[2]), match[3].strip()
 
 
 def _wait(server: subprocess.Popen[str], folder: Path) -> int | None:
-    """The job's exit code, or None if one call outlasted its limit."""
+    """Returns the job's exit code, or None if one call outlasted its limit."""
     last_call, since = "", 0.0
     while not (folder / "exit").exists():
         if server.poll() is not None:

@@ -1,4 +1,4 @@
-"""Copies of results that no env can change later, and their exact comparison."""
+"""Copies results so that no env can change them later, and compares the copies exactly."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ _DEEPEST = 32
 
 
 def snapshot(value: Any, open_objects: bool = True, depth: int = 0) -> Any:
-    """A deep copy made of dicts, tuples, arrays and scalars only, which any process can load.
+    """Makes a deep copy of dicts, tuples, arrays and scalars only, which any process can load.
 
     Other objects become a dict of their attributes or, without `open_objects`, the name of their class.
     """
@@ -68,12 +68,12 @@ class Difference(NamedTuple):
 
 
 def unequal(a: Any, b: Any) -> Any:
-    """Element by element, with NaN equal to NaN."""
+    """Compares element by element, with NaN equal to NaN."""
     return (a != b) & ((a == a) | (b == b))
 
 
 def differences(expected: Any, found: Any, path: str = "") -> Iterator[Difference]:
-    """Each leaf in which two snapshots differ. Key order does not count."""
+    """Yields each leaf in which two snapshots differ. Key order does not count."""
     if isinstance(expected, dict) and isinstance(found, dict):
         if expected.keys() != found.keys():
             yield Difference(path, list(expected), list(found))
@@ -103,7 +103,6 @@ def _same_leaf(a: Any, b: Any) -> bool:
 
 
 def row_of(batch: Any, row: int, num_envs: int) -> Any:
-    """One env's part of the snapshot of a batch."""
     if isinstance(batch, dict):
         return {key: row_of(part, row, num_envs) for key, part in batch.items()}
     if isinstance(batch, tuple):

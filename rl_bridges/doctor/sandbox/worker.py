@@ -1,4 +1,4 @@
-"""The child's side of a run. It imports Gymnasium once and, where it can, forks afresh for each job."""
+"""Serves jobs in the child. It imports Gymnasium once and, where it can, forks afresh for each job."""
 
 import faulthandler
 import os
@@ -19,13 +19,13 @@ from rl_bridges.spaces.errors import shortened
 
 CAN_FORK = sys.platform == "linux"
 START_UP_SECONDS = 30.0
-"""The least time allowed for imports, however short the user's limit."""
+"""Imports get at least this long, however short the user's limit."""
 _LONGEST_ERROR = 600
 _DOCTOR = Path(__file__).parents[1]
 
 
 class Channel:
-    """Files that the parent reads. They are written at once, so they survive a crash."""
+    """Writes to files that the parent reads, unbuffered so that they survive a crash."""
 
     def __init__(self, folder: Path, timeout: float) -> None:
         self._timeout = timeout
@@ -37,7 +37,7 @@ class Channel:
         self._messages.write(pickle.dumps((kind, payload)))
 
     def begin(self, activity: str, starts_up: bool = False) -> None:
-        """Say what is about to run. The time limit starts again."""
+        """Says what is about to run, and restarts the time limit."""
         self._calls += 1
         limit = max(self._timeout, START_UP_SECONDS) if starts_up else self._timeout
         self._status.seek(0)
@@ -45,7 +45,7 @@ class Channel:
 
 
 def serve(job_module: str) -> None:
-    """Run the job in each folder named on standard input."""
+    """Runs the job in each folder named on standard input."""
     import_module(job_module)  # once here, so that no fork has to
     adopt_orphans()
     if CAN_FORK:  # the request for a stack goes to the whole group, and this process must outlive it
