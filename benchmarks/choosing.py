@@ -24,8 +24,8 @@ class Contestant(NamedTuple):
 
 
 CONTESTANTS = {
-    "RLlib": Contestant("rllib_run", "set", "tab:blue", "-"),
-    "Tianshou": Contestant("tianshou_run", "set", "tab:blue", "--"),
+    "RLlib": Contestant("rllib_run", "ordered", "tab:blue", "-"),
+    "Tianshou": Contestant("tianshou_run", "ordered", "tab:blue", "--"),
     "MLP, RLlib": Contestant("rllib_run", None, "tab:orange", "-"),
     "MLP, Tianshou": Contestant("tianshou_run", None, "tab:orange", "--"),
     "MaskablePPO": Contestant("maskable_ppo_run", None, "tab:green", ":"),
@@ -76,7 +76,7 @@ def learning(quick: bool) -> Table:
 
 def long_tour(framework: str, quick: bool) -> tuple[int, float]:
     task = TASKS["TSP"]._replace(steps=runs.BATCH * (1 if quick else 500), gae_lambda=0.95)
-    *_, (steps, policy) = getattr(runs, CONTESTANTS[framework].run)(task, 0, "PPO", "set")
+    *_, (steps, policy) = getattr(runs, CONTESTANTS[framework].run)(task, 0, "PPO", "ordered")
     return steps, task.score(policy)
 
 
@@ -100,7 +100,7 @@ def served_score(framework: str, seed: int, quick: bool) -> float:
     )
     small = small._replace(steps=runs.BATCH) if quick else small
     served = {"max_len": 50} if framework == "RLlib" else {"served": large}
-    *_, (_, policy) = getattr(runs, CONTESTANTS[framework].run)(small, seed, "PPO", "set", **served)
+    *_, (_, policy) = getattr(runs, CONTESTANTS[framework].run)(small, seed, "PPO", "ordered", **served)
     return quiz_score(MarkedIndex, policy, large.env_config)
 
 

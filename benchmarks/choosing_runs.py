@@ -22,8 +22,7 @@ from benchmarks.choosing_tasks import Policy, Task
 from rl_bridges import Codec
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.pool import make_vec
 
 ENVS, BATCH, MINIBATCH, LEARNING_RATE = 64, 2048, 256, 1e-3
@@ -157,9 +156,7 @@ class MaskedPool(VecEnv):
     def __init__(self, task: str, seed: int):
         self.pool = make_vec(task, ENVS, seed=seed)
         codec, actions = Codec(self.pool.single_observation_space), self.pool.single_action_space
-        self.bridge = Bridge(
-            Encoding(codec, flat=True), ActionMap(actions), normalizer=Normalizer(codec, True)
-        )
+        self.bridge = Bridge(Spec(codec, True, ActionMap(actions), normalize=True))
         super().__init__(ENVS, self.bridge.normalizer.output_space(codec.flat_space), actions)
 
     def encoded(self, columns):

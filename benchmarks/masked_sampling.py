@@ -38,7 +38,7 @@ def sampling(quick: bool) -> Table:
     table = Table(f"Sampling {ENVS} envs of a pool (steps/s)", header)
     for task, pointer in [("Game2048-v1", None), ("Knapsack-v1", TASKS["Knapsack"].keywords)]:
         setups = {"MLP": (None, {"action_mask": False}), "masked": (None, {"action_mask": True})}
-        setups |= {"pointer": ("set", pointer)} if pointer else {}
+        setups |= {"pointer": ("ordered", pointer)} if pointer else {}
         for framework, work in {"RLlib": rllib_work, "Tianshou": tianshou_work}.items():
             contestants = {name: work(task, 2 if quick else 64, *setup) for name, setup in setups.items()}
             rate = rates(contestants, 1 if quick else 15)

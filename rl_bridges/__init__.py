@@ -4,16 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rl_bridges import roles as roles
+from rl_bridges import stored as stored
+from rl_bridges.formats import publish
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.check import contains, validate
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.compare import diff
 from rl_bridges.spaces.errors import Mismatch, SpaceError
 from rl_bridges.spaces.registry import register_space
+from rl_bridges.upgrade.old_names import refuse_old_names
 
 if TYPE_CHECKING:
     from rl_bridges.doctor import Report, diagnose
-    from rl_bridges.export.served import ExportedPolicy
+    from rl_bridges.exported_policy import ExportedPolicy
 
 __all__ = [
     "BoundedSequence",
@@ -28,13 +31,15 @@ __all__ = [
     "register_space",
     "validate",
 ]
+publish(__name__, BoundedSequence, Codec)
+refuse_old_names()
 
 
 def __getattr__(name: str) -> Any:
     if name in ("Report", "diagnose"):
         return getattr(import_module("rl_bridges.doctor"), name)
     if name == "ExportedPolicy":
-        return import_module("rl_bridges.export.served").ExportedPolicy
-    if name in ("compat", "nn", "pool", "wrappers"):
+        return import_module("rl_bridges.exported_policy").ExportedPolicy
+    if name in ("compat", "nn", "pool", "upgrade", "wrappers"):
         return import_module(f"rl_bridges.{name}")
     raise AttributeError(f"module 'rl_bridges' has no attribute {name!r}")

@@ -7,6 +7,9 @@ import numpy as np
 from rl_bridges.roles import Ignore, Role
 from rl_bridges.spaces.errors import SpaceError, brief
 
+ENCODERS = ("ordered", "set", "attention")
+DEFAULT_ENCODER = "ordered"
+
 
 def check_flags(**flags: object) -> None:
     """A string such as "false", from a command line or a YAML file, would count as True."""

@@ -1,11 +1,13 @@
 """Any space and any EnvPool task on RLlib's new API stack."""
 
 from rl_bridges._extras import require_extra
+from rl_bridges.formats import publish
 from rllib_ext._versions import ray_advice
 
 require_extra("rllib", "ray", "tree", "torch")
 
 try:
+    from rllib_ext import stored as stored
     from rllib_ext.config.batching import use_batching
     from rllib_ext.config.pool import use_envpool
     from rllib_ext.config.spaces import use_spaces
@@ -32,3 +34,6 @@ __all__ = [
     "use_envpool",
     "use_spaces",
 ]
+
+
+publish(__name__, *map(globals().get, __all__))

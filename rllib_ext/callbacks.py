@@ -8,7 +8,7 @@ from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.notes import note_on
 from rl_bridges.spaces.codec import registrations_of
 from rllib_ext._upstream import seed_replay_buffer, syncs_after_each_iteration
 from rllib_ext._upstream.runner import RunnerInternals, raise_from_remote_runners
@@ -16,11 +16,13 @@ from rllib_ext._upstream.sampling import CheckedSampling
 from rllib_ext.connectors.normalize import NormalizeObservations, normalizer_among
 from rllib_ext.env.vector import hook_of
 from rllib_ext.learner.off_policy import use_columnar_replay
+from rllib_ext.restoring import guard_restoring
 
 
 def begin_run(*, algorithm: Any, **_: Any) -> None:
     for group in filter(None, (algorithm.env_runner_group, algorithm.eval_env_runner_group)):
         raise_from_remote_runners(group, SpaceError)
+    guard_restoring(algorithm)
     config = algorithm.config
     # Only now are the spaces known, so that checkpoints can do without the other registrations.
     if algorithm.spaces:
@@ -65,7 +67,6 @@ def end_evaluation(*, algorithm: Any, **_: Any) -> None:
         normalizer.frozen = False
 
 
-# Checkpoints name these functions.
 CALLBACKS: dict[str, list[Any]] = {
     "callbacks_on_algorithm_init": [begin_run, seed_replay_buffer, use_columnar_replay],
     "callbacks_on_train_result": [end_iteration],
@@ -112,6 +113,6 @@ def _codecs(spaces: dict[str, Any]) -> Iterator[Codec]:
     for space in spaces[INPUT_ENV_SINGLE_SPACES]:
         by_agent = space.values() if isinstance(space, Dict) else ()
         for one in (space, *by_agent):
-            note = encoding_of(one)
+            note = note_on(one)
             if codec := getattr(getattr(note, "decoder", note), "codec", None):
                 yield codec

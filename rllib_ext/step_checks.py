@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import Space, spaces
 from ray.rllib.utils.spaces.space_utils import flatten_space, unbatch
 
+from rl_bridges.bridge.bridge import require_finite_inputs
 from rl_bridges.bridge.observing.finite import is_finite, require_finite
-from rl_bridges.bridge.observing.measurements import measurements_of
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.spec import spec_of
 from rl_bridges.nests import batch_of_one
 from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import error_listing
@@ -17,10 +17,10 @@ from rl_bridges.spaces.tree import compile_space
 
 
 def check_observations(batch: Any, space: Space) -> None:
-    if (encoding := encoding_of(space)) is None:
+    if (spec := spec_of(space)) is None:
         require_finite(batch, "obs")
     else:
-        encoding.require_finite(batch, measurements_of(encoding.codec) if encoding.normalize else [])
+        require_finite_inputs(batch, spec)
 
 
 def check_agents(by_env: Any, space_of: Callable[[Any], Space]) -> None:
@@ -29,7 +29,7 @@ def check_agents(by_env: Any, space_of: Callable[[Any], Space]) -> None:
         if not is_finite(observation):
             try:
                 space = space_of(agent)
-                check_observations(batch_of_one(observation) if encoding_of(space) else [observation], space)
+                check_observations(batch_of_one(observation) if spec_of(space) else [observation], space)
             except ValueError as error:
                 error.add_note(f"(in the observation of agent {agent!r})")
                 raise

@@ -4,6 +4,8 @@ from rl_bridges._extras import require_extra
 
 require_extra("tianshou", "tianshou", "torch")
 
+from rl_bridges.formats import publish  # noqa: E402
+from tianshou_ext import stored as stored  # noqa: E402
 from tianshou_ext.highlevel.envs import SpacesEnvFactory  # noqa: E402
 from tianshou_ext.highlevel.networks import SpacesActorFactory, SpacesCriticFactory, SpacesModelFactory  # noqa: E402
 from tianshou_ext.highlevel.pools import EnvPoolEnvFactory, EnvPoolFactory  # noqa: E402
@@ -35,3 +37,6 @@ __all__ = [
     "record_video",
     "use_spaces",
 ]
+
+
+publish(__name__, *map(globals().get, __all__))

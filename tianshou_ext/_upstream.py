@@ -79,7 +79,7 @@ class ClipsEachFactor:
 
 
 class UpdatesWithoutSampling(DiscreteActorPolicy):
-    """For PPO and A2C, whose updates use only the distribution. Pickled algorithms name this class."""
+    """For PPO and A2C, whose updates use only the distribution."""
 
     def forward(self, batch: Any, state: Any = None) -> Any:
         if not (self.is_within_training_step and "adv" in batch):
@@ -89,7 +89,7 @@ class UpdatesWithoutSampling(DiscreteActorPolicy):
 
 
 class QuickOptimizer(Algorithm.Optimizer):
-    """The same step with fewer calls. Pickled algorithms name this class."""
+    """The same step with fewer calls."""
 
     def step(self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False) -> None:
         stepping.require_finite_loss(loss)
@@ -120,11 +120,10 @@ def alpha_optimizers(algorithm: Any) -> list[Any]:
 
 def drop_unread_fields(ppo: Any) -> None:
     """For PPO itself, which would cut each minibatch from every field of the buffer."""
-    ppo._preprocess_batch = functools.partial(_fields_for_the_loss, ppo)
+    ppo._preprocess_batch = functools.partial(fields_for_the_loss, ppo)
 
 
-def _fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
-    """Pickled algorithms name this function."""
+def fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
     if ppo.recompute_adv:
         return type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
     if type(ppo.policy.actor).__module__.startswith("tianshou_ext."):  # which reads no info
@@ -136,11 +135,10 @@ def _fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np
 
 def compute_targets_in_train_mode(algorithm: Any) -> None:
     """Tianshou leaves the policy in whatever mode its user did, and in eval mode ours would explore."""
-    algorithm._preprocess_batch = functools.partial(_preprocess_in_train_mode, algorithm)
+    algorithm._preprocess_batch = functools.partial(preprocess_in_train_mode, algorithm)
 
 
-def _preprocess_in_train_mode(algorithm: Any, *args: Any, **kwargs: Any) -> Any:
-    """Pickled algorithms name this function."""
+def preprocess_in_train_mode(algorithm: Any, *args: Any, **kwargs: Any) -> Any:
     state = vars(algorithm.policy)
     was_training, state["training"] = state["training"], True
     try:

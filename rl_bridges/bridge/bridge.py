@@ -1,45 +1,47 @@
-"""Both directions between an env and a network, for a batch."""
+"""Converts between an env and a network, as a spec says."""
 
+import warnings
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from rl_bridges.bridge.acting.action_map import ActionMap, scaling
+import numpy as np
+
+from rl_bridges.bridge.acting.action_map import scaling
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
-from rl_bridges.bridge.observing.finite import require_finite
-from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.observing.finite import (
+    has_unread_parts,
+    require_finite,
+    require_finite_observations,
+    zero_unread,
+)
+from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
 from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.bridge.spec import Encoding
-from rl_bridges.spaces.codec import as_column, check_format, root_of
+from rl_bridges.bridge.spec import Spec
+from rl_bridges.formats import FORMAT, require_format
+from rl_bridges.nests import batch_of_one, row_count
+from rl_bridges.spaces.check import validate_column
+from rl_bridges.spaces.codec import as_column, root_of
+from rl_bridges.spaces.nodes.base import Column
+from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.record import StackedRecords
 
-FORMAT_VERSION = 1
-
 Legal = Callable[[Any], Any]
+_EXACT_IN_FLOAT32 = 2.0**24
 
 
 class Bridge:
-    """Observations go through `frames`, `encoding` and `normalizer`. Actions are scaled for `actions`.
+    """Holds a spec and its statistics.
 
-    A stage that is None is left out: RLlib runs some stages in the env and the others in its connectors.
-    `scale` and `clip` are RLlib's `normalize_actions` and `clip_actions`.
+    `observe` and `act` go the whole way. The `encode` methods take only the steps that have no state, which
+    is what RLlib's envs need, since its connectors keep the statistics and scale the actions.
     """
 
-    checks_observations = True
-    """Off inside RLlib's envs, since only the runner knows which connectors follow."""
-
-    def __init__(
-        self,
-        encoding: Encoding | None,
-        actions: ActionMap,
-        *,
-        frames: Frames | None = None,
-        normalizer: Normalizer | None = None,
-        scale: bool = False,
-        clip: bool = False,
-    ) -> None:
-        self.frames, self.encoding, self.normalizer, self.actions = frames, encoding, normalizer, actions
-        self.scaling = scale, clip
-        self._to_bounds = scaling(actions.space, scale, clip)
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.actions = spec, spec.actions
+        self.normalizer = Normalizer(spec.normalised, spec.flat) if spec.normalize else None
+        self._to_bounds = scaling(spec.actions.space, spec.scale_actions, spec.clip_actions)
+        self._has_unread_parts = has_unread_parts(spec.codec)
 
     def observe(
         self,
@@ -50,69 +52,117 @@ class Bridge:
         masks: Any = None,
         legal: Legal | None = None,
     ) -> Any:
-        """The network's input for a list of raw observations. With `update` they join the statistics.
+        """Gives the network's input for a list of raw observations. With `update` they join the statistics.
 
         Masks from outside the observations are read from `infos`, a list or a dict of arrays, unless the
         caller has read them already. `legal` is a referee's `note`, which sees the encoded batch.
         """
         batch = as_column(observations)
-        if self.frames:
-            batch = self.frames.checked(batch)
-        if self.encoding and (outside := self.encoding.outside):
+        if self.spec.frames:
+            batch = self.spec.frames.checked(batch)
+        if outside := self.spec.outside:
             if masks is None and isinstance(infos, dict):
                 masks = outside.read_stacked(infos, len(batch))
             elif masks is None:
                 masks = outside.stack([outside.read(info) for info in ([None] if infos is None else infos)])
-            root: Any = root_of(self.encoding.codec)
+            root: Any = root_of(self.spec.codec)
             batch = StackedRecords(root, [root.fields[MASKS].column_of(masks), batch])
-        return self._finished(self.encoding.batch(batch) if self.encoding else batch, update, legal)
+        return self._finished(self.encode(batch), update, legal)
 
     def observe_stacked(
         self, batch: Any, update: bool = False, *, masks: Any = None, legal: Legal | None = None
     ) -> Any:
-        """The same for observations that a vector env has stacked."""
-        if self.frames:
-            batch = self.frames(batch)
-        if masks is not None:
-            batch = {MASKS: masks, OBSERVATIONS: batch}
-        return self._finished(self.encoding.stacked(batch) if self.encoding else batch, update, legal)
+        """Does the same for observations that a vector env has stacked."""
+        batch = self.spec.frames(batch) if self.spec.frames else batch
+        return self._finished(self.encode_stacked(batch, masks), update, legal)
 
     def act(self, actions: Any) -> list[Any]:
-        """The env's action for each row of the network's."""
-        return self.actions.each(self._scaled(actions), _row_count(actions))
+        """Gives the env's action for each row of the network's."""
+        return self.actions.each(self._scaled(actions), row_count(actions))
 
     def act_stacked(self, actions: Any) -> Any:
-        """The same, in the form that a vector env takes."""
-        if self.actions.changes_nothing:
-            return self._scaled(actions)
-        return self.actions.stacked(self._scaled(actions), _row_count(actions))
+        """Gives the same in the form that a vector env takes."""
+        return self.actions.stacked(self._scaled(actions))
+
+    def encode_one(self, value: Any) -> Any:
+        spec = self.spec
+        if spec.validate:
+            validate_column(root_of(spec.codec), [value])
+        encoded = spec.codec.flatten(value) if spec.flat else spec.codec.pad(value)
+        if spec.flat or self._has_unread_parts:
+            self._tidy(encoded[None] if spec.flat else batch_of_one(encoded))
+        return encoded
+
+    def encode(self, values: Column) -> Any:
+        spec = self.spec
+        if spec.validate:
+            validate_column(root_of(spec.codec), as_column(values))
+        self._tidy(encoded := spec.codec.flatten_batch(values) if spec.flat else spec.codec.pad_batch(values))
+        return encoded
+
+    def encode_stacked(self, batch: Any, masks: Any = None) -> Any:
+        """Does not copy a lone Box that fits."""
+        spec, root = self.spec, root_of(self.spec.codec)
+        if (
+            type(batch) is np.ndarray
+            and type(root) is BoxNode
+            and not (spec.flat or spec.validate or spec.shift)
+            and (batch.dtype, batch.shape[1:]) == (root.dtype, root.shape)
+        ):
+            return batch
+        return self.encode(root.column_of(batch if masks is None else {MASKS: masks, OBSERVATIONS: batch}))
+
+    def decode(self, encoded: Any) -> Any:
+        return self.spec.codec.unflatten(encoded) if self.spec.flat else self.spec.codec.unpad(encoded)
 
     def _finished(self, encoded: Any, update: bool, legal: Legal | None) -> Any:
         if legal:
             legal(encoded)
-        if self.encoding and self.checks_observations:
-            self.encoding.require_finite(encoded, self.normalizer.measurements if self.normalizer else ())
+        require_finite_inputs(encoded, self.spec)
         return self.normalizer(encoded, update) if self.normalizer else encoded
 
     def _scaled(self, actions: Any) -> Any:
         require_finite(actions, "action")
         return self._to_bounds(actions) if self._to_bounds else actions
 
+    def _tidy(self, encoded: Any) -> None:
+        """Zeroes what is not finite where no network reads, and warns once if flattening has rounded."""
+        spec = self.spec
+        if self._has_unread_parts:
+            zero_unread(
+                encoded, spec.codec, spec.flat, [one.keys for one in spec.plan.flags] if spec.plan else []
+            )
+        for measurement, columns in self._wider_than_float32:
+            sizes = np.abs(encoded[:, columns])
+            if np.count_nonzero(large := sizes >= _EXACT_IN_FLOAT32) and np.isfinite(sizes[large]).any():
+                self._wider_than_float32.clear()
+                warnings.warn(
+                    f"obs{''.join(f'[{key!r}]' for key in measurement.keys)} holds {measurement.box.dtype} "
+                    "numbers of 2**24 or more, which the flat layout rounds to float32. To keep them exact, "
+                    'use layout="padded" or PadObservation.',
+                    stacklevel=4,
+                )
+
+    @cached_property
+    def _wider_than_float32(self) -> list[tuple[Measurement, np.ndarray]]:
+        boxes = measurements_of(self.spec.codec, with_roles=False) if self.spec.flat else []
+        return [(one, one.columns().ravel()) for one in boxes if not np.can_cast(one.box.dtype, np.float32)]
+
     def __getstate__(self) -> dict[str, Any]:
-        recipe: dict[str, Any] = {"encoding": self.encoding, "actions": self.actions, "frames": self.frames}
-        recipe |= {"scale": self.scaling[0], "clip": self.scaling[1]}
-        normalizer = self.normalizer and {"exact": self.normalizer.exact, **self.normalizer.get_state()}
-        return {"version": FORMAT_VERSION, "recipe": recipe, "statistics": normalizer}
+        return {
+            "format": FORMAT,
+            "spec": self.spec,
+            "statistics": self.normalizer and self.normalizer.get_state(),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format("bridge", state["version"], FORMAT_VERSION)
-        Bridge.__init__(self, **state["recipe"])
-        if self.encoding and (statistics := state["statistics"]):
-            self.normalizer = Normalizer(self.encoding.codec, self.encoding.flat, statistics["exact"])
-            self.normalizer.set_state(statistics)
+        require_format(state, "bridge")
+        Bridge.__init__(self, state["spec"])
+        if self.normalizer:
+            self.normalizer.set_state(state["statistics"])
 
 
-def _row_count(actions: Any) -> int:
-    while isinstance(actions, dict | tuple):
-        actions = next(iter(actions.values() if isinstance(actions, dict) else actions))
-    return len(actions)
+def require_finite_inputs(encoded: Any, spec: Spec) -> None:
+    """Lets an infinity pass where it is normalised later."""
+    clipped = [one.keys for one in spec.normalised]
+    require_finite_observations(encoded, spec.codec, spec.flat, clipped, bool(spec.sources))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.acting.pieces import Choices, pieces_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan, end_to_end_size
 from rl_bridges.bridge.masking.forms import forms_for
 from rl_bridges.bridge.masking.sources import joined_path
 from rl_bridges.bridge.observing.places import places_in
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import part_at, with_part
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen, checked_length
@@ -25,25 +25,22 @@ from rl_bridges.spaces.plan import Network
 from rl_bridges.spaces.registry import carrying
 
 
-def grown(encoding: Encoding, actions: ActionMap, max_len: MaxLen) -> tuple[Encoding, ActionMap]:
+def grown(spec: Spec, max_len: MaxLen) -> Spec:
     """An int raises the bound of every list to it. Ordinary choices behind a list's slots move up."""
-    old, plan = encoding.codec, encoding.plan
+    old, plan, actions = spec.codec, spec.plan, spec.actions
     with carrying(registrations_of(old)):
         before = all_bounds(old.space, old.max_len)
-        bounds = before | _raised(encoding, max_len)
+        bounds = before | _raised(spec, max_len)
         growth = {path: bounds[path] - before[path] for path in before}
         codec = Codec(_with_longer_indices(old, growth), bounds, old.overflow, roles=old.roles)
-        if plan is None:
-            return dataclasses.replace(encoding, codec=codec), actions
-        actions = _grown_actions(plan, actions, growth)
-        codec = _with_longer_masks(codec, plan, actions, before)
-    outside = encoding.outside and encoding.outside.for_space(codec.space)
-    plan = ActionPlan(codec, actions, plan.roles, plan.mask_paths)
-    return dataclasses.replace(encoding, codec=codec, plan=plan, outside=outside), actions
+        if plan:
+            actions = _grown_actions(plan, actions, growth)
+            codec = _with_longer_masks(codec, plan, actions, before)
+    return dataclasses.replace(spec, codec=codec, actions=actions)
 
 
-def _raised(encoding: Encoding, max_len: MaxLen) -> dict[str, int]:
-    raw = encoding.raw_codec
+def _raised(spec: Spec, max_len: MaxLen) -> dict[str, int]:
+    raw = spec.raw_codec
     before, texts = all_bounds(raw.space, raw.max_len), _texts_in(raw)
     if isinstance(max_len, Mapping):
         Codec(raw.space, before | dict(max_len))
@@ -53,7 +50,7 @@ def _raised(encoding: Encoding, max_len: MaxLen) -> dict[str, int]:
         wanted = {path: least for path, bound in before.items() if path not in texts and bound <= least}
     if not wanted or any(bound < before[path] for path, bound in wanted.items()):
         raise SpaceError(f"max_len={max_len} raises none of the bounds of training, which are {before}.")
-    if encoding.outside:
+    if spec.outside:
         return {joined_path(path): bound for path, bound in wanted.items()}
     return wanted
 
@@ -74,7 +71,6 @@ def _with_longer_indices(codec: Codec, growth: dict[str, int]) -> Space:
 def _grown_actions(plan: ActionPlan, actions: ActionMap, growth: dict[str, int]) -> ActionMap:
     if not any(growth.get(items.name) for items in plan.items):
         return actions
-    actions = action_map_of(actions.space) or actions
     space, decoder = actions.env_space, actions.decoder
     bounds = all_bounds(space, decoder.codec.max_len) if decoder else {}
     for piece in plan.pieces:

@@ -1,60 +1,95 @@
-"""How an env's observations become fixed-shape arrays."""
+"""Says in one value all about how an env meets a network."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan
-from rl_bridges.bridge.masking.sources import OBSERVATIONS, OutsideMasks
+from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, OutsideMasks, Source
 from rl_bridges.bridge.masking.wiring import part_codec
 from rl_bridges.bridge.notes import note_on, noted
-from rl_bridges.bridge.observing.finite import has_unread_parts, require_finite_observations, zero_unread
-from rl_bridges.bridge.observing.measurements import Measurement, boxes_of
-from rl_bridges.nests import batch_of_one
-from rl_bridges.spaces.check import validate_column
-from rl_bridges.spaces.codec import Codec, as_column, check_format, root_of
+from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
+from rl_bridges.formats import FORMAT, require_format
+from rl_bridges.nests import Keys
+from rl_bridges.roles import Role
+from rl_bridges.spaces.codec import Codec, is_shifted, marked
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import SpaceError
-from rl_bridges.spaces.nodes.base import Column, Node
-from rl_bridges.spaces.nodes.box import BoxNode
-from rl_bridges.spaces.nodes.discrete import CategoricalNode
-from rl_bridges.spaces.nodes.sequence import ListNode
 
-LAYOUTS = ("auto", "flat", "padded")
-FORMAT_VERSION = 2
-_EXACT_IN_FLOAT32 = 2.0**24
-_MOST_ONE_HOT_COLUMNS = 2**16
+USE_SPACES, WRAPPER, POOL = "use_spaces", "wrapper", "pool"
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """The fields after `validate` do nothing here. They tell whoever gets the space of the other stages."""
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """Its fields are plain data, codecs, spaces and roles. Everything else follows from them."""
 
     codec: Codec
+    """It encodes what the network sees: frames once converted, and masks from `sources` once joined."""
     flat: bool
+    actions: ActionMap = field(default_factory=lambda: ActionMap(spaces.Discrete(1)))
     validate: bool = False
+    normalize: bool = False
+    exact: Keys = ()
+    """These top-level fields are never normalised."""
+    shift: bool = False
+    """It tells whether a Box that lies far from zero is stored as its distance from the low bound."""
+    action_roles: Mapping[str, Role] = field(default_factory=dict)
+    masks: Mapping[str, str] = field(default_factory=dict)
+    """It maps a path of the action to that of its mask in the codec's space."""
+    sources: tuple[str, ...] = ()
+    """These are the places of the masks that come from outside the observation."""
+    raw_frames: spaces.Box | None = None
+    """It is a pool's own space, if that is converted to floats."""
+    scale_actions: bool = False
+    clip_actions: bool = False
     encoder: str | None = None
     encoder_kwargs: Mapping[str, Any] = field(default_factory=dict)
-    normalize: bool = False
-    plan: ActionPlan | None = None
-    """If masks or roles limit the actions."""
-    outside: OutsideMasks | None = None
+    made_by: str = USE_SPACES
+
+    def __post_init__(self) -> None:
+        codec = marked(self.codec, [measurement.path for measurement in self.normalised], self.shift)
+        vars(self).update(codec=codec, shift=is_shifted(codec))
+
+    @cached_property
+    def normalised(self) -> list[Measurement]:
+        found = measurements_of(self.codec) if self.normalize else []
+        return [one for one in found if not (one.keys and one.keys[0] in self.exact)]
+
+    @cached_property
+    def plan(self) -> ActionPlan | None:
+        """It is None unless masks or roles limit the actions."""
+        return self.any_plan if self.action_roles or self.masks else None
+
+    @cached_property
+    def any_plan(self) -> ActionPlan:
+        return ActionPlan(self.codec, self.actions, self.action_roles, self.masks)
+
+    @cached_property
+    def outside(self) -> OutsideMasks | None:
+        space: Any = self.codec.space
+        sources = tuple(map(Source.parsed, self.sources))
+        return OutsideMasks.of(space[OBSERVATIONS], sources, space[MASKS]) if sources else None
+
+    @cached_property
+    def frames(self) -> Frames | None:
+        return None if self.raw_frames is None else Frames(self.raw_frames)
 
     @cached_property
     def raw_codec(self) -> Codec:
-        """Of the env's own observations."""
-        return part_codec(self.codec, OBSERVATIONS) if self.outside else self.codec
+        """It encodes the observations as they are, before any mask has joined them."""
+        return part_codec(self.codec, OBSERVATIONS) if self.sources else marked(self.codec)
 
     def space(self) -> Space:
-        if self.flat:
-            flat = self.codec.flat_space
-            return noted(FlatBox(flat.low, flat.high, dtype=flat.dtype), self)  # type: ignore[arg-type]
-        return self.noting(self.codec.padded_space)
+        """Gives the space of the encoded observations, with this spec as its note."""
+        if not self.flat:
+            return self.noting(self.codec.padded_space)
+        flat = self.codec.flat_space
+        return noted((FlatBox if self.made_by == USE_SPACES else spaces.Box)(flat.low, flat.high), self)
 
     def noting(self, space: Space) -> Space:
         """A module that takes its mask from a Dict can also ask for the codec of each other field."""
@@ -67,90 +102,35 @@ class Encoding:
             codec = part_codec(self.codec, key)
         except SpaceError:  # its roles need other fields
             return space
-        return noted(space, replace(self, codec=codec, plan=None, outside=None))
+        return noted(space, replace(self, codec=codec, action_roles={}, masks={}, sources=()))
 
-    def __call__(self, value: Any) -> Any:
-        if self.validate:
-            validate_column(root_of(self.codec), [value])
-        encoded = self._watched(self.codec.flatten(value)) if self.flat else self.codec.pad(value)
-        if self._has_unread_parts:
-            self._zero_unread(batch_of_one(encoded))
-        return encoded
-
-    def batch(self, values: Column) -> Any:
-        if self.validate:
-            validate_column(root_of(self.codec), as_column(values))
-        encoded = (
-            self._watched(self.codec.flatten_batch(values)) if self.flat else self.codec.pad_batch(values)
+    def acting_in(self, action_space: Space) -> "Spec":
+        """RLlib gives agents that see alike the first one's observation space, whatever their actions are."""
+        if note_on(action_space) is self.actions:
+            return self
+        is_own = (
+            note_on(action_space) is None
+            and self.actions.changes_nothing
+            and action_space == self.actions.space
         )
-        if self._has_unread_parts:
-            self._zero_unread(encoded)
-        return encoded
+        return self if is_own else replace(self, actions=action_map_of(action_space))
 
-    def require_finite(self, encoded: Any, normalised: Iterable[Measurement]) -> None:
-        """For a batch. What is `normalised` later may be infinite."""
-        codec = self.codec
-        require_finite_observations(
-            encoded, codec, self.flat, [one.keys for one in normalised], bool(self.outside)
-        )
-
-    @cached_property
-    def _has_unread_parts(self) -> bool:
-        return has_unread_parts(self.codec)
-
-    def _zero_unread(self, encoded: Any) -> None:
-        zero_unread(
-            encoded, self.codec, self.flat, [one.keys for one in self.plan.flags] if self.plan else []
-        )
-
-    def stacked(self, batch: Any) -> Any:
-        """`batch` for values that a vector env has stacked. A lone Box that fits is not copied."""
-        root = root_of(self.codec)
-        if (
-            type(batch) is np.ndarray
-            and type(root) is BoxNode
-            and not (self.flat or self.validate)
-            and (batch.dtype, batch.shape[1:]) == (root.dtype, root.shape)
-        ):
-            return batch
-        return self.batch(root.column_of(batch))
-
-    def decode(self, encoded: Any) -> Any:
-        return self.codec.unflatten(encoded) if self.flat else self.codec.unpad(encoded)
-
-    @cached_property
-    def _wider_than_float32(self) -> list[tuple[Measurement, np.ndarray]]:
-        """The Boxes that flattening can round by 1 or more, with their columns, until one has."""
-        wide = (m for m in boxes_of(self.codec) if not np.can_cast(m.box.dtype, np.float32))
-        return [(measurement, measurement.columns().ravel()) for measurement in wide]
-
-    def _watched(self, flat: np.ndarray) -> np.ndarray:
-        for measurement, columns in self._wider_than_float32:
-            sizes = np.abs(flat[..., columns])
-            if np.count_nonzero(large := sizes >= _EXACT_IN_FLOAT32) and np.isfinite(sizes[large]).any():
-                self._wider_than_float32.clear()
-                warnings.warn(
-                    f"obs{''.join(f'[{key!r}]' for key in measurement.keys)} holds {measurement.box.dtype} "
-                    "numbers of 2**24 or more, which the flat layout rounds to float32. To keep them exact, "
-                    'use layout="padded" or PadObservation.',
-                    stacklevel=4,
-                )
-        return flat
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Spec":
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, **{one.name: getattr(self, one.name) for one in fields(self)}}
+        return {"format": FORMAT, **{one.name: getattr(self, one.name) for one in fields(self)}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        check_format("encoding", state.pop("version", 1), FORMAT_VERSION)
-        vars(self).update(state)
+        require_format(state, "spec")
+        vars(self).update({one.name: state[one.name] for one in fields(self)})
 
 
 class FlatBox(spaces.Box):
     """RLlib gives agents with equal spaces the same module space, so equal size must not be enough."""
 
     def __eq__(self, other: object) -> bool:
-        own, others = encoding_of(self), encoding_of(other)
+        own, others = spec_of(self), spec_of(other)
         if not super().__eq__(other):
             return False
         if own is None or others is None or own.codec is others.codec:
@@ -160,50 +140,10 @@ class FlatBox(spaces.Box):
         return not diff_but_key_order(own.codec.padded_space, others.codec.padded_space)
 
 
-def _rules_of(encoding: Encoding) -> Any:
-    plan = encoding.plan
-    return plan and (plan.actions.space, plan.roles, plan.mask_paths)
+def _rules_of(spec: Spec) -> Any:
+    return spec.plan and (spec.actions.space, spec.action_roles, spec.masks)
 
 
-def encoding_of(observation_space: object) -> Encoding | None:
-    return note_on(observation_space)
-
-
-def check_layout(layout: str) -> None:
-    if layout not in LAYOUTS:
-        raise ValueError(f"layout must be one of {LAYOUTS}, found {layout!r}")
-
-
-def is_flat(codec: Codec, layout: str, needs_one_array: bool = False, takes_integers: bool = True) -> bool:
-    """What `layout` means for this space.
-
-    "auto" pads beside an image, so that it stays in bytes. It also pads where one-hots would be huge, if the
-    network `takes_integers` in their place.
-    """
-    if layout != "auto":
-        return layout == "flat"
-    if isinstance(codec.space, spaces.Box):
-        return False  # a Box pads to itself
-    has_image = any(isinstance(node, BoxNode) and node.is_image for node in root_of(codec).descendants())
-    return needs_one_array or not (has_image or (takes_integers and _is_bloated(codec)))
-
-
-def warn_if_bloated(codec: Codec) -> None:
-    """For the flat layout."""
-    if _is_bloated(codec):
-        warnings.warn(
-            f"One flat observation takes {4e-6 * root_of(codec).size:.1f} MB, as each discrete value becomes "
-            'a one-hot. With layout="padded" or PadObservation they stay integers.',
-            stacklevel=3,
-        )
-
-
-def _is_bloated(codec: Codec) -> bool:
-    return _one_hot_columns(root_of(codec)) > _MOST_ONE_HOT_COLUMNS
-
-
-def _one_hot_columns(node: Node) -> int:
-    if isinstance(node, ListNode):
-        return node.max_len * _one_hot_columns(node.item)
-    own = node.size if isinstance(node, CategoricalNode) else 0
-    return own + sum(_one_hot_columns(child) for _, child in node.children())
+def spec_of(observation_space: object, made_by: str = USE_SPACES) -> Spec | None:
+    spec = note_on(observation_space)
+    return spec if spec is not None and spec.made_by == made_by else None

@@ -7,13 +7,13 @@ export: until the model is renamed too, a reader finds it in its draft.
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rl_bridges.export.disk import require_writable, write_durably
 from rl_bridges.export.value_json import LARGEST_EXACT, Json
-from rl_bridges.upgrade import export_1
 
 FORMAT, VERSION = "rl-bridges policy", 2
 DESCRIPTION, MODEL = "policy.json", "policy.onnx"
@@ -39,10 +39,13 @@ def check_destination(folder: str | os.PathLike[str]) -> Path:
 
 def store(folder: Path, description: Json, model: bytes) -> None:
     folder = check_destination(folder)
-    whole = {"format": FORMAT, "version": VERSION, **description, "sha256": {MODEL: _digest(model)}}
+    whole = {"format": FORMAT, "version": VERSION, **description, "sha256": {MODEL: digest_of(model)}}
     text = f"{_readable(whole | {_CHECKSUM: _checksum(whole)})}\n".encode(errors="backslashreplace")
+    earlier = _earlier_files(folder)
     outdated = [
-        name for name, digest in _earlier_files(folder).items() if export_1.is_pickle(folder, name, digest)
+        path
+        for path in folder.glob("*.pkl")
+        if path.is_file() and digest_of(path.read_bytes()) == earlier.get(path.name)
     ]
     folder.mkdir(parents=True, exist_ok=True)
     _settle(folder)
@@ -52,20 +55,22 @@ def store(folder: Path, description: Json, model: bytes) -> None:
         (folder / _DESCRIPTION_DRAFT).replace(folder / DESCRIPTION)
     finally:
         _settle(folder)
-    for name in outdated:
-        (folder / name).unlink(missing_ok=True)
+    for path in outdated:
+        path.unlink(missing_ok=True)
 
 
-def load(folder: Path) -> tuple[Json, bytes]:
-    """Returns the description in today's form, and the model."""
+def load(
+    folder: Path, verify_older: Callable[[bytes], Json | None] = lambda content: None
+) -> tuple[Json, bytes]:
+    """Returns the description and the model. `verify_older` gives that of an earlier version, if it is whole."""
     if not (folder / DESCRIPTION).is_file():
         raise FileNotFoundError(f"{folder} is no folder from export_policy: it has no {DESCRIPTION}.")
     content = (folder / DESCRIPTION).read_bytes()
-    description = _verified(folder, content)
+    description = _verified(folder, content, verify_older)
     if (model := _model_in(folder, description["sha256"])) is not None:
         return description, model
     if (folder / DESCRIPTION).read_bytes() != content:  # it was exported again meanwhile
-        return load(folder)
+        return load(folder, verify_older)
     fault = f"is not the file that {DESCRIPTION} describes" if (folder / MODEL).exists() else "is missing"
     raise _damaged(folder, f"{MODEL} {fault}")
 
@@ -73,7 +78,7 @@ def load(folder: Path) -> tuple[Json, bytes]:
 def _settle(folder: Path) -> None:
     """Completes an export that has replaced the description, and drops the drafts of any other."""
     draft = folder / _MODEL_DRAFT
-    if draft.exists() and _digest(draft.read_bytes()) == _earlier_files(folder).get(MODEL):
+    if draft.exists() and digest_of(draft.read_bytes()) == _earlier_files(folder).get(MODEL):
         draft.replace(folder / MODEL)
     for name in (_MODEL_DRAFT, _DESCRIPTION_DRAFT):
         (folder / name).unlink(missing_ok=True)
@@ -92,12 +97,12 @@ def _model_in(folder: Path, digests: Json) -> bytes | None:
     # The draft comes first, so that a rename between the two attempts cannot hide the model.
     for name in (_MODEL_DRAFT, MODEL) if MODEL in digests else ():
         with suppress(FileNotFoundError, IsADirectoryError):
-            if _digest(model := (folder / name).read_bytes()) == digests[MODEL]:
+            if digest_of(model := (folder / name).read_bytes()) == digests[MODEL]:
                 return model
     return None
 
 
-def _verified(folder: Path, content: bytes) -> Json:
+def _verified(folder: Path, content: bytes, verify_older: Callable[[bytes], Json | None]) -> Json:
     try:
         description = _parsed(content)
     except ValueError as error:
@@ -109,8 +114,8 @@ def _verified(folder: Path, content: bytes) -> Json:
             f"The policy in {folder} has format version {description['version']}, from a newer rl-bridges. "
             "Upgrade it."
         )
-    if description["version"] == export_1.VERSION:
-        if original := export_1.as_written(content):
+    if description["version"] < VERSION:
+        if original := verify_older(content):
             return original
     elif description.pop(_CHECKSUM, None) == _checksum(description):
         return description
@@ -138,7 +143,7 @@ def _damaged(folder: Path, reason: str) -> ValueError:
     )
 
 
-def _digest(content: bytes) -> str:
+def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
@@ -149,7 +154,7 @@ def _checksum(description: Json) -> str:
         return float(text) + 0.0  # which makes 0.0 of -0.0
 
     content = json.loads(json.dumps(description), parse_int=number, parse_float=number)
-    return _digest(json.dumps(content, sort_keys=True).encode())
+    return digest_of(json.dumps(content, sort_keys=True).encode())
 
 
 def _readable(value: Any, indent: str = "") -> str:

@@ -1,7 +1,5 @@
 """What an exported policy's description says, and how it is made from an interface and back."""
 
-import json
-import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +8,13 @@ from typing import Any
 import numpy as np
 
 from rl_bridges.bridge.masking.sources import MASKS, OutsideMasks, Source
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.export import files
 from rl_bridges.export.files import check_destination as check_destination
 from rl_bridges.export.ports import Port, ports_of
-from rl_bridges.export.space_json import described, space_from
+from rl_bridges.export.spec_json import SIDES, codec_from_json, codec_to_json, raw_codecs, spec_to_json
 from rl_bridges.export.value_json import Json, array_from, numbers
-from rl_bridges.spaces.codec import Codec, all_bounds, registrations_of, root_of
-from rl_bridges.spaces.nodes.converted import RegisteredNode
-from rl_bridges.spaces.registry import carrying
-from rl_bridges.upgrade import export_1
-
-_SIDES = "observation", "action", MASKS
+from rl_bridges.spaces.codec import Codec
 
 
 @dataclass
@@ -37,6 +31,13 @@ class Interface:
     validate: bool = False
     checks: dict[str, Any] = field(default_factory=dict)
     """By name of an input, what it must hold. The manual's page on shipping lists the forms."""
+    spec: Spec | None = None
+    """Only the exporting side has it. The model holds all that it does."""
+
+    @classmethod
+    def of(cls, spec: Spec, first_state: dict[str, np.ndarray]) -> "Interface":
+        sources = spec.outside.sources if spec.outside else ()
+        return cls(*raw_codecs(spec), sources, first_state, spec.validate, spec=spec)
 
     @cached_property
     def observation_ports(self) -> list[Port]:
@@ -70,7 +71,11 @@ def description_of(interface: Interface) -> Json:
     """Raises a `SpaceError` if the spaces would not come back from it as they are."""
     codecs = interface.observations, interface.actions, interface.masks
     return {
-        **{side: codec and _described_codec(codec) for side, codec in zip(_SIDES, codecs, strict=True)},
+        **(
+            spec_to_json(interface.spec)
+            if interface.spec
+            else {side: codec and codec_to_json(codec) for side, codec in zip(SIDES, codecs, strict=True)}
+        ),
         "mask_sources": list(map(str, interface.sources)),
         "validate": interface.validate,
         "inputs": [_described_port(p, interface) for p in interface.observation_ports + interface.mask_ports],
@@ -83,17 +88,15 @@ def write(folder: Path, interface: Interface, model: bytes) -> None:
     files.store(folder, description_of(interface), model)
 
 
-def read(folder: Path) -> tuple[Interface, bytes]:
-    description, model = files.load(folder.expanduser())
-    export_1.refuse_pickle(folder.expanduser(), description)
+def interface_from(description: Json) -> Interface:
     observations: Any
     actions: Any
-    observations, actions, masks = (_codec_from(description[side]) for side in _SIDES)
-    interface = Interface(
+    observations, actions, masks = (codec_from_json(description[side]) for side in SIDES)
+    return Interface(
         observations,
         actions,
         masks,
-        tuple(Source(*text.split(".", 1)) for text in description["mask_sources"]),
+        tuple(Source.parsed(text) for text in description["mask_sources"]),
         {
             one["name"]: array_from(one["first"], one | {"shape": one["shape"][1:]})
             for one in description["state"]
@@ -101,47 +104,6 @@ def read(folder: Path) -> tuple[Interface, bytes]:
         description["validate"],
         {one["name"]: one["check"] for one in description["inputs"] if "check" in one},
     )
-    return interface, model
-
-
-def upgrade(old: str | os.PathLike[str], new: str | os.PathLike[str]) -> list[str]:
-    """Writes the export `old` in today's format into the new folder `new`. This runs its pickle, if any.
-
-    Returns the names of the classes that were in the pickle, which serving must now register.
-    """
-    old, new = Path(old).expanduser(), Path(new).expanduser()
-    if not (old / files.DESCRIPTION).is_file():
-        found = "is no such folder" if old.exists() else "does not exist"
-        raise ValueError(f"Only a folder from export_policy can be upgraded, and {old} {found}.")
-    if new.resolve().is_relative_to(old.resolve()) or (
-        new.exists() and (new.is_file() or any(new.iterdir()))
-    ):
-        raise FileExistsError(f"NEW: expected a new or empty folder outside {old}, found {new}")
-    check_destination(new)
-    description, model = files.load(old)
-    names: set[str] = set()
-    if description["version"] == export_1.VERSION:
-        if export_1.has_pickle(description):
-            codecs = export_1.run_pickle(old, description)
-        else:
-            codecs = {side: _codec_from(description[side]) for side in _SIDES}
-        description |= {side: codec and _described_codec(codec) for side, codec in codecs.items()}
-        nodes = [node for codec in codecs.values() if codec for node in root_of(codec).descendants()]
-        names = {type(node.space).__name__ for node in nodes if isinstance(node, RegisteredNode)}
-    files.store(new, description | {"version": files.VERSION}, model)
-    return sorted(names)
-
-
-def _described_codec(codec: Codec) -> Json:
-    with carrying(registrations_of(codec)):
-        bounds, space = all_bounds(codec.space, codec.max_len), described(root_of(codec))
-        one = {"space": space, "max_len": bounds, "overflow": codec.overflow}
-        _codec_from(json.loads(json.dumps(one)))  # so that a fault shows now, and not when serving
-    return one
-
-
-def _codec_from(one: Json | None) -> Codec | None:
-    return None if one is None else Codec(space_from(one["space"]), one["max_len"], one["overflow"])
 
 
 def _described_port(port: Port, interface: Interface) -> Json:

@@ -9,10 +9,18 @@ from rl_bridges.keywords import check_flags
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.errors import brief
 
-_SIZES = "width", "attention_heads", "attention_layers", "graph_rounds", "image_channels", "image_features"
+_SIZES: tuple[str, ...] = (
+    "width",
+    "attention_heads",
+    "attention_layers",
+    "graph_rounds",
+    "image_channels",
+    "image_features",
+)
+_SIZES += ("direct_lists",)
 _ACTIVATIONS = "activation", "conv_activation"
 _OF_THE_MLP = "hidden_sizes", "activation", "layer_norm", "initializer"
-_ALL = (*_OF_THE_MLP, *_SIZES, "conv_filters", "conv_activation", "item_flags")
+_ALL = (*_OF_THE_MLP, *_SIZES, "conv_filters", "conv_activation", "grids", "embeddings", "item_flags")
 
 
 def check_encoder_kwargs(keywords: Any, only_mlp: bool = False) -> None:
@@ -30,7 +38,7 @@ def check_encoder_kwargs(keywords: Any, only_mlp: bool = False) -> None:
             )
         if expected := _unmet(name, value):
             raise TypeError(f"{name}: expected {expected}, found {brief(value)}")
-    check_flags(layer_norm=keywords.get("layer_norm"))
+    check_flags(**{name: keywords.get(name) for name in ("layer_norm", "grids", "embeddings")})
     for name in keywords.keys() & {*_SIZES, "hidden_sizes"}:
         for size in keywords[name] if name == "hidden_sizes" else [keywords[name]]:
             checked_length(size, name)

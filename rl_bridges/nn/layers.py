@@ -11,7 +11,7 @@ from torch import nn
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv1d, nn.Conv2d)
 
-_EPSILON_OF_RLLIB = 1e-3  # so that the weights of its MLP fit
+_EPSILON_OF_RLLIB = 1e-3  # so that fcnet_use_layernorm means the same with either encoder
 
 
 def mlp(
@@ -30,6 +30,13 @@ def initialised(layer: Layer) -> Layer:
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def apply_initializer(network: nn.Module, initializer: Callable[[nn.Module], object] | None) -> None:
+    for layer in network.modules():
+        if initializer and isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+            with torch.no_grad():
+                initializer(layer)
 
 
 def widened(weight: nn.Parameter, inputs: int) -> nn.Parameter:

@@ -10,7 +10,7 @@ from rl_bridges.bridge.observing.normalize import Moments, merged_statistics
 from rl_bridges.spaces.codec import Codec, bridge_behind
 
 
-class ObservationStatistics(nn.Module):
+class BridgeStatistics(nn.Module):
     """Holds nothing itself: saving reads the statistics from the bridge, and loading writes them there."""
 
     def __init__(self, bridge: Any) -> None:
@@ -42,11 +42,11 @@ class ObservationStatistics(nn.Module):
             super()._load_from_state_dict(state, prefix, metadata, strict, missing, *args)
         elif (own := self.get_extra_state()).numel() and not own[0].any():
             missing.append(
-                f"{name}: the statistics of normalize=True. If they were saved apart, as by release 0.2, "
+                f"{name}: the statistics of normalize=True. If they were saved apart, "
                 "make the envs with use_spaces(venv, like=bridge) first"
             )
 
 
 def carry_statistics(network: nn.Module, codec: Codec) -> None:
     if (bridge := bridge_behind(codec)) is not None:
-        network.statistics = ObservationStatistics(bridge)
+        network.statistics = BridgeStatistics(bridge)

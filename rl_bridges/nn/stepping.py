@@ -53,9 +53,7 @@ def _for_the_fused_kernel(optimizer: Any) -> list[tuple[torch.Tensor, ...]] | No
     (group,) = optimizer.param_groups
     if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
         return None
-    # This package's own hook only widens moments, which the shapes below show.
-    hooks = [*base._global_optimizer_pre_hooks.values(), *base._global_optimizer_post_hooks.values()]
-    if any(not getattr(hook, "__module__", "").startswith("rl_bridges.") for hook in hooks):
+    if base._global_optimizer_pre_hooks or base._global_optimizer_post_hooks:
         return None
     if any(group[option] for option in _OTHER_ADAMS):
         return None

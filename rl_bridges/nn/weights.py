@@ -1,9 +1,26 @@
-"""Checks a trained network before it is served."""
+"""Checks weights before they are loaded or served."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from torch import nn
+
+from rl_bridges.formats import OldFormatError, refuse_newer
 
 
 def require_finite_weights(network: nn.Module) -> None:
     for name, weight in network.named_parameters():
         if not weight.isfinite().all():
             raise ValueError(f"The weight {name} holds NaN or infinity. Serve an earlier checkpoint.")
+
+
+def require_current_weights(state: Mapping[str, Any], prefix: str) -> None:
+    """Refuses the state of the SpaceEncoder at `prefix` unless it has this release's format."""
+    if f"{prefix}format" in state:
+        refuse_newer(round(float(state[f"{prefix}format"])), "encoder")
+    elif any(name.startswith((f"{prefix}parts.", f"{prefix}mlp.")) for name in state):
+        raise OldFormatError(
+            f"These weights have no entry {f'{prefix}format'!r}, so an earlier rl-bridges has stored them. Load "
+            "them with rl_bridges.upgrade.load_state(network_or_algorithm, state). Convert a checkpoint of "
+            "RLlib's once, with the command: rl-bridges upgrade OLD NEW"
+        )

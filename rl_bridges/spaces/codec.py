@@ -9,21 +9,24 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space, spaces
 
+from rl_bridges.formats import FORMAT, refuse_newer
 from rl_bridges.nests import map_arrays
 from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import raise_faults
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.nodes.base import Column, Node, Refused
+from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import DiscreteNode
+from rl_bridges.spaces.nodes.ranges import far_origin
 from rl_bridges.spaces.nodes.record import RecordNode, StackedRecords
-from rl_bridges.spaces.plan import Plan, plan_for, roles_that_apply
+from rl_bridges.spaces.nodes.rows import RowsNode
+from rl_bridges.spaces.plan import Network, Plan, plan_for, roles_that_apply
 from rl_bridges.spaces.registry import Registration, Registrations, carrying
 from rl_bridges.spaces.tree import MAX_DEPTH, compile_space
 
 MAX_FLAT_SIZE = 100_000_000
-FORMAT_VERSION = 2
 
 
 class LayoutLine(NamedTuple):
@@ -58,6 +61,7 @@ class Codec:
         bounds = Bounds(max_len, overflow)
         self.roles = checked_roles(roles)
         self._standardised: frozenset[str] = frozenset()
+        self._is_shifted = False
         self._bridge: Any = None
         self.space = space
         self.max_len = dict(max_len) if isinstance(max_len, Mapping) else max_len
@@ -155,15 +159,18 @@ class Codec:
         # Only the recipe is stored, so the nodes can change. cloudpickle, as registrations are often lambdas.
         used = {cls: tuple(registration) for cls, registration in registrations_of(self).items()}
         recipe = cloudpickle.dumps((self.space, self.max_len, self.overflow, used))
-        hints = {"roles": self.roles, "standardised": sorted(self._standardised)}
-        return {"version": FORMAT_VERSION, "recipe": recipe, **hints}
+        state = {"version": FORMAT, "recipe": recipe}
+        hints = {"roles": self.roles, "standardised": sorted(self._standardised), "shifted": self._is_shifted}
+        return state | {name: hint for name, hint in hints.items() if hint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format("codec", state["version"], FORMAT_VERSION)
+        refuse_newer(state["version"], "codec")
         space, max_len, overflow, used = cloudpickle.loads(state["recipe"])
         with carrying({cls: Registration(*functions) for cls, functions in used.items()}):
             Codec.__init__(self, space, max_len, overflow, roles=state.get("roles"))
         self._standardised = frozenset(state.get("standardised", ()))
+        if state.get("shifted"):
+            _shift(self)
 
 
 def root_of(codec: Codec) -> Node:
@@ -180,11 +187,42 @@ def plan_of(codec: Codec) -> Plan:
     return codec._plan
 
 
-def with_standardised(codec: Codec, paths: Iterable[str]) -> Codec:
-    """A copy that tells networks which Boxes reach them standardised, whatever the bounds say."""
-    marked = copy.copy(codec)
-    marked._standardised = frozenset(paths)
-    return marked
+def marked(codec: Codec, standardised: Iterable[str] = (), shifted: bool = False) -> Codec:
+    """Gives the codec as a bridge uses it.
+
+    Networks learn from it which Boxes reach them `standardised`, whatever the bounds say. If `shifted`, a Box
+    whose range lies far from zero is stored as its distance from the low bound, which float32 can hold.
+    """
+    shifted = shifted and any(_far_boxes(codec))
+    if (frozenset(standardised), shifted) == (codec._standardised, codec._is_shifted):
+        return codec
+    with carrying(registrations_of(codec)):
+        codec = Codec(codec.space, codec.max_len, codec.overflow, roles=codec.roles)
+    codec._standardised = frozenset(standardised)
+    if shifted:
+        _shift(codec)
+    return codec
+
+
+def is_shifted(codec: Codec) -> bool:
+    return codec._is_shifted
+
+
+def _far_boxes(codec: Codec) -> Iterator[tuple[BoxNode, np.ndarray]]:
+    for plan in plan_of(codec).descendants():
+        if plan.network is Network.SCALED and (origin := far_origin(plan.node)) is not None:
+            yield plan.node, origin
+
+
+def _shift(codec: Codec) -> None:
+    codec._is_shifted = True
+    for node, origin in _far_boxes(codec):
+        node.origin = origin
+    for plan in plan_of(codec).descendants():
+        if isinstance(rows := plan.node, RowsNode):
+            for (_, array), row in zip(rows.arrays, rows.item.fields.values(), strict=True):
+                if isinstance(array, BoxNode) and isinstance(row, BoxNode):
+                    array.origin = row.origin
 
 
 def behind_bridge(codec: Codec, bridge: Any) -> Codec:
@@ -265,11 +303,6 @@ def as_column(values: Iterable[Any]) -> Column:
             f"expected a list of values, one per row of the batch, found {type(values).__name__}{advice}"
         )
     return list(values)
-
-
-def check_format(what: str, version: int, newest: int) -> None:
-    if version > newest:
-        raise SpaceError(f"This {what} has format {version}, from a newer rl-bridges. Upgrade it.")
 
 
 def _describe(node: Node, depth: int, name: str, path: str, offset: int) -> Iterator[LayoutLine]:

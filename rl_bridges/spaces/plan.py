@@ -16,7 +16,7 @@ from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode, DiscreteNode
 from rl_bridges.spaces.nodes.graph import GraphNode
 from rl_bridges.spaces.nodes.one_of import OneOfNode
-from rl_bridges.spaces.nodes.ranges import is_grid, is_wide, may_be_flags, value_range
+from rl_bridges.spaces.nodes.ranges import is_grid, is_open, is_wide, may_be_flags, value_range
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
@@ -30,6 +30,7 @@ _MOST_TOKENS = 2**20
 class Network(Enum):
     NUMBERS = "as it is"
     MASK = "as it is, never normalised"
+    OPEN = "as it is, with large values compressed"
     SCALED = "scaled"
     ONE_HOT = "one-hot"
     EMBEDDING = "embedding"
@@ -39,12 +40,15 @@ class Network(Enum):
     GRID = "CNN, beside its numbers"
     FIELDS = "fields"
     CHOICE = "the chosen option"
-    LIST = "set or attention"
+    LIST = "a network on each item, then pooling"
     GRAPH = "message passing"
     INDEX = "the item that it names"
     EDGES = "edges"
     IN_ROWS = "in Rows"
     IGNORED = "ignored"
+
+
+PLAIN_NUMBERS = Network.NUMBERS, Network.OPEN, Network.SCALED
 
 
 @dataclass
@@ -74,7 +78,7 @@ class Plan:
 
     def has_structure(self) -> bool:
         """Whether there is more to read than a vector of numbers."""
-        return not self.networks() <= {Network.NUMBERS, Network.SCALED, Network.ONE_HOT, Network.FIELDS}
+        return not self.networks() <= {*PLAIN_NUMBERS, Network.ONE_HOT, Network.FIELDS}
 
     def target_of(self, name: str) -> "Plan | None":
         """The items of that name, if each observation has one set of them."""
@@ -155,7 +159,8 @@ class _Planner:
         if isinstance(node, BoxNode) and node.is_image:
             return Plan(Network.IMAGE, node, path)
         if isinstance(node, ArrayNode):
-            plain = Network.SCALED if is_wide(node).any() else Network.NUMBERS
+            plain = Network.OPEN if is_open(node).any() else Network.NUMBERS
+            plain = Network.SCALED if is_wide(node).any() else plain
             return Plan(Network.GRID if is_grid(node.shape) else plain, node, path)
         raise SpaceError(f"No network is known for {type(node).__name__}, the kind of the part at {path!r}.")
 

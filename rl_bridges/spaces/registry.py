@@ -73,8 +73,12 @@ class PackedRegistrations:
         self._needed: set[str] | None = None
 
     def get(self, cls: type) -> Registration | None:
-        opened = map(cloudpickle.loads, self._packed.get(_name(cls), ()))
-        return next((Registration(*functions) for owner, functions in opened if owner is cls), None)
+        opened = [cloudpickle.loads(pickled) for pickled in self._packed.get(_name(cls), ())]
+        # A class of the script itself travels by value, and Ray's unpickler makes a copy of its own.
+        is_a_copy = cls.__module__ == "__main__" and len(opened) == 1
+        return next(
+            (Registration(*functions) for owner, functions in opened if owner is cls or is_a_copy), None
+        )
 
     def copy(self) -> "PackedRegistrations":
         return PackedRegistrations(self._packed)

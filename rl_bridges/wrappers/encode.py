@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from rl_bridges.bridge.notes import WRAPPED_BY, noted
-from rl_bridges.bridge.spec import Encoding, warn_if_bloated
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.observing.layouts import warn_if_bloated
+from rl_bridges.bridge.spec import WRAPPER, Spec
 from rl_bridges.roles import Roles
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen
@@ -26,15 +27,17 @@ class _EncodeObservation(gym.ObservationWrapper, RecordConstructorArgs):
         self.codec = Codec(env.observation_space, max_len, overflow, roles=roles)
         if self._flat:
             warn_if_bloated(self.codec)
-        space = self.codec.flat_space if self._flat else self.codec.padded_space
-        self.observation_space = noted(space, self._encoding, WRAPPED_BY)
+        self.observation_space = self._bridge.spec.space()
 
     @cached_property
-    def _encoding(self) -> Encoding:
-        return Encoding(self.codec, self._flat)
+    def _bridge(self) -> Bridge:
+        return Bridge(Spec(self.codec, self._flat, made_by=WRAPPER))
 
     def observation(self, observation: Any) -> Any:
-        return self._encoding(observation)
+        return self._bridge.encode_one(observation)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_bridge"}
 
 
 class PadObservation(_EncodeObservation):

@@ -53,6 +53,9 @@ class SavedAlgorithm:
             raise
         return arguments["ctor_args_and_kwargs"][1]["observation_space"]
 
+    def weights(self, module_id: str) -> dict[str, Any]:
+        return _state(self._modules / module_id / "module_state")
+
     def env_observation_space(self) -> Any:
         return _arguments(self._to_module)[0][0] if self._to_module.is_dir() else None
 

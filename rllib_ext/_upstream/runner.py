@@ -9,6 +9,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.env.env_runner import ENV_STEP_FAILURE
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils import force_list
 
 from rllib_ext._upstream.episodes import EpisodeMaker
 
@@ -101,8 +102,11 @@ class RunnerInternals:
         return None if result is ENV_STEP_FAILURE else result
 
     def has_callback(self, event: str) -> bool:
-        nothing = getattr(RLlibCallback, event)
-        return bool(getattr(self._runner.config, f"callbacks_{event}")) or any(
+        """Tells whether the user has one for this event."""
+        nothing, functions = getattr(RLlibCallback, event), getattr(self._runner.config, f"callbacks_{event}")
+        return any(
+            not getattr(one, "__module__", "").startswith("rllib_ext.") for one in force_list(functions)
+        ) or any(
             getattr(getattr(callback, event), "__func__", None) is not nothing
             for callback in self._runner._callbacks
         )

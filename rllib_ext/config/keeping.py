@@ -33,7 +33,6 @@ def keep(config: AlgorithmConfig, keeper: type) -> None:
 
 
 def blank_config(cls: type, *keepers: type) -> Any:
-    """Pickled configs name this function."""
     for keeper in keepers:
         cls = _kept_class(keeper, cls)
     return object.__new__(cls)

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
+from rl_bridges.bridge.observing.frames import Frames
 from rllib_ext.config.batching import select_batched_parts
 from rllib_ext.config.keeping import with_callbacks
-from rllib_ext.config.spaces import follow_mask
+from rllib_ext.config.spaces import imply_spaces
 from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, has_a_mask, task_spaces
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
@@ -53,5 +54,7 @@ def use_envpool(
     vars(config).update(with_callbacks(config, {"callbacks_on_environment_created": [attach_pool]}))
     select_batched_parts(config, extend_own_learner=False)
     if has_a_mask(task, envpool_kwargs):
-        follow_mask(config)
+        imply_spaces(config)
+    elif (frames := Frames.for_space(spaces[0])) and frames.is_image:
+        imply_spaces(config, encoder=None)  # so that the frames can stay bytes
     return config

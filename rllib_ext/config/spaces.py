@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar
 
+from gymnasium.spaces import Discrete
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
@@ -13,10 +14,11 @@ from ray.rllib.policy.policy import PolicySpec
 from ray.rllib.utils import force_list
 
 from rl_bridges.bridge.acting.action_map import action_map_of
+from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.masking.wiring import ActionRoles, checked_action_roles
-from rl_bridges.bridge.spec import encoding_of
-from rl_bridges.keywords import require_a_reader
+from rl_bridges.bridge.spec import spec_of
+from rl_bridges.keywords import DEFAULT_ENCODER, require_a_reader
 from rl_bridges.roles import PerItem, Roles
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext._upstream import (
@@ -29,10 +31,9 @@ from rllib_ext._upstream import (
     takes_only_vectors,
 )
 from rllib_ext.callbacks import CALLBACKS
-from rllib_ext.config.keeping import KeepsCallbacks, blank_config, keep, with_callbacks
+from rllib_ext.config.keeping import KeepsCallbacks, keep, with_callbacks
 from rllib_ext.connectors.pipeline import ConnectorFactory, settings_with_hand_placed
 from rllib_ext.env.factory import encoded_env_class
-from rllib_ext.env.stages import stages_for
 from rllib_ext.env.vector import HOOKS, EncodeVectorEnv, hook_of
 from rllib_ext.learner.classes import per_item_class
 from rllib_ext.module.catalog import has_our_catalog, with_our_catalog
@@ -83,7 +84,7 @@ def use_spaces(
     validate: bool = False,
     normalize: bool = False,
     layout: str = "auto",
-    encoder: str | None = "set",
+    encoder: str | None = DEFAULT_ENCODER,
     encoder_kwargs: Mapping[str, Any] | None = None,
     roles: Roles = None,
     action_roles: ActionRoles = None,
@@ -101,7 +102,8 @@ def use_spaces(
         normalize: Standardise the numbers in Boxes. Masks, one-hots, padding and images stay as they are.
         layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image or a huge
             discrete part, otherwise flat.
-        encoder: "set", "attention", or None for RLlib's own MLP. Not used with your own module or catalog.
+        encoder: "ordered", "set", "attention", or None for RLlib's own MLP. Your own module or catalog does
+            not get it.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for the encoder and the normaliser.
         action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
@@ -122,10 +124,10 @@ def use_spaces(
     return config
 
 
-def follow_mask(config: AlgorithmConfig) -> None:
-    """For an env that is known to have one. A call of `use_spaces`, before or after, has the say."""
-    if hook_of(config) is None:
-        _install(config, Settings(is_implied=True))
+def imply_spaces(config: AlgorithmConfig, **keywords: Any) -> None:
+    """Sets up what a pool's task needs. A call of `use_spaces`, before or after, has the say."""
+    if (hook := hook_of(config)) is None or hook.requested.is_implied:
+        _install(config, Settings(is_implied=True, **keywords))
         keep(config, KeepsSpaces)
 
 
@@ -143,7 +145,7 @@ class KeepsSpaces(KeepsCallbacks):
                 raise
 
     def validate(self) -> None:
-        # An algorithm calls this on its own copy. One from a checkpoint gets the pieces of this release.
+        # An algorithm calls this on its own copy, which a dict may have changed behind `__setattr__`.
         if (hook := hook_of(self)) and not is_frozen(self):
             hook.requested.of_trial(self.env_config)
             _install(self, hook.requested)
@@ -158,11 +160,6 @@ class KeepsSpaces(KeepsCallbacks):
         return config
 
 
-def restore_config(cls: type) -> Any:
-    """Configs that formats 1 and 2 pickled name this function."""
-    return blank_config(cls, KeepsSpaces)
-
-
 def _install(config: Any, requested: Settings) -> None:
     """Safe to repeat: each piece first sheds its earlier self. Nothing changes if anything fails."""
     if is_frozen(config):
@@ -170,9 +167,7 @@ def _install(config: Any, requested: Settings) -> None:
     requested = dataclasses.replace(requested, registrations=requested.registrations.copy())
     factory = getattr(config, CONNECTOR_FACTORY)
     user_factory = factory.user_factory if isinstance(factory, ConnectorFactory) else factory
-    spec = with_our_catalog(
-        getattr(config, MODULE_SPEC), _default_spec(config), config.policies, requested.format
-    )
+    spec = with_our_catalog(getattr(config, MODULE_SPEC), _default_spec(config), config.policies)
     module_specs = _module_specs(spec)
     model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
     own_modules = [one for one in module_specs.values() if not has_our_catalog(one)]
@@ -182,12 +177,10 @@ def _install(config: Any, requested: Settings) -> None:
         needs_one_array=takes_only_vectors(config),
         takes_any_layout=user_factory is None and bool(module_specs) and not own_modules,
         has_own_module=bool(own_modules) or not module_specs,
-        own_modules=tuple(_ready_to_build(one, config) for one in own_modules if one.module_class),
         algorithm_without_masks=_algorithm_without_masks(config, own_modules),
         spells_out_spaces=config.observation_space is not None,
-        needs_a_dict={},
     )
-    if settings.format > 2:
+    if settings.is_strict:
         _refuse_idle_settings(config, settings, has_our_module=len(own_modules) < len(module_specs))
     hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
@@ -232,12 +225,6 @@ def _refuse_idle_settings(config: Any, settings: Settings, has_our_module: bool)
             "normalize=True cannot be used with recorded episodes, which do not hold the statistics. Leave "
             "it off both where they are recorded and where they are read."
         )
-
-
-def _ready_to_build(spec: Any, config: AlgorithmConfig) -> Any:
-    own = spec.model_config or {}
-    own = own if isinstance(own, Mapping) else dataclasses.asdict(own)
-    return dataclasses.replace(spec, model_config={**config.model_config, **own})
 
 
 def _wants_a_ratio_per_item(config: AlgorithmConfig, settings: Settings) -> bool:
@@ -300,22 +287,20 @@ def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
             "must be encoded at once. Leave the spaces to the env, or make one config for each value."
         )
     observations, actions = holder.observation_space, holder.action_space
-    if earlier := encoding_of(observations):
+    if earlier := spec_of(observations):
         if earlier.plan and settings.action_mask is None and settings.action_roles is None:
             return {}
         codec = earlier.raw_codec
         max_len, roles = settings.max_len or codec.max_len, settings.roles or codec.roles
         observations, settings = codec.space, dataclasses.replace(settings, max_len=max_len, roles=roles)
-    if observations is not None and actions is not None:
-        if settings.has_rules and (mapped := action_map_of(actions)):
-            actions = mapped.env_space
-        probe = earlier.outside.as_probe() if earlier and earlier.outside else None
-        stages = stages_for(settings, {None: (observations, actions)}, {None: probe}, all_agents=False)[None]
-        return {"observation_space": stages.encoding.space(), "action_space": stages.actions.space}
-    if observations is not None:
-        return {
-            "observation_space": settings.encoding(settings.codecs({None: observations}, False)[None]).space()
-        }
-    if actions is not None and not settings.has_rules:
-        return {"action_space": settings.action_maps({None: actions}, all_agents=False)[None].space}
-    return {}
+    if observations is None and (actions is None or settings.has_rules):
+        return {}
+    if settings.has_rules and actions is not None:
+        actions = action_map_of(actions).env_space
+    if observations is None or actions is None:  # rules need both
+        settings = dataclasses.replace(settings, action_mask=False, action_roles=None)
+    probe = earlier.outside.as_probe() if earlier and earlier.outside else None
+    observed, chosen = (Discrete(1) if space is None else space for space in (observations, actions))
+    spec = settings.specs({None: Agent(observed, chosen, probe)}, complete=False)[None]
+    encoded = {"observation_space": spec.space(), "action_space": spec.actions.space}
+    return {name: space for name, space in encoded.items() if getattr(holder, name) is not None}

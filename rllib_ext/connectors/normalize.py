@@ -6,8 +6,9 @@ from typing import Any
 from gymnasium import Space
 from ray.rllib.utils.spaces.space_utils import batch, unbatch
 
+from rl_bridges.bridge.observing.measurements import measurements_of
 from rl_bridges.bridge.observing.normalize import Normalizer, Statistics, merged_statistics
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.spec import spec_of
 from rllib_ext.connectors.observations import BatchedConnector
 
 ByAgent = dict[Any, Statistics]
@@ -39,15 +40,15 @@ class NormalizeObservations(BatchedConnector):
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
         outputs = {}
         for agent, space in spaces_by_agent.items():
-            encoding = encoding_of(space)
-            if encoding is None:
+            spec = spec_of(space)
+            if spec is None:
                 raise ValueError(
                     "normalize=True needs the encoded observations of use_spaces, but found others."
                 )
             if agent not in self.normalizers:  # RLlib sets the spaces again whenever the pipeline changes
-                normalizer = self.normalizers[agent] = Normalizer(encoding.codec, encoding.flat)
+                normalizer = self.normalizers[agent] = Normalizer(measurements_of(spec.codec), spec.flat)
                 self._seen[agent] = self._loaded[agent] = normalizer.no_statistics()
-            outputs[agent] = encoding.noting(self.normalizers[agent].output_space(space))
+            outputs[agent] = spec.noting(self.normalizers[agent].output_space(space))
         return outputs
 
     def transform_batch(self, observations: Any, agent: Any = None) -> Any:

@@ -11,7 +11,8 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.spec import Encoding, encoding_of
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.spec import Spec, spec_of
 from rl_bridges.keywords import check_flags
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import validate_column
@@ -118,7 +119,7 @@ class ValidateObservations(BatchedConnector):
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
         self._roots = {agent: compile_space(space) for agent, space in spaces_by_agent.items()}
-        self._encodings = {agent: encoding_of(space) for agent, space in spaces_by_agent.items()}
+        self._bridges = _bridges_of(spaces_by_agent)
         return spaces_by_agent
 
     def transform_batch(self, observations: Any) -> Any:
@@ -126,11 +127,10 @@ class ValidateObservations(BatchedConnector):
         return observations
 
     def transform_each(self, observations: list[Any], agent: Any) -> None:
-        encoding = self._encodings[agent]
-        if encoding is None:
+        if (bridge := self._bridges.get(agent)) is None:
             validate_column(self._roots[agent], observations)
-        elif not encoding.validate:  # the encoded space is looser than the env's
-            validate_column(root_of(encoding.codec), [encoding.decode(one) for one in observations])
+        elif not bridge.spec.validate:  # the encoded space is looser than the env's
+            validate_column(root_of(bridge.spec.codec), [bridge.decode(one) for one in observations])
 
 
 class _EncodeObservations(BatchedConnector):
@@ -154,33 +154,32 @@ class _EncodeObservations(BatchedConnector):
         return spaces, options | {"max_len": self.max_len, "overflow": self.overflow}
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
-        self._inputs = {
-            agent: found for agent, space in spaces_by_agent.items() if (found := encoding_of(space))
-        }
+        self._inputs = _bridges_of(spaces_by_agent)
         raw = {agent: space for agent, space in spaces_by_agent.items() if agent not in self._inputs}
         codecs = codecs_for(raw, self.max_len, self.overflow, complete=not self._inputs)
-        self._outputs = {agent: Encoding(codec, self.flat) for agent, codec in codecs.items()}
+        specs = {agent: Spec(codec, self.flat) for agent, codec in codecs.items()}
         # Flat observations stay flat: padding them again could not bring back what float32 rounded away.
-        for agent, encoding in self._inputs.items():
-            if self.flat and not encoding.flat:
-                self._outputs[agent] = dataclasses.replace(encoding, flat=True, validate=False)
-        return spaces_by_agent | {agent: encoding.space() for agent, encoding in self._outputs.items()}
+        for agent, bridge in self._inputs.items():
+            if self.flat and not bridge.spec.flat:
+                specs[agent] = dataclasses.replace(bridge.spec, flat=True, validate=False)
+        self._outputs = {agent: Bridge(spec) for agent, spec in specs.items()}
+        return spaces_by_agent | {agent: spec.space() for agent, spec in specs.items()}
 
     def transform_batch(self, observations: Any) -> Any:
         if None not in self._outputs:
             return observations
         if None in self._inputs:
-            return self._outputs[None].batch(
+            return self._outputs[None].encode(
                 [self._inputs[None].decode(one) for one in unbatch(observations)]
             )
-        return self._outputs[None].batch(root_of(self._outputs[None].codec).column_of(observations))
+        return self._outputs[None].encode(root_of(self._outputs[None].spec.codec).column_of(observations))
 
     def transform_each(self, observations: list[Any], agent: Any) -> list[Any] | None:
         if agent not in self._outputs:
             return None
         if agent in self._inputs:
             observations = [self._inputs[agent].decode(one) for one in observations]
-        return unbatch(self._outputs[agent].batch(observations))
+        return unbatch(self._outputs[agent].encode(observations))
 
 
 class PadObservations(_EncodeObservations):
@@ -209,3 +208,7 @@ class FlattenObservations(_EncodeObservations):
     """
 
     flat = True
+
+
+def _bridges_of(spaces_by_agent: dict[Any, Space]) -> dict[Any, Bridge]:
+    return {agent: Bridge(spec) for agent, space in spaces_by_agent.items() if (spec := spec_of(space))}

@@ -13,7 +13,7 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.utils import force_list
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.spec import spec_of
 from rl_bridges.spaces.codec import plan_of
 from rllib_ext._upstream.connectors import stock_flatten_options
 from rllib_ext.connectors.normalize import NormalizeObservations
@@ -45,22 +45,22 @@ class ConnectorFactory:
             space, action_space = env.single_observation_space, env.single_action_space
         else:
             space, action_space = (spaces or {}).get(INPUT_ENV_SINGLE_SPACES, (None, None))
-        multi_agent = isinstance(space, Dict) and not encoding_of(space)
-        encodings = [encoding_of(one) for one in (space.values() if multi_agent else [space])]
+        multi_agent = isinstance(space, Dict) and not spec_of(space)
+        specs = [spec_of(one) for one in (space.values() if multi_agent else [space])]
         pieces: list[ConnectorV2] = []
-        all_flat = all(encoding and encoding.flat for encoding in encodings)
+        all_flat = all(spec and spec.flat for spec in specs)
         for piece in _pieces(self.user_factory, env, spaces, device):
             if not (_is_plain_flatten(piece) and all(isinstance(p, BatchedConnector) for p in pieces)):
                 pieces.append(piece)
             elif not all_flat:  # RLlib's own would break on padded discrete values, and lose the layout
                 pieces.append(FlattenObservations(multi_agent=multi_agent))
         # Under Tune, only the env knows which settings this trial has.
-        if self.settings.normalize or any(e and e.normalize for e in encodings):
+        if self.settings.normalize or any(e and e.normalize for e in specs):
             # After our own leading pieces, which check and encode the env's values.
             place = len(list(takewhile(lambda piece: isinstance(piece, BatchedConnector), pieces)))
             pieces.insert(place, NormalizeObservations(multi_agent=multi_agent))
-        needs_layout = not self.settings.has_own_module and any(e and e.plan for e in encodings)
-        if needs_layout or any(e and e.encoder and plan_of(e.codec).has_structure() for e in encodings):
+        needs_layout = not self.settings.has_own_module and any(e and e.plan for e in specs)
+        if needs_layout or any(e and e.encoder and plan_of(e.codec).has_structure() for e in specs):
             _check_that_layout_is_kept(pieces, space, action_space, multi_agent, needs_layout)
         return pieces
 
@@ -112,7 +112,7 @@ def _check_that_layout_is_kept(
         piece.input_action_space = action_space
         piece.input_observation_space = space
         space, action_space = piece.observation_space, piece.action_space
-        if not any(map(encoding_of, space.values() if multi_agent and isinstance(space, Dict) else [space])):
+        if not any(map(spec_of, space.values() if multi_agent and isinstance(space, Dict) else [space])):
             if is_needed:
                 raise SpaceError(
                     f"{type(piece).__name__} changes the observation space, in which the policy finds its "

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -13,15 +13,23 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.early_reset import EarlyReset
 from rl_bridges.bridge.masking.referee import Referee
-from rl_bridges.bridge.masking.sources import OutsideMasks, Probe, method_of, needs_no_argument, row_of_infos
+from rl_bridges.bridge.masking.sources import Probe, method_of, needs_no_argument, row_of_infos
 
 ADVICE = (
     "RLlib's default modules follow masks and roles. A module of your own must do so itself, or you can pass "
     "action_mask=False to use_spaces."
 )
 
-first_seed: ContextVar[int | None] = ContextVar("first_seed", default=None)
-"""While a runner makes its envs, the seed that it will reset them with."""
+
+class EnvRequest(NamedTuple):
+    seed: int | None = None
+    """The runner will reset its envs with this seed."""
+    encodes_all_at_once: bool = False
+    """If so, each env leaves its observations as they are."""
+
+
+env_request: ContextVar[EnvRequest | None] = ContextVar("env_request", default=None)
+"""A runner sets it while it makes its envs, since RLlib passes them nothing but the user's `env_config`."""
 
 
 class FirstReset:
@@ -33,7 +41,7 @@ class FirstReset:
 
     def info(self) -> Any:
         if self._early is None:
-            seed = first_seed.get()
+            seed = (env_request.get() or EnvRequest()).seed
             self._early = EarlyReset(functools.partial(self._env.reset, seed=seed), seed, self._env)
         return self._early.info
 
@@ -47,34 +55,6 @@ def probe_of(env: gym.Env, first_info: Callable[[], Any]) -> Probe:
         return found if needs_no_argument(found := method_of(env, name)) else None
 
     return Probe(first_info, method)
-
-
-class WithMasks(gym.Wrapper):
-    """The user's env, with the masks from `outside` joined to its observations."""
-
-    def __init__(self, env: gym.Env, first_reset: FirstReset, outside: OutsideMasks | None) -> None:
-        super().__init__(env)
-        self._reset, self._outside = first_reset, outside
-        if outside:
-            self.observation_space = outside.space
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        observation, info = self._reset(seed, options)
-        return self._with_masks(observation, info, False)
-
-    def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        observation, info = self._with_masks(observation, info, terminated or truncated)
-        return observation, reward, terminated, truncated, info
-
-    def _with_masks(self, observation: Any, info: Any, has_ended: bool) -> tuple[Any, Any]:
-        if not (outside := self._outside):
-            return observation, info
-        # A vector env stacks the infos, which it cannot do with masks of several lengths.
-        return outside.with_masks(observation, info, self._call, has_ended), outside.with_fixed_shapes(info)
-
-    def _call(self, name: str) -> Any:
-        return method_of(self.env, name)()  # type: ignore[misc]
 
 
 def vector_method(env: VectorEnv, name: str) -> Callable[[], Any] | None:
@@ -131,7 +111,7 @@ def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]
 
 
 class RefereedVectorEnv(VectorWrapper):
-    """Goes around encoded envs."""
+    """Rejects illegal actions before stepping."""
 
     def __init__(self, env: VectorEnv, plan: ActionPlan) -> None:
         super().__init__(env)

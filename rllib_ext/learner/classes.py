@@ -1,4 +1,4 @@
-"""Which learner class stands in a config. Checkpoints name these."""
+"""Which learner class stands in a config."""
 
 from functools import cache
 from typing import Any

@@ -22,6 +22,8 @@ class SlotArray:
         )
 
     def write(self, slots: np.ndarray, values: np.ndarray) -> None:
+        if self.rows.dtype == values.dtype == np.uint8 and values.ndim == 4:
+            self.dtype = values.dtype  # a restored buffer's frames may have come as floats
         dtype = np.result_type(self.dtype, values.dtype)
         is_packed = self.rows.dtype != dtype and self.rows.dtype == np.uint8
         if is_packed and values.dtype.kind == self.dtype.kind and (as_bytes := _packed(values)) is not None:

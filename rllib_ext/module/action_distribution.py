@@ -6,29 +6,23 @@ from gymnasium import Space, spaces
 from ray.rllib.core.distribution.distribution import Distribution
 from torch import Tensor
 
-from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
+from rl_bridges.bridge.acting.action_map import action_map_of
 from rl_bridges.bridge.acting.logits import size_of
 from rl_bridges.bridge.acting.pieces import Piece, pieces_without_rules
 from rl_bridges.nn.policy.action_distribution import ActionDistribution
 from rl_bridges.spaces.actions import ActionDecoder
-from rl_bridges.spaces.nodes.base import Node
 
 
 class PaddedActionDistribution(Distribution):
-    """A subclass sets `space` and `pieces`. One that format 1 pickled has only a `root`."""
+    """A subclass sets `space` and `pieces`."""
 
     space: ClassVar[Any] = None
     pieces: ClassVar[list[Piece]] = []
-    root: ClassVar[Node]
 
     def __init__(self, logits: Tensor, greedy: bool = False) -> None:
         super().__init__()
         self._logits, self._greedy = logits, greedy
-        self.whole = ActionDistribution(self.space, self._pieces(), logits)
-
-    @classmethod
-    def _pieces(cls) -> list[Piece]:
-        return cls.pieces or [Piece("", (), cls.root, None)]
+        self.whole = ActionDistribution(self.space, self.pieces, logits)
 
     @classmethod
     def from_logits(cls, logits: Tensor, **kwargs: Any) -> "PaddedActionDistribution":
@@ -36,7 +30,7 @@ class PaddedActionDistribution(Distribution):
 
     @classmethod
     def required_input_dim(cls, space: Any, **kwargs: Any) -> int:
-        return sum(map(size_of, cls._pieces()))
+        return sum(map(size_of, cls.pieces))
 
     def to_deterministic(self) -> "PaddedActionDistribution":
         return type(self)(self._logits, greedy=True)
@@ -66,12 +60,9 @@ def distribution_class(decoder: ActionDecoder) -> type:
 
 
 def class_where_rllib_has_none(space: Space) -> type | None:
-    actions = action_map_of(space)
-    if actions and actions.decoder:
+    if (actions := action_map_of(space)).decoder:
         return distribution_class(actions.decoder)
-    return (
-        None if _suits_rllib(space) else class_for(space, pieces_without_rules(actions or ActionMap(space)))
-    )
+    return None if _suits_rllib(space) else class_for(space, pieces_without_rules(actions))
 
 
 def _suits_rllib(space: Space) -> bool:

@@ -10,17 +10,17 @@ from ray.rllib.algorithms.bc.bc_catalog import BCCatalog
 from ray.rllib.algorithms.dqn.dqn_catalog import DQNCatalog
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
-from ray.rllib.core.models.configs import ModelConfig
+from ray.rllib.core.models.configs import CNNEncoderConfig, ModelConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
+from rl_bridges.bridge.acting.action_map import action_map_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.notes import noted
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.spec import spec_of
+from rl_bridges.nn.policy.encoder import item_dims_for
 from rl_bridges.nn.policy.heads import ActionHead
-from rl_bridges.nn.space_encoder import WIDTH
 from rl_bridges.spaces.errors import brief_space
 from rllib_ext._upstream import model_config_of
 from rllib_ext.module.action_distribution import class_for, class_where_rllib_has_none
@@ -28,26 +28,26 @@ from rllib_ext.module.choosing import (
     DQNHead,
     DuelingValue,
     OnFeatures,
-    PolicyEncoderConfig,
+    RecurrentPolicyEncoderConfig,
     SACPolicyHead,
     SACValueHead,
-    with_policy_encoder,
+    fields_of,
 )
-
-# Modules that format 1 pickled look for the two classes here.
-from rllib_ext.module.encoder import (  # noqa: F401
+from rllib_ext.module.encoder import (
+    FramesEncoderConfig,
     SpaceEncoderConfig,
-    TorchSpaceEncoder,
     activation_named,
     encoder_config,
-    encoder_options,
+    has_image_frames,
+    suits_rllib,
 )
+from rllib_ext.settings import HEAD_LAYER_NORM
 
 _NO_MASK = "To ignore a mask, pass action_mask=False."
 
 
 class SpacesCatalog:
-    """Goes before an algorithm's own catalog."""
+    """Supplies our encoder and heads. It comes before an algorithm's own catalog among the bases."""
 
     observation_space: Space
     action_space: Space
@@ -55,13 +55,9 @@ class SpacesCatalog:
     plan: ActionPlan | None = None
 
     def __init__(self, observation_space: Space, action_space: Space, model_config_dict: Any) -> None:
-        encoding = encoding_of(observation_space)
-        if encoding and (plan := encoding.plan):
-            if plan.actions.space != action_space:  # RLlib gives agents that see alike the first one's space
-                actions = action_map_of(action_space) or ActionMap(action_space)
-                plan = ActionPlan(plan.codec, actions, plan.roles, plan.mask_paths)
-                observation_space = noted(observation_space, replace(encoding, plan=plan))
-            self.plan = plan
+        if (spec := spec_of(observation_space)) and spec.plan:
+            observation_space = noted(observation_space, spec := spec.acting_in(action_space))
+            self.plan = spec.plan
         self.check_actions(action_space)
         super().__init__(observation_space, action_space, model_config_dict)  # type: ignore[call-arg]
 
@@ -72,30 +68,30 @@ class SpacesCatalog:
     def _get_encoder_config(
         cls, observation_space: Space, model_config_dict: dict[str, Any], action_space: Space | None = None
     ) -> ModelConfig:
-        encoding = encoding_of(observation_space)
-        if encoding and encoding.plan and model_config_dict["use_lstm"]:
-            return with_policy_encoder(super()._get_encoder_config(observation_space, model_config_dict))  # type: ignore[misc]
-        if encoding and encoding.plan:
-            return PolicyEncoderConfig(
-                encoding=encoding, options=encoder_options(encoding, model_config_dict, True)
-            )
-        if encoding and model_config_dict["use_lstm"] and len(observation_space.shape or ()) != 1:
+        spec, use_lstm = spec_of(observation_space), model_config_dict["use_lstm"]
+        is_vector = len(observation_space.shape or ()) == 1
+        if spec and use_lstm and not (spec.plan or is_vector or (spec.encoder is None and spec.frames)):
             raise SpaceError('use_lstm was set after use_spaces chose the padded layout. Pass layout="flat".')
         # For use_lstm, the base class comes back here for the encoder that goes before the LSTM.
-        if encoding and not model_config_dict["use_lstm"]:
-            if config := encoder_config(encoding, observation_space, model_config_dict):
-                return config
+        if spec and not use_lstm:
+            if not suits_rllib(spec, observation_space, model_config_dict):
+                return encoder_config(spec, observation_space, model_config_dict)
             if not isinstance(observation_space, spaces.Box):
                 raise SpaceError(
                     'RLlib has no encoder for padded observations. Pass layout="flat" or an encoder.'
                 )
-        return super()._get_encoder_config(observation_space, model_config_dict, action_space)  # type: ignore[misc]
+        config = super()._get_encoder_config(observation_space, model_config_dict, action_space)  # type: ignore[misc]
+        if spec and spec.plan:
+            return RecurrentPolicyEncoderConfig(**fields_of(config))
+        if spec and has_image_frames(spec) and type(config) is CNNEncoderConfig:
+            return FramesEncoderConfig(**fields_of(config))
+        return config
 
     def head(self, cls: type) -> Any:
-        config, encoding = model_config_of(self), encoding_of(self.observation_space)
-        width = encoding.encoder_kwargs.get("width", WIDTH)  # type: ignore[union-attr]
-        activation = activation_named(config["head_fcnet_activation"])
-        return cls(self.plan, self.latent_dims[0], width, config["head_fcnet_hiddens"] or (), activation)
+        config, keywords = model_config_of(self), spec_of(self.observation_space).encoder_kwargs  # type: ignore[union-attr]
+        layers = config["head_fcnet_hiddens"] or (), activation_named(config["head_fcnet_activation"])
+        layer_norm = keywords.get(HEAD_LAYER_NORM, config.get("head_fcnet_use_layernorm"))
+        return cls(self.plan, self.latent_dims[0], item_dims_for(keywords), *layers, bool(layer_norm))
 
 
 class _PolicyCatalog(SpacesCatalog):
@@ -115,14 +111,12 @@ class _ValueCatalog(SpacesCatalog):
     acts_in: tuple[type, ...]
 
     def check_actions(self, space: Space) -> None:
-        actions = action_map_of(space)
-        if actions and actions.decoder:
+        if (actions := action_map_of(space)).decoder:
             raise SpaceError(f"{self.algorithm} cannot choose variable-length actions. Use PPO.")
         if not isinstance(space, self.acts_in):
             kinds = " or ".join(cls.__name__ for cls in self.acts_in)
-            found = actions.env_space if actions else space
             raise SpaceError(
-                f"{self.algorithm} cannot act in {brief_space(found)}: it needs one {kinds}. Use PPO."
+                f"{self.algorithm} cannot act in {brief_space(actions.env_space)}: it needs one {kinds}. Use PPO."
             )
         if self.plan and not self.plan.lone_choice:
             raise SpaceError(f"{self.algorithm} cannot choose one action for each item. Use PPO.")
@@ -136,6 +130,18 @@ class _ValueCatalog(SpacesCatalog):
 
 
 class SpacesPPOCatalog(_PolicyCatalog, PPOCatalog):
+    def build_actor_critic_encoder(self, framework: str) -> Any:
+        encoder = super().build_actor_critic_encoder(framework)
+        config = self.actor_critic_encoder_config.base_encoder_config
+        if (
+            self.plan
+            and self.plan.items
+            and isinstance(config, SpaceEncoderConfig)
+            and getattr(encoder, "critic_encoder", None)
+        ):
+            encoder.critic_encoder = replace(config, only_values=True).build()
+        return encoder
+
     def build_vf_head(self, framework: str) -> Any:
         head = super().build_vf_head(framework)
         return OnFeatures(head) if self.plan else head
@@ -174,16 +180,15 @@ class SpacesSACCatalog(_ValueCatalog, SACCatalog):
         return self.head(SACValueHead) if self.plan else super().build_qf_head(framework)
 
 
-_CATALOGS = {
+CATALOGS: dict[str, type] = {
     "DefaultPPOTorchRLModule": SpacesPPOCatalog,
     "DefaultAPPOTorchRLModule": SpacesPPOCatalog,
     "DefaultBCTorchRLModule": SpacesBCCatalog,
     "DefaultDQNTorchRLModule": SpacesDQNCatalog,
     "DefaultSACTorchRLModule": SpacesSACCatalog,
     "DefaultCQLTorchRLModule": SpacesSACCatalog,
+    "DefaultIQLTorchRLModule": SpacesSACCatalog,
 }
-# Format 1 left these on RLlib's MLP.
-_NEWER_CATALOGS: dict[str, type] = {"DefaultIQLTorchRLModule": SpacesSACCatalog}
 
 if find_spec("ray.rllib.algorithms.tqc"):
     from ray.rllib.algorithms.tqc.tqc_catalog import TQCCatalog
@@ -191,10 +196,10 @@ if find_spec("ray.rllib.algorithms.tqc"):
     class SpacesTQCCatalog(_ValueCatalog, TQCCatalog):
         algorithm, acts_in = "TQC", (spaces.Box,)
 
-    _NEWER_CATALOGS["DefaultTQCTorchRLModule"] = SpacesTQCCatalog
+    CATALOGS["DefaultTQCTorchRLModule"] = SpacesTQCCatalog
 
 
-def with_our_catalog(spec: Any, default: Any, module_ids: Any, stored_format: int) -> Any:
+def with_our_catalog(spec: Any, default: Any, module_ids: Any) -> Any:
     """A copy of the user's module spec, in which each default module with no catalog gets ours."""
     if not isinstance(default, RLModuleSpec):
         return spec
@@ -203,16 +208,13 @@ def with_our_catalog(spec: Any, default: Any, module_ids: Any, stored_format: in
         given = spec.rl_module_specs
         if isinstance(given, dict):
             given = dict.fromkeys(module_ids if len(module_ids) > 1 else ()) | given
-            spec.rl_module_specs = {
-                name: with_our_catalog(one, default, (), stored_format) for name, one in given.items()
-            }
+            spec.rl_module_specs = {name: with_our_catalog(one, default, ()) for name, one in given.items()}
         return spec
     spec = spec or RLModuleSpec()
     module_class = spec.module_class or default.module_class
     if spec.catalog_class or not module_class.__module__.startswith("ray.rllib.algorithms"):
         return spec
-    catalogs = _CATALOGS if stored_format == 1 else _CATALOGS | _NEWER_CATALOGS
-    return replace(spec, catalog_class=catalogs.get(module_class.__name__))
+    return replace(spec, catalog_class=CATALOGS.get(module_class.__name__))
 
 
 def has_our_catalog(spec: Any) -> bool:

@@ -1,7 +1,4 @@
-"""The encoder and the heads that RLlib's default modules get when masks or roles limit the actions.
-
-Those modules only pass the encoder's output on to a head, so here that output is a whole HeadInput.
-"""
+"""Holds the heads and the LSTM that RLlib's default modules get when masks or roles limit the actions."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -9,34 +6,19 @@ from typing import Any
 import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT, Encoder
-from ray.rllib.core.models.configs import ModelConfig, RecurrentEncoderConfig
+from ray.rllib.core.models.configs import RecurrentEncoderConfig
 from ray.rllib.core.models.torch.base import TorchModel
 from torch import Tensor, nn
 
-from rl_bridges import SpaceError
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.nn.policy.distributions import is_legal
-from rl_bridges.nn.policy.encoder import HeadInput, PolicyEncoder
+from rl_bridges.nn.policy.encoder import HeadInput
 from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
-from rllib_ext.module.encoder import codec_for_network
 
 _NEARLY_ZERO = 1e-30
 """DQN explores only among Q-values that are neither zero nor minus infinity, and needs one."""
 _AS_GOOD_AS_NEVER = 70.0
 """SAC takes the logarithm of a softmax. This far below the best logit, that is finite but never drawn."""
-
-
-@dataclass
-class PolicyEncoderConfig(ModelConfig):
-    encoding: Any = None
-    options: Any = None
-
-    @property
-    def output_dims(self) -> tuple[int]:
-        return (self.options["hidden_sizes"][-1],)
-
-    def build(self, framework: str = "torch") -> Encoder:
-        return TorchPolicyEncoder(self)
 
 
 @dataclass
@@ -47,33 +29,6 @@ class RecurrentPolicyEncoderConfig(RecurrentEncoderConfig):
         return RecurrentPolicyEncoder(self)
 
 
-def with_policy_encoder(config: RecurrentEncoderConfig) -> RecurrentPolicyEncoderConfig:
-    return RecurrentPolicyEncoderConfig(**_fields_of(config))
-
-
-class TorchPolicyEncoder(TorchModel, Encoder):
-    def __init__(self, config: PolicyEncoderConfig) -> None:
-        TorchModel.__init__(self, config)
-        Encoder.__init__(self, config)
-        encoding = config.encoding
-        self.net = PolicyEncoder(
-            codec_for_network(encoding), encoding.plan, encoding.encoder, **config.options
-        )
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        # RLlib loads with strict=False, which would skip every one of them without a word.
-        names = [name for name in state_dict if name.startswith(prefix)]
-        if names and not any(name.startswith(f"{prefix}net.net.") for name in names):
-            raise SpaceError(
-                "These weights were trained without masks or action roles, and this module follows them. To "
-                "load them, pass action_mask=False to use_spaces, or use Algorithm.from_checkpoint."
-            )
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
-    def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return {ENCODER_OUT: self.net(inputs[Columns.OBS])}
-
-
 class RecurrentPolicyEncoder(TorchModel, Encoder):
     """The features go through RLlib's LSTM, and the heads join them with this step's items."""
 
@@ -82,7 +37,7 @@ class RecurrentPolicyEncoder(TorchModel, Encoder):
         Encoder.__init__(self, config)
         self.tokenizer = config.tokenizer_config.build()
         alone = {"tokenizer_config": None, "input_dims": config.tokenizer_config.output_dims}
-        self.memory = RecurrentEncoderConfig(**_fields_of(config) | alone).build(framework="torch")
+        self.memory = RecurrentEncoderConfig(**fields_of(config) | alone).build(framework="torch")
 
     def get_initial_state(self) -> Any:
         return self.memory.get_initial_state()
@@ -135,5 +90,5 @@ class SACValueHead(ActionHead):
         return q_values(super().forward(encoded))
 
 
-def _fields_of(config: Any) -> dict[str, Any]:
+def fields_of(config: Any) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in fields(config)}

@@ -1,4 +1,4 @@
-"""`SpaceEncoder` as an encoder of RLlib's, with the settings of its model config."""
+"""Makes `SpaceEncoder` an encoder of RLlib's, with the settings of its model config."""
 
 import warnings
 import weakref
@@ -7,33 +7,34 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.base import ENCODER_OUT, Encoder
-from ray.rllib.core.models.configs import ModelConfig
+from ray.rllib.core.models.configs import CNNEncoderConfig, ModelConfig
 from ray.rllib.core.models.torch.base import TorchModel
+from ray.rllib.core.models.torch.encoder import TorchCNNEncoder
 from ray.rllib.models.utils import get_activation_fn, get_initializer_fn
 from torch import nn
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.observing.measurements import measurements_of
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.nn import SpaceEncoder
-from rl_bridges.spaces.codec import plan_of, with_standardised
+from rl_bridges.nn.policy.encoder import PolicyEncoder
+from rl_bridges.nn.weights import require_current_weights
+from rl_bridges.spaces.codec import plan_of, standardised_paths
 from rl_bridges.spaces.plan import Network
+from rllib_ext.settings import HEAD_LAYER_NORM
 
 _FOR_AN_MLP = {Network.NUMBERS, Network.ONE_HOT, Network.FIELDS}
-_FOR_AN_MLP_IN_FORMAT_1 = {*_FOR_AN_MLP, Network.SCALED, Network.GRID, Network.EMBEDDING}
-
 _warned_of: weakref.WeakKeyDictionary[Codec, set[str]] = weakref.WeakKeyDictionary()
 
 
 @dataclass
 class SpaceEncoderConfig(ModelConfig):
-    encoding: Any = None
+    spec: Any = None
     options: Any = None
-    stands_for_an_mlp: bool = False
-    """Whether format 1 had RLlib's MLP here, whose weights must then fit."""
+    only_values: bool = False
 
     @property
     def output_dims(self) -> tuple[int]:
@@ -44,106 +45,106 @@ class SpaceEncoderConfig(ModelConfig):
 
 
 class TorchSpaceEncoder(TorchModel, Encoder):
+    """Under masks or roles its output is a whole HeadInput, which RLlib's modules only pass on to a head."""
+
     def __init__(self, config: SpaceEncoderConfig) -> None:
         TorchModel.__init__(self, config)
         Encoder.__init__(self, config)
-        self.net = SpaceEncoder(codec_for_network(config.encoding), config.encoding.encoder, **config.options)
-        if config.stands_for_an_mlp:  # that one numbers its layers without linear activations
-            self.net.mlp = nn.Sequential(*(layer for layer in self.net.mlp if type(layer) is not nn.Identity))
+        spec, options = config.spec, config.options
+        self._takes_frames = has_image_frames(spec)
+        self.net: Any = (
+            PolicyEncoder(spec.codec, spec.plan, spec.encoder, config.only_values, **options)
+            if spec.plan
+            else SpaceEncoder(spec.codec, spec.encoder, **options)
+        )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        first = state_dict.get(f"{prefix}net.mlp.0.weight")
-        reads_the_vector = first is not None and first.shape[1:] == self.net.codec.flat_space.shape
-        has_parts = any(name.startswith(f"{prefix}net.parts.") for name in state_dict)
-        if reads_the_vector and not has_parts and list(self.net.parts.parameters()):
+        # RLlib loads with strict=False, which would skip some weights without a word.
+        given = {name for name in state_dict if name.startswith(prefix)}
+        if given and (different := given ^ self.state_dict(prefix=prefix).keys()):
+            for name, module in self.named_modules(prefix=prefix[:-1]):
+                if isinstance(module, SpaceEncoder):
+                    require_current_weights(state_dict, f"{name}.")
             raise SpaceError(
-                "These weights are of RLlib's MLP, which release 0.1 also gave TQC and IQL. To load them, "
-                "pass encoder=None to use_spaces, or use Algorithm.from_checkpoint."
+                f"These weights are of another encoder: only one of the two has {min(different)}. Give "
+                "use_spaces the encoder and action_mask of their run, or use Algorithm.from_checkpoint."
             )
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return {ENCODER_OUT: self.net(inputs[Columns.OBS])}
+        return {
+            ENCODER_OUT: self.net(
+                _as_floats(inputs[Columns.OBS]) if self._takes_frames else inputs[Columns.OBS]
+            )
+        }
 
 
-def encoder_config(
-    encoding: Encoding, space: Space, model_config: dict[str, Any]
-) -> SpaceEncoderConfig | None:
-    """None where RLlib's own encoder serves."""
-    codec, whole = encoding.codec, plan_of(encoding.codec)
-    if encoding.encoder is None:
-        return None
-    rank = len(space.shape or ())
-    suits_rllib = (
-        isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64) and not codec.roles
+@dataclass
+class FramesEncoderConfig(CNNEncoderConfig):
+    def build(self, framework: str = "torch") -> Encoder:
+        return FramesEncoder(self)
+
+
+class FramesEncoder(TorchCNNEncoder):
+    """Is RLlib's CNN, for frames that may still be bytes."""
+
+    def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return super()._forward({**inputs, Columns.OBS: _as_floats(inputs[Columns.OBS])}, **kwargs)
+
+
+def _as_floats(frames: torch.Tensor) -> torch.Tensor:
+    return frames / 255 if frames.dtype is torch.uint8 else frames
+
+
+def has_image_frames(spec: Spec) -> bool:
+    return bool(spec.frames and spec.frames.is_image)
+
+
+def suits_rllib(spec: Spec, space: Space, model_config: dict[str, Any]) -> bool:
+    """Tells whether RLlib's own encoder sees all that ours would."""
+    is_floats = space.dtype in (np.float32, np.float64) or has_image_frames(spec)
+    if spec.plan or spec.encoder is None:
+        return not spec.plan
+    if not (isinstance(space, spaces.Box) and is_floats) or spec.codec.roles:
+        return False
+    if len(space.shape) == 3:
+        return bool(model_config.get("conv_filters"))
+    standardised = standardised_paths(spec.codec)
+    raw = (
+        p
+        for p in plan_of(spec.codec).descendants()
+        if p.network is Network.GRID or p.path not in standardised
     )
-    has_own_cnn = rank == 3 and bool(model_config.get("conv_filters"))
-    if suits_rllib and has_own_cnn:
-        return None
-    is_vector = suits_rllib and rank == 1 and not encoding.encoder_kwargs
-    was_an_mlp = is_vector and whole.networks() <= _FOR_AN_MLP_IN_FORMAT_1
-    standardised = _standardised_paths(encoding)
-    remaining = (
-        plan
-        for plan in whole.descendants()
-        if plan.network is not Network.SCALED or plan.path not in standardised
-    )
-    if was_an_mlp and all(plan.network in _FOR_AN_MLP for plan in remaining):
-        return None
-    options = encoder_options(encoding, model_config, bool(codec.roles) or has_own_cnn or was_an_mlp)
-    return SpaceEncoderConfig(
-        input_dims=space.shape, encoding=encoding, options=options, stands_for_an_mlp=was_an_mlp
-    )
+    return len(space.shape) == 1 and not spec.encoder_kwargs and all(p.network in _FOR_AN_MLP for p in raw)
 
 
-def codec_for_network(encoding: Encoding) -> Codec:
-    paths = _standardised_paths(encoding)
-    return with_standardised(encoding.codec, paths) if paths else encoding.codec
-
-
-def encoder_options(encoding: Encoding, model_config: dict[str, Any], may_all_apply: bool) -> dict[str, Any]:
+def encoder_config(spec: Spec, space: Space, model_config: dict[str, Any]) -> SpaceEncoderConfig:
     options = {
         "hidden_sizes": list(model_config["fcnet_hiddens"]),
         "activation": activation_named(model_config["fcnet_activation"]),
+        "layer_norm": bool(model_config.get("fcnet_use_layernorm")),
         "initializer": partial(_initialise, {k: v for k, v in model_config.items() if "initializer" in k}),
-        **_layer_options(encoding, model_config, may_all_apply),
-        **encoding.encoder_kwargs,
+        **_convolution_options(spec, model_config),
+        **{name: value for name, value in spec.encoder_kwargs.items() if name != HEAD_LAYER_NORM},
     }
     if not options["hidden_sizes"]:
         raise SpaceError("fcnet_hiddens needs at least one layer: its last size is the encoder's output.")
-    return options
+    return SpaceEncoderConfig(input_dims=space.shape, spec=spec, options=options)
 
 
-def _layer_options(encoding: Encoding, model_config: dict[str, Any], may_all_apply: bool) -> dict[str, Any]:
-    """Format 1 ignored these settings in its encoder, so they apply only to layers that it did not have."""
-    networks = plan_of(encoding.codec).networks()
-    applied: dict[str, Any] = {}
-    ignored: dict[str, Any] = {}
-    if model_config.get("fcnet_use_layernorm"):
-        (applied if may_all_apply else ignored)["layer_norm"] = True
-    convolutions = applied if may_all_apply or Network.IMAGE not in networks else ignored
+def _convolution_options(spec: Spec, model_config: dict[str, Any]) -> dict[str, Any]:
+    options = {}
     if model_config.get("conv_filters"):
-        convolutions["conv_filters"] = model_config["conv_filters"]
+        options["conv_filters"] = model_config["conv_filters"]
     if model_config.get("conv_activation", "relu") != "relu":
-        convolutions["conv_activation"] = activation_named(model_config["conv_activation"])
-    if (idle := sorted(applied.keys() - {"layer_norm"})) and not networks & {Network.IMAGE, Network.GRID}:
+        options["conv_activation"] = activation_named(model_config["conv_activation"])
+    if options and not plan_of(spec.codec).networks() & {Network.IMAGE, Network.GRID}:
         _warn(
-            encoding.codec, f"{idle} can have no effect, as no part is an image. Give one the role Image()."
+            spec.codec,
+            f"{sorted(options)} can have no effect, as no part is an image. Give one the role Image().",
         )
-    if missing := {key: value for key, value in ignored.items() if key not in encoding.encoder_kwargs}:
-        names = ["fcnet_use_layernorm" if key == "layer_norm" else key for key in missing]
-        _warn(
-            encoding.codec,
-            f"The encoder for this space does not apply {names} of the model config. "
-            f"Pass use_spaces(config, encoder_kwargs={missing}).",
-        )
-    return applied
-
-
-def _standardised_paths(encoding: Encoding) -> set[str]:
-    return (
-        {measurement.path for measurement in measurements_of(encoding.codec)} if encoding.normalize else set()
-    )
+        return {}
+    return options
 
 
 def activation_named(name: Any) -> Any:

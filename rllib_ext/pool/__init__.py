@@ -1,1 +1,1 @@
-"""The parts of `use_envpool`. Checkpoints name the classes here, so they keep their module paths."""
+"""Holds the vector env of `use_envpool`, with its seeds and scores."""

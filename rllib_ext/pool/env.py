@@ -16,15 +16,17 @@ from gymnasium.vector.utils import batch_space
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.acting.action_map import ActionMap
-from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.masking.sources import Probe, usual_source
 from rl_bridges.bridge.masking.wiring import has_choices
+from rl_bridges.bridge.notes import noted
 from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.spec import POOL, Spec
 from rl_bridges.pool import make_vec
+from rl_bridges.pool.scores import GameScores
 from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.errors import brief_space
 from rllib_ext._upstream import leaves_observations_to_rllib
-from rllib_ext.pool.scores import GameScores
+from rllib_ext.pool.scores import log_games
 from rllib_ext.pool.seeds import pool_seeds
 
 _pools_built_by: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
@@ -51,9 +53,14 @@ class RunnerPool(VectorEnv):
         self._eval_options = options.pop("eval_kwargs", None) or {}
         self._options = options
         self._spaces = task_spaces(self._task, options)
-        self._bridge = pool_bridge(*self._spaces)
-        self.single_observation_space = self._bridge.frames.space if self._bridge.frames else self._spaces[0]
-        self.single_action_space = self._bridge.actions.space
+        self._frames = Frames.for_space(self._spaces[0])
+        self._convert: Any = self._frames or (lambda observations: observations)
+        # RLlib's default modules take only floats, with channels last, and cannot act in a Box of integers.
+        self._actions = ActionMap(self._spaces[1], as_vectors=True)
+        self.single_observation_space, self.single_action_space = self._spaces[0], self._actions.space
+        if frames := self._frames:
+            spec = Spec(Codec(frames.space), False, self._actions, raw_frames=frames.raw_space, made_by=POOL)
+            self.single_observation_space = spec.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -69,17 +76,24 @@ class RunnerPool(VectorEnv):
             self._build()
         observations, infos = self.pool.reset(options=options)
         if self._scores is None and GameScores.applies_to(infos):
-            self._scores = GameScores(self.num_envs, self.runner)
+            self._scores = GameScores(self.num_envs)
         if self._scores is not None:
-            self._scores.reset((options or {}).get("reset_mask"))
-        return self._bridge.observe_stacked(observations), infos
+            self._scores.reset((options or {}).get("reset_mask", slice(None)))
+        return self._convert(observations), infos
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        actions = self._bridge.act_stacked(actions)
+        actions = self._actions.stacked(actions)
         observations, rewards, terminated, truncated, infos = self._built_pool().step(actions)
         if self._scores is not None:
-            self._scores.add(terminated, truncated, infos)
-        return self._bridge.observe_stacked(observations), rewards, terminated, truncated, infos
+            log_games(self._scores.add(np.arange(self.num_envs), terminated, truncated, infos), self.runner)
+        return self._convert(observations), rewards, terminated, truncated, infos
+
+    def give_bytes(self, spec: Spec) -> None:
+        """Leaves the frames as bytes, which take a quarter of the room on their way to the network."""
+        frames: Any = self._frames
+        self._convert = frames.with_channels_last
+        self.single_observation_space = noted(gym.spaces.Box(0, 255, frames.space.shape, np.uint8), spec)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
     def first_infos(self) -> dict[str, Any]:
         """Those of another pool's reset, so that this one's episodes stay as their seeds make them."""
@@ -133,11 +147,6 @@ class _SubEnvView:
 
     def render(self) -> Any:
         return self._owner._built_pool().pool.render([self._index])[self._index]
-
-
-def pool_bridge(observation_space: gym.Space, action_space: gym.Space) -> Bridge:
-    """RLlib's default modules take only floats, with channels last, and cannot act in a Box of integers."""
-    return Bridge(None, ActionMap(action_space, as_vectors=True), frames=Frames.for_space(observation_space))
 
 
 def attach_pool(*, env_runner: Any, env: Any, **_: Any) -> None:
@@ -194,10 +203,6 @@ def saved_pool_options(config: Mapping[str, Any], in_evaluation: bool = False) -
     options = {k: v for k, v in config["env_config"].items() if k not in ("eval_kwargs", "use_spaces")}
     task = options.pop("task_id")
     return task, options | ((in_evaluation and config["env_config"].get("eval_kwargs")) or {})
-
-
-def saved_pool_spaces(config: Mapping[str, Any]) -> tuple[gym.Space, gym.Space] | None:
-    return task_spaces(*pool) if (pool := saved_pool_options(config)) else None
 
 
 def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[gym.Space, gym.Space]) -> None:

@@ -17,7 +17,7 @@ from rllib_ext.callbacks import begin_run
 from rllib_ext.connectors.normalize import normalizer_among
 from rllib_ext.connectors.observations import BatchedConnector
 from rllib_ext.connectors.pipeline import BUILD_ERROR
-from rllib_ext.env.masks import first_seed
+from rllib_ext.env.masks import EnvRequest, env_request
 from rllib_ext.runner.stand_in import defers_to_stand_in, stand_in_for
 from rllib_ext.search import is_grid
 
@@ -98,11 +98,14 @@ class ServesSpaces:
         # With restart_failed_sub_environments, RLlib calls this while it handles the env's error.
         if self._is_sampling and (cause := self._space_error_behind(sys.exception())):
             raise cause
-        token = first_seed.set(RunnerInternals(self).seed)
+        is_sync = gym.VectorizeMode(self.config.gym_env_vectorize_mode) is gym.VectorizeMode.SYNC
+        # A user's callback may wrap the envs, and then expects encoded observations from each.
+        all_at_once = is_sync and not RunnerInternals(self).has_callback("on_environment_created")
+        token = env_request.set(EnvRequest(RunnerInternals(self).seed, all_at_once))
         try:
             super().make_env()  # type: ignore[misc]
         finally:
-            first_seed.reset(token)
+            env_request.reset(token)
 
     def _space_error_behind(self, error: BaseException | None) -> SpaceError | None:
         """RLlib raises errors of its own from those of an env's step and of its checks."""

@@ -1,8 +1,6 @@
 """A checkpoint's policy, from raw observations to the env's actions."""
 
 import dataclasses
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +15,14 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.masking.referee import Referee
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.spec import spec_of
 from rl_bridges.keywords import check_flags
 from rl_bridges.nests import map_arrays
 from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import as_column
-from rllib_ext._upstream.checkpoint import SavedAlgorithm
 from rllib_ext.env.masks import ADVICE
+from rllib_ext.serving.checkpoints import opened
 from rllib_ext.serving.saved_bridge import saved_bridge
 
 _NOT_ENCODED = "Its observations were not encoded by use_spaces, PadObservations or FlattenObservations."
@@ -38,8 +36,8 @@ def get_codec(algorithm_or_checkpoint: Any, module_id: str | None = None) -> Cod
         module_id: Which module, if there are several.
     """
     if isinstance(algorithm_or_checkpoint, Space):
-        if encoding := encoding_of(algorithm_or_checkpoint):
-            return encoding.codec
+        if spec := spec_of(algorithm_or_checkpoint):
+            return spec.codec
         raise ValueError(f"This space has no codec. {_NOT_ENCODED}")
     if isinstance(algorithm_or_checkpoint, Algorithm):
         algorithm = algorithm_or_checkpoint
@@ -48,13 +46,13 @@ def get_codec(algorithm_or_checkpoint: Any, module_id: str | None = None) -> Cod
         module_space = by_module[module_id]
         env_space = (algorithm.spaces or {}).get(INPUT_ENV_SINGLE_SPACES, [None])[0]
     else:
-        saved = SavedAlgorithm(checkpoint_folder(algorithm_or_checkpoint))
-        module_id = _chosen(module_id, saved.module_ids())
-        module_space, env_space = saved.observation_space(module_id), saved.env_observation_space()
+        with opened(algorithm_or_checkpoint) as saved:
+            module_id = _chosen(module_id, saved.module_ids())
+            module_space, env_space = saved.observation_space(module_id), saved.env_observation_space()
     # A connector of the user's may have changed the space after the env encoded it.
     agent_space = env_space.get(module_id) if isinstance(env_space, spaces.Dict) else None
-    for encoding in filter(None, map(encoding_of, (module_space, env_space, agent_space))):
-        return encoding.codec
+    for spec in filter(None, map(spec_of, (module_space, env_space, agent_space))):
+        return spec.codec
     raise ValueError(f"Module {module_id!r} has no codec. {_NOT_ENCODED}")
 
 
@@ -63,7 +61,7 @@ class ServedPolicy:
 
     def __init__(self, module: RLModule, bridge: Bridge, explore_at: int | None) -> None:
         self.module, self.bridge, self._explore_at = module.eval(), bridge, explore_at
-        self._plan = bridge.encoding.plan if bridge.encoding else None
+        self._plan = bridge.spec.plan
         self.reset()
 
     def reset(self) -> None:
@@ -146,18 +144,17 @@ def load_policy(
         max_len: Higher bounds for lists than in training. Actions and masks that follow a list grow with it.
     """
     check_flags(explore=explore)
-    saved = SavedAlgorithm(checkpoint_folder(checkpoint))
-    module_id = _chosen(module_id, saved.module_ids())
-    require_finite_weights(module := saved.module(module_id))
-    bridge = saved_bridge(saved, module, module_id if agent_id is None else agent_id, max_len)
-    if max_len is not None:
-        module = _rebuilt_for(module, bridge)
-    return ServedPolicy(module, bridge, saved.steps_sampled() if explore else None)
+    with opened(checkpoint) as saved:
+        module_id = _chosen(module_id, saved.module_ids())
+        require_finite_weights(module := saved.module(module_id))
+        bridge = saved_bridge(saved, module, module_id if agent_id is None else agent_id, max_len)
+        explore_at = saved.steps_sampled() if explore else None
+    return ServedPolicy(module if max_len is None else _rebuilt_for(module, bridge), bridge, explore_at)
 
 
 def _rebuilt_for(module: RLModule, bridge: Any) -> RLModule:
-    space = bridge.encoding.space()
-    space = bridge.encoding.noting(bridge.normalizer.output_space(space)) if bridge.normalizer else space
+    space = bridge.spec.space()
+    space = bridge.spec.noting(bridge.normalizer.output_space(space)) if bridge.normalizer else space
     spec = RLModuleSpec.from_module(module)
     with torch.random.fork_rng(devices=[]):
         rebuilt = dataclasses.replace(
@@ -165,10 +162,10 @@ def _rebuilt_for(module: RLModule, bridge: Any) -> RLModule:
         ).build()
     try:
         rebuilt.load_state_dict(module.state_dict())
-    except RuntimeError as error:
+    except (RuntimeError, SpaceError) as error:
         raise SpaceError(
-            "This module's weights depend on the bounds of training, so it cannot take max_len. Those of the "
-            '"set" and "attention" encoders do not.'
+            "This module's weights depend on the bounds of training, so it cannot take max_len. Those of our "
+            "encoders do not."
         ) from error
     return rebuilt
 
@@ -180,15 +177,6 @@ def _as_model_input(array: np.ndarray) -> torch.Tensor:
 
 def _observation_spaces(learner: Any) -> dict[str, Any]:
     return {module_id: module.unwrapped().observation_space for module_id, module in learner.module.items()}
-
-
-def checkpoint_folder(checkpoint: Any) -> Path:
-    checkpoint = getattr(checkpoint, "checkpoint", checkpoint)  # what `algorithm.save()` returns
-    if hasattr(checkpoint, "to_directory"):
-        checkpoint = checkpoint.path if os.path.isdir(checkpoint.path) else checkpoint.to_directory()
-    if not isinstance(checkpoint, str | os.PathLike):
-        raise TypeError(f"expected a checkpoint or its path, found {type(checkpoint).__name__}")
-    return Path(checkpoint).resolve()
 
 
 def _chosen(module_id: str | None, module_ids: list[str]) -> str:

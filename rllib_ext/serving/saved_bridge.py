@@ -1,4 +1,4 @@
-"""Puts together, from a checkpoint, the stages that training had in its envs and connectors."""
+"""Makes a bridge from a checkpoint's spec, with the statistics and the scaling of its connectors."""
 
 import dataclasses
 from typing import Any
@@ -7,18 +7,16 @@ from gymnasium import Space, spaces
 from ray.rllib.core.rl_module.rl_module import RLModule
 
 from rl_bridges import Codec
-from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
+from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.growth import grown
-from rl_bridges.bridge.notes import CONVERTED_BY, note_on
-from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.bridge.spec import Encoding, encoding_of
+from rl_bridges.bridge.notes import note_on
+from rl_bridges.bridge.spec import WRAPPER, Spec, spec_of
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.compare import diff_but_key_order
 from rllib_ext._upstream.checkpoint import SavedAlgorithm
 from rllib_ext.connectors.normalize import NormalizeObservations
 from rllib_ext.connectors.observations import FlattenObservations, PadObservations, ValidateObservations
-from rllib_ext.pool.env import pool_bridge, saved_pool_spaces
 from rllib_ext.step_checks import check_choices, has_a_start
 
 _SERVED_CONNECTORS = (FlattenObservations, PadObservations, ValidateObservations, NormalizeObservations)
@@ -32,48 +30,41 @@ def saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any, max_len: M
             "ModuleToEnvPipeline.from_checkpoint around the module."
         )
     pieces = {type(piece): piece for piece in saved.env_to_module_pieces()}
-    encoding = encoding_of(module.observation_space) or Encoding(Codec(module.observation_space), flat=False)
-    codec, action_space = _of_agent(saved, encoding.codec, module.action_space, agent)
-    validate = encoding.validate or ValidateObservations in pieces
-    encoding = dataclasses.replace(encoding, codec=codec, validate=validate)
+    space = module.observation_space
+    spec = _spec_of_agent(saved, note_on(space) or Spec(Codec(space), flat=False), module.action_space, agent)
+    if spec.made_by == WRAPPER:  # it lies within the env, so the policy gets its results
+        spec = Spec(Codec(space), False, spec.actions)
+    if has_a_start(module.action_space) and not note_on(module.action_space):
+        spec = dataclasses.replace(spec, actions=WithoutStart(module.action_space))
+    normalizing, (scale, clip) = pieces.get(NormalizeObservations), saved.action_scaling()
+    spec = dataclasses.replace(
+        spec if max_len is None else grown(spec, max_len),
+        validate=spec.validate or ValidateObservations in pieces,
+        normalize=normalizing is not None,
+        scale_actions=scale,
+        clip_actions=clip,
+    )
+    if normalizing and (normalizer := (bridge := Bridge(spec)).normalizer):
+        normalizer.set_state(_statistics(normalizing, agent))
+        return bridge
+    return Bridge(spec)
 
-    frames, actions = note_on(encoding.raw_codec.space, CONVERTED_BY), action_map_of(action_space)
-    may_be_frames = frames is None and len(codec.space.shape or ()) == 3
-    may_be_integers = actions is None and isinstance(action_space, spaces.MultiDiscrete)
-    # Format 1 did not note what a pool converts.
-    if (may_be_frames or may_be_integers) and (pool := saved_pool_spaces(saved.config())):
-        converted = pool_bridge(*pool)
-        frames, actions = converted.frames, converted.actions
-    actions = actions or _unrecorded_action_map(action_space)
-    if max_len is not None:
-        encoding, actions = grown(encoding, actions, max_len)
-    normalizer = _normalizer(pieces.get(NormalizeObservations), encoding, agent)
-    scale, clip = saved.action_scaling()
-    return Bridge(encoding, actions, frames=frames, normalizer=normalizer, scale=scale, clip=clip)
 
-
-def _of_agent(saved: SavedAlgorithm, codec: Codec, action_space: Space, agent: Any) -> tuple[Codec, Space]:
-    """Agents' raw spaces may differ while their encoded ones are equal. A module then has any one's notes."""
+def _spec_of_agent(saved: SavedAlgorithm, spec: Spec, action_space: Space, agent: Any) -> Spec:
+    """Agents' raw spaces may differ while their encoded ones are equal. A module then has any one's spec."""
     alike = {}
     for name, (observations, actions) in saved.spaces_by_agent().items():
-        own = encoding.codec if (encoding := encoding_of(observations)) else codec
-        if actions == action_space and not diff_but_key_order(own.padded_space, codec.padded_space):
-            alike[name] = own, actions
+        own = (spec_of(observations) or spec).codec
+        if actions == action_space and not diff_but_key_order(own.padded_space, spec.codec.padded_space):
+            alike[name] = dataclasses.replace(spec, codec=own).acting_in(actions)
     if agent in alike or not alike:
-        return alike.get(agent, (codec, action_space))
-    first, *others = (
-        spaces.Tuple([own.space, getattr(action_map_of(actions), "env_space", actions)])
-        for own, actions in alike.values()
-    )
+        return alike.get(agent) or spec.acting_in(action_space)
+    first, *others = (spaces.Tuple([own.codec.space, own.actions.env_space]) for own in alike.values())
     if any(diff_but_key_order(first, other) for other in others):
         raise ValueError(
             f"This module fits agents with different spaces: pass agent_id, one of {list(alike)}"
         )
     return next(iter(alike.values()))
-
-
-def _unrecorded_action_map(space: Space) -> ActionMap:
-    return WithoutStart(space) if has_a_start(space) else ActionMap(space)
 
 
 class WithoutStart(ActionMap):
@@ -87,12 +78,8 @@ class WithoutStart(ActionMap):
         return action
 
 
-def _normalizer(piece: NormalizeObservations | None, encoding: Encoding, agent: Any) -> Normalizer | None:
-    if piece is None:
-        return None
+def _statistics(piece: NormalizeObservations, agent: Any) -> dict[str, Any]:
     agent = agent if piece.multi_agent else None
     if agent not in piece.normalizers:
         raise ValueError(f"Each agent is normalised alone: pass agent_id, one of {list(piece.normalizers)}")
-    normalizer = Normalizer(encoding.codec, encoding.flat)
-    normalizer.set_state(piece.normalizers[agent].get_state())
-    return normalizer
+    return piece.normalizers[agent].get_state()

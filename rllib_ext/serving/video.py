@@ -11,9 +11,9 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from rl_bridges.bridge.masking.sources import method_of, row_of_infos
 from rl_bridges.pool import make_vec
 from rl_bridges.video import check_request, require_frames, write_video
-from rllib_ext._upstream.checkpoint import SavedAlgorithm
 from rllib_ext.pool.env import saved_pool_options
-from rllib_ext.serving.policy import checkpoint_folder, load_policy
+from rllib_ext.serving.checkpoints import opened
+from rllib_ext.serving.policy import load_policy
 from rllib_ext.settings import SEARCHED
 
 
@@ -43,12 +43,11 @@ def record_video(
     returns: list[float] = []
     with ExitStack() as stack:
         if env is None:
-            env = stack.enter_context(
-                closing(_env_of(SavedAlgorithm(checkpoint_folder(checkpoint)).config()))
-            )
+            with opened(checkpoint) as saved:
+                env = stack.enter_context(closing(_env_of(saved.config())))
         env = _Single(env) if isinstance(env, gym.vector.VectorEnv) else env
         require_frames(getattr(env, "render_mode", None))
-        outside = policy.bridge.encoding and policy.bridge.encoding.outside
+        outside = policy.bridge.spec.outside
         methods = [source.name for source in outside.sources if source.kind == "env"] if outside else []
 
         def frames() -> Iterator[Any]:

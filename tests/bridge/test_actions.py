@@ -10,6 +10,7 @@ from ray.rllib.utils.spaces.space_utils import clip_action, get_base_struct_from
 from rl_bridges import Codec, SpaceError, validate
 from rl_bridges.bridge.acting.action_map import ActionMap, scaling
 from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.spaces.actions import ActionDecoder
 from tests.spaces.catalogue import FIXED, stack
 from tests.spaces.oracle import assert_same
@@ -31,7 +32,7 @@ def test_each_member_of_the_offered_space_is_an_action_alone_and_in_a_batch(name
     alone = [actions(one) for one in chosen]
     for action in alone:
         validate(ACTIONS[name], action)
-    bridge = Bridge(None, actions)
+    bridge = Bridge(Spec(Codec(Discrete(1)), True, actions))
     np.testing.assert_equal(bridge.act(stack(actions.space, chosen)), alone)
     np.testing.assert_equal(bridge.act_stacked(stack(actions.space, chosen)), stack(ACTIONS[name], alone))
 
@@ -66,7 +67,7 @@ def test_scaling_has_the_bits_of_rllibs(normalize):
 def test_the_largest_float_is_an_open_end(dtype, clip):
     top = np.finfo(dtype).max
     space = Box(np.array([-top, 0], dtype), np.array([top, top], dtype), dtype=dtype)
-    bridge = Bridge(None, ActionMap(space, clip=clip), scale=True)
+    bridge = Bridge(Spec(Codec(Discrete(1)), True, ActionMap(space, clip=clip), scale_actions=True))
     assert not bridge.actions.space.bounded_above.any()
     assert bridge.act_stacked(np.float32([[-3, -3], [0.5, 7]])).tolist() == [[-3, 0], [0.5, 7]]
     assert scaling(space, True, False)(np.float32([-3, -3])).tolist() == [-3, 0]

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 
-from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges import SpaceError
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.masking.sources import Probe, sources_in
-from rl_bridges.bridge.masking.wiring import checked_action_roles, wire
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.builder import Agent, spec_for
+from rl_bridges.bridge.masking.sources import Probe
+from rl_bridges.bridge.settings import Settings
 from rl_bridges.roles import IndexOf
 
 LOTS = Sequence(Box(0, 1, ()))
@@ -17,12 +16,10 @@ PARTS = Dict(verb=Discrete(2), tools=MultiDiscrete([2, 3]))
 
 
 def wired(fields, action_space, action_mask="obs.open", action_roles=None, info=None):
-    actions, probe = ActionMap(action_space, as_vectors=True), Probe(lambda: info or {}, lambda _: None)
-    codec = Codec(Dict(lots=LOTS, **fields), 3)
-    codec, plan, outside = wire(
-        codec, actions, checked_action_roles(action_roles), sources_in(action_mask), probe
-    )
-    bridge = Bridge(Encoding(codec, True, plan=plan, outside=outside), actions)
+    settings = Settings(3, layout="flat", action_roles=action_roles, action_mask=action_mask, is_strict=False)
+    agent = Agent(Dict(lots=LOTS, **fields), action_space, Probe(lambda: info or {}, lambda _: None))
+    bridge = Bridge(spec_for(settings, agent))
+    plan = bridge.spec.plan
 
     def legal(info=None, lots=(), **values):
         return plan.legal(bridge.observe([{"lots": lots, **values}], infos=[info]))[0].astype(int).tolist()

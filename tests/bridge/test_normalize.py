@@ -3,6 +3,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 
 from rl_bridges import Codec
+from rl_bridges.bridge.observing.measurements import measurements_of
 from rl_bridges.bridge.observing.normalize import Normalizer
 from tests.spaces.catalogue import MAX_LEN, RAGGED, sample
 from tests.spaces.oracle import assert_same
@@ -41,7 +42,7 @@ def assert_close(found, expected):
 
 
 def test_padded_boxes_are_standardised_over_real_items_and_the_rest_is_untouched():
-    normalizer, batch = Normalizer(CODEC, flat=False), CODEC.pad_batch(VALUES)
+    normalizer, batch = Normalizer(measurements_of(CODEC), flat=False), CODEC.pad_batch(VALUES)
     assert_close(normalizer(batch), expected_padded())
     assert_same(batch, CODEC.pad_batch(VALUES))
     assert normalizer.output_space(CODEC.padded_space)["gold"] == Box(-10, 10, ())
@@ -51,8 +52,8 @@ def test_padded_boxes_are_standardised_over_real_items_and_the_rest_is_untouched
 def test_both_layouts_agree(name):
     codec = Codec(RAGGED[name], MAX_LEN)
     values = [sample(codec.space, np.random.default_rng(seed)) for seed in range(20)]
-    flat = Normalizer(codec, flat=True)(codec.flatten_batch(values))
-    padded = Normalizer(codec, flat=False)(codec.pad_batch(values))
+    flat = Normalizer(measurements_of(codec), flat=True)(codec.flatten_batch(values))
+    padded = Normalizer(measurements_of(codec), flat=False)(codec.pad_batch(values))
     for i, row in enumerate(flat):
         np.testing.assert_allclose(row, codec.flatten(codec.unpad(row_of(padded, i))), atol=1e-6)
 
@@ -64,14 +65,14 @@ def row_of(tree, i):
 
 
 def test_a_nan_does_not_spoil_later_observations():
-    normalizer = Normalizer(Codec(Box(0, 9, (1,))), flat=True)
+    normalizer = Normalizer(measurements_of(Codec(Box(0, 9, (1,)))), flat=True)
     normalizer(np.array([[1], [np.nan], [3]]))
     np.testing.assert_allclose(normalizer(np.array([[3]]), update=False), [[1]])
 
 
 @pytest.mark.parametrize("flat", [True, False])
 def test_an_infinity_leaves_the_numbers_beside_it_standardised(flat):
-    normalizer = Normalizer(Codec(Box(0, np.inf, (2,))), flat)
+    normalizer = Normalizer(measurements_of(Codec(Box(0, np.inf, (2,)))), flat)
     normalizer(np.float32([[400, np.inf], [600, np.inf]]))
     normalizer(np.float32([[400, 2], [600, 4]]))
     found = normalizer(np.float32([[500, np.inf], [700, 1]]), update=False)
@@ -79,6 +80,6 @@ def test_an_infinity_leaves_the_numbers_beside_it_standardised(flat):
 
 
 def test_statistics_of_another_space_are_refused():
-    two, three = (Normalizer(Codec(Box(0, 1, (size,))), flat=True) for size in (2, 3))
+    two, three = (Normalizer(measurements_of(Codec(Box(0, 1, (size,)))), flat=True) for size in (2, 3))
     with pytest.raises(ValueError, match="another space"):
         two.set_state(three.get_state())

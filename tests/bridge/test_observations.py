@@ -10,12 +10,9 @@ from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.observing.frames import Frames
-from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import Spec
 from tests.spaces.catalogue import MAX_LEN, SPACES, sample, stack
 from tests.spaces.oracle import assert_same, reference_flatten
-
-NO_MAPPING = ActionMap(Discrete(2))
 
 
 @pytest.mark.parametrize("name", SPACES)
@@ -23,7 +20,7 @@ def test_stacked_observations_give_what_listed_ones_do(name):
     space = Dict(part=SPACES[name], other=Discrete(2))
     values = [sample(space, np.random.default_rng(seed)) for seed in range(5)]
     codec = Codec(space, MAX_LEN)
-    flat, padded = (Bridge(Encoding(codec, flat, validate=True), NO_MAPPING) for flat in (True, False))
+    flat, padded = (Bridge(Spec(codec, flat, validate=True)) for flat in (True, False))
     assert flat.observe_stacked(stack(space, values)).tolist() == [
         reference_flatten(space, v) for v in values
     ]
@@ -31,7 +28,7 @@ def test_stacked_observations_give_what_listed_ones_do(name):
 
 
 def test_a_fault_in_stacked_observations_is_placed():
-    bridge = Bridge(Encoding(Codec(Dict(a=Dict(b=Discrete(2)))), flat=True), NO_MAPPING)
+    bridge = Bridge(Spec(Codec(Dict(a=Dict(b=Discrete(2)))), flat=True))
     with pytest.raises(SpaceError, match=r"(?s)obs\['a'\]\['b'\].*found 5.*value 1 of"):
         bridge.observe_stacked({"a": {"b": np.array([1, 5])}})
 
@@ -40,12 +37,12 @@ def test_a_fault_in_stacked_observations_is_placed():
 def test_a_number_that_the_flat_layout_rounds_gets_one_warning(dtype, recwarn):
     codec = Codec(Graph(Box(0, 2**31 - 1, (1,), dtype), None), 2)
     small, large = (GraphInstance(np.array([[n]], dtype), None, None) for n in (2**24 - 1, 579362555))
-    flat = Encoding(codec, flat=True)
-    assert flat(small)[2] == 2**24 - 1
-    assert Encoding(codec, flat=False)(large)["nodes"]["values"][0, 0] == 579362555
+    flat = Bridge(Spec(codec, flat=True))
+    assert flat.encode_one(small)[2] == 2**24 - 1
+    assert Bridge(Spec(codec, flat=False)).encode_one(large)["nodes"]["values"][0, 0] == 579362555
     assert not recwarn
-    flat.batch([small, large])
-    flat(large)
+    flat.encode([small, large])
+    flat.encode_one(large)
     assert ['layout="padded"' in str(warning.message) for warning in recwarn] == [True]
 
 
@@ -61,7 +58,7 @@ def test_a_table_is_no_batch_and_a_nested_tensor_no_choice():
 
 def test_frames_are_checked_and_converted_once():
     frames = Frames(Box(0, 255, (2, 3, 4), np.uint8))
-    bridge = Bridge(Encoding(Codec(frames.space), flat=False), NO_MAPPING, frames=frames)
+    bridge = Bridge(Spec(Codec(frames.space), flat=False, raw_frames=frames.raw_space))
     raw = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     converted = raw.transpose(1, 2, 0) / np.float32(255)
     for given in (raw, raw.tolist(), raw.astype(float), converted):
@@ -72,12 +69,13 @@ def test_frames_are_checked_and_converted_once():
 
 def test_a_bridge_is_stored_with_its_statistics_and_a_newer_one_is_refused():
     codec = Codec(Dict(goal=Box(0, 9, ()), x=Box(0, 9, ())))
-    normalizer = Normalizer(codec, flat=True, exact=("goal",))
-    bridge = Bridge(Encoding(codec, flat=True), ActionMap(Box(10, 20, ())), normalizer=normalizer, scale=True)
+    bridge = Bridge(
+        Spec(codec, True, ActionMap(Box(10, 20, ())), normalize=True, exact=("goal",), scale_actions=True)
+    )
     bridge.observe([{"goal": 3, "x": 1}, {"goal": 4, "x": 3}], update=True)
     loaded = pickle.loads(pickle.dumps(bridge))
     np.testing.assert_allclose(loaded.observe([{"goal": 7, "x": 5}]), [[7, 3]], rtol=1e-6)
     assert loaded.act(np.float32([[0]])) == [15]
-    for cls in (Bridge, Encoding):
+    for cls in (Bridge, Spec):
         with pytest.raises(SpaceError, match="newer rl-bridges"):
-            cls.__new__(cls).__setstate__({"version": 10**6})
+            cls.__new__(cls).__setstate__({"format": 10**6})

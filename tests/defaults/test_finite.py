@@ -17,10 +17,8 @@ from tianshou.utils.torch_utils import policy_within_training_step
 
 import rllib_ext
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
-from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.roles import Ignore, Rows
 from rllib_ext import BatchedEnvRunner, use_batching
 from tests.defaults.support import SMALL, Scripted, received_by, scripted_envs
@@ -35,8 +33,7 @@ WIDE = Box(-np.inf, np.inf, (), np.float64)
 
 def bridge_for(space, flat, normalize=False, roles=None):
     codec = Codec(space, 3, roles=roles)
-    normalizer = Normalizer(codec, flat) if normalize else None
-    return Bridge(Encoding(codec, flat), ActionMap(Discrete(2)), normalizer=normalizer)
+    return Bridge(Spec(codec, flat, normalize=normalize))
 
 
 @pytest.mark.parametrize("flat", [False, True])
@@ -82,7 +79,7 @@ def test_what_no_network_reads_may_hold_anything(flat):
     value = {"log": [np.nan, 3], "rows": [4, np.inf], "used": [1, 0]}
     found = bridge.observe([value])
     assert (found if flat else np.concatenate(list(found.values()), 1)).tolist() == [[0, 3, 4, 0, 1, 0]]
-    np.testing.assert_equal(bridge.encoding.decode(bridge.encoding(value))["rows"], [4, 0])
+    np.testing.assert_equal(bridge.decode(bridge.encode_one(value))["rows"], [4, 0])
     with pytest.raises(SpaceError, match=r"obs\['rows'\]: .* inf at index \[1\]"):
         bridge.observe([value | {"used": [1, 1]}])
 

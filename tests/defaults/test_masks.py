@@ -70,7 +70,7 @@ def test_a_method_is_found_behind_gym_make_in_another_process():
         disable_env_checker=True,
     )
     envs = use_spaces(SubprocVectorEnv([lambda: gym.make(spec)] * 2), max_len=SLOTS)
-    assert envs.bridge.encoding.plan and collect(envs).n_collected_steps == 60
+    assert envs.bridge.spec.plan and collect(envs).n_collected_steps == 60
     envs.close()
 
 

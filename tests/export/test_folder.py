@@ -15,7 +15,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from rl_bridges import Codec, ExportedPolicy, SpaceError, diff, register_space
-from rl_bridges.doctor.cli import main
+from rl_bridges.cli.main import main
 from rl_bridges.export.folder import Interface, read, upgrade, write
 from rl_bridges.export.space_json import described, space_from
 from rl_bridges.spaces import registry

@@ -18,7 +18,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence, Text, Tuple
 
 from rl_bridges import Codec, ExportedPolicy, SpaceError, register_space, validate
-from rl_bridges.doctor.cli import main
+from rl_bridges.cli.main import main
 from rl_bridges.export.folder import Interface, read, write
 from rl_bridges.spaces import registry
 from tests.export.test_folder import NEWEST, SAVED_AGAIN, edited, save_again, sign_as_version_1
@@ -260,7 +260,7 @@ def test_upgrading_keeps_the_old_folder_needs_no_torch_and_says_what_to_register
     before = contents(old := shutil.copytree(NEWEST / "world", tmp_path / "old"))
     script = """
 import sys
-from rl_bridges.doctor.cli import main
+from rl_bridges.cli.main import main
 assert main(sys.argv[1:]) == 0 and "torch" not in sys.modules
 """
     out = subprocess.check_output([sys.executable, "-c", script, "upgrade", old, tmp_path / "new"], text=True)

@@ -7,29 +7,27 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
-from rl_bridges import Codec, contains
-from rl_bridges.bridge.acting.action_map import ActionMap, scaling
+from rl_bridges import contains
+from rl_bridges.bridge.acting.action_map import scaling
+from rl_bridges.bridge.builder import Agent, spec_for
 from rl_bridges.bridge.growth import grown
-from rl_bridges.bridge.masking.sources import sources_in
-from rl_bridges.bridge.masking.wiring import action_bounds, checked_action_roles, wire
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.settings import Settings
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import map_arrays
 from rl_bridges.nn.policy.action_distribution import ActionDistribution
 from rl_bridges.nn.policy.encoder import PolicyEncoder
 from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
 from rl_bridges.roles import IndexOf, PerItem
-from rl_bridges.spaces.actions import decoders_for
 from tests.masked import CASES, SLOTS, Strict, is_allowed, keywords_for, situations
 
 DISCRETE = [name for name in CASES if name not in ("in a Dict", "per item, continuous", "per item, in a Box")]
 
 
 def plan_for(space, action_space, max_len=None, roles=None, action_roles=None, action_mask=None):
-    codec, own = Codec(space, max_len, roles=roles), checked_action_roles(action_roles)
-    decoder = decoders_for({0: action_space}, action_bounds(action_space, None, codec, own)).get(0)
-    return wire(
-        codec, ActionMap(action_space, decoder, as_vectors=True), own, sources_in(action_mask), None
-    ).plan
+    settings = Settings(
+        max_len, roles=roles, action_roles=action_roles, action_mask=action_mask, is_strict=False
+    )
+    return spec_for(settings, Agent(space, action_space)).plan
 
 
 def plan_of_case(name):
@@ -42,7 +40,7 @@ class Network(torch.nn.Module):
         super().__init__()
         torch.manual_seed(seed)
         self.plan, self.encoder = plan, PolicyEncoder(plan.codec, plan, kind, hidden_sizes=[8], width=8)
-        self.head = ActionHead(plan, 8, 8)
+        self.head = ActionHead(plan, 8, (8, 8))
 
     def forward(self, observations, flat=True):
         codec = self.plan.codec
@@ -183,7 +181,7 @@ def test_where_no_item_is_legal_an_unused_slot_is_still_not_chosen():
 @pytest.mark.parametrize("kind", ["set", "attention"])
 def test_weights_fit_longer_lists(name, kind):
     plan = plan_of_case(name)
-    longer, _ = grown(Encoding(plan.codec, True, plan=plan), plan.actions, 7)
+    longer = grown(Spec(plan.codec, True, plan.actions, action_roles=plan.roles, masks=plan.mask_paths), 7)
     network, larger = Network(plan, 0, kind).sharpened(), Network(longer.plan, 1, kind)
     larger.load_state_dict(network.state_dict())
     assert [items.slots for items in longer.plan.items] == [7]

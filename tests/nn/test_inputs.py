@@ -11,8 +11,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.spec import is_flat
-from rl_bridges.spaces.codec import with_standardised
+from rl_bridges.bridge.observing.layouts import is_flat
+from rl_bridges.spaces.codec import marked
 from rl_bridges.wrappers import FlattenObservation
 from tests.nn.support import SpaceEncoder, build, differ, kinds, samples
 from tests.spaces.catalogue import SPACES
@@ -48,15 +48,40 @@ def test_wide_numbers_enter_small_and_apart(box, one, other):
     assert (inputs[0] - inputs[1]).abs().max() > 0.05
 
 
-def test_small_and_open_floats_enter_as_they_are():
+def test_small_floats_enter_as_they_are_and_large_open_ones_compressed():
     top = np.finfo(np.float32).max
-    _, encoder = build(Box(np.float32([-5, -np.inf, -top]), np.float32([5, np.inf, top])))
-    assert first_layer_inputs(encoder, np.float32([[3, 70, -2]])).tolist() == [[3, 70, -2]]
+    _, encoder = build(Box(np.float32([-9, -np.inf, -top]), np.float32([9, np.inf, top])))
+    small, large, larger = first_layer_inputs(
+        encoder, np.float32([[8, 2, -2], [8, 1e4, -1e4], [8, 1e30, -2e4]])
+    )
+    assert small.tolist() == [8, 2, -2]
+    assert 3 < large[1] == -large[2] < -larger[2] < larger[1] < 8
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.float64])
+@pytest.mark.parametrize("shifted", [False, True])
+def test_a_range_far_from_zero_keeps_its_last_digit(dtype, shifted):
+    box = Box(1_700_000_000, 1_700_000_001, (1,), dtype)
+    values = [{"clock": np.array([1_700_000_000 + digit], dtype)} for digit in (0, 1)]
+    codec = marked(Codec(Dict(clock=box)), shifted=shifted)
+    for batch in (codec.pad_batch(values), codec.flatten_batch(values))[: 1 + shifted]:
+        assert first_layer_inputs(SpaceEncoder(codec), batch)[:, -1].tolist() == [-1, 1]
+    np.testing.assert_equal(codec.unpad(codec.pad(values[1])), values[1])
+    if shifted:
+        np.testing.assert_equal(codec.unflatten(codec.flatten(values[1])), values[1])
+
+
+def test_a_board_of_bytes_is_divided_by_its_bound():
+    boards = np.random.default_rng(0).integers(2, size=(2, 19, 19, 2))
+    as_bytes, as_integers = (
+        build(Box(0, 1, (19, 19, 2), dtype))[1](boards.astype(dtype)) for dtype in (np.uint8, np.int8)
+    )
+    torch.testing.assert_close(as_bytes, as_integers)
 
 
 def test_standardised_numbers_are_not_scaled_again_and_weights_know_it():
     codec = Codec(Box(0, 1000, (1,)))
-    trained, rebuilt = SpaceEncoder(with_standardised(codec, [""])), SpaceEncoder(codec)
+    trained, rebuilt = SpaceEncoder(marked(codec, [""])), SpaceEncoder(codec)
     rebuilt.load_state_dict(trained.state_dict())
     assert [first_layer_inputs(one, np.float32([[-2]]))[0, 0] for one in (trained, rebuilt)] == [-2, -2]
 
@@ -68,9 +93,9 @@ def test_a_wide_image_is_scaled():
     )
 
 
-def test_without_an_mlp_raw_numbers_get_a_warning():
-    with pytest.warns(UserWarning, match="hidden_sizes"):
-        assert build(Box(0, 99, (1,)), hidden_sizes=[])[1](np.float32([[70]])).tolist() == [[70]]
+def test_without_an_mlp_the_features_are_those_that_it_would_get():
+    box, batch = Box(0, 99, (1,)), np.float32([[70]])
+    assert torch.equal(build(box, hidden_sizes=[])[1](batch), first_layer_inputs(build(box)[1], batch))
 
 
 def test_large_discrete_values_use_embeddings():

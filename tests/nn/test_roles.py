@@ -22,8 +22,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_bridges import Codec, SpaceError
+from rl_bridges.bridge.observing.measurements import measurements_of
 from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.doctor.suggestions import suggested_roles
+from rl_bridges.cli.suggestions import suggested_roles
 from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, PerItem, Rows, Tokens
 from rl_bridges.spaces.codec import codecs_for, plan_of
 from rl_bridges.wrappers import FlattenObservation, PadObservation
@@ -166,7 +167,7 @@ def test_a_token_without_an_embedding_is_named():
 def test_rows_share_statistics_and_all_other_roles_stay_exact(flat):
     codec, values = Codec(TOWN, 4, roles=ROLES), samples(TOWN, 40)
     encoded = codec.flatten_batch(values) if flat else codec.pad_batch(values)
-    result = Normalizer(codec, flat)(encoded)
+    result = Normalizer(measurements_of(codec), flat)(encoded)
     at, used = (
         np.array(arrays) for arrays in zip(*((v["sites"]["at"], v["open"] == 1) for v in values), strict=True)
     )
@@ -184,7 +185,7 @@ def test_rows_share_statistics_and_all_other_roles_stay_exact(flat):
 def test_rows_within_items_count_only_real_items(flat):
     codec = Codec(Sequence(Box(0, 9, (2,))), 3, roles={"pair": Rows("*")})
     values = [[[1, 3]], [[5, 7], [3, 5]]]
-    normalizer = Normalizer(codec, flat)
+    normalizer = Normalizer(measurements_of(codec), flat)
     normalizer(codec.flatten_batch(values) if flat else codec.pad_batch(values))
     assert [(moments.samples, *moments.mean) for moments in normalizer.own] == [(6, 4)]
 

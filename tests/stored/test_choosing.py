@@ -10,13 +10,15 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from tianshou.algorithm import PPO
 from tianshou.utils.torch_utils import policy_within_training_step
 
+from rl_bridges.upgrade import load_state
 from rllib_ext import load_policy
 from tests.export.actions import assert_same_actions
 from tests.export.support import tianshou_actions
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.rllib_ext.spaces.support import built
 from tests.stored import choosing
-from tests.stored.test_stored import RELEASES, load
+from tests.stored.opening import load, torch_load, upgraded, with_the_old_encoder
+from tests.stored.test_stored import RELEASES
 from tianshou_ext import BatchedCollector, VectorReplayBuffer
 
 
@@ -55,9 +57,9 @@ def update(algorithm, envs):
 @pytest.mark.parametrize("how", ["from_checkpoint", "the same script"])
 def test_a_checkpoint_serves_restores_and_trains_on(name, how, folder, expected, tmp_path):
     if how == "from_checkpoint":
-        algorithm = Algorithm.from_checkpoint(str(folder / name))
+        algorithm = Algorithm.from_checkpoint(str(upgraded(folder / name)))
     else:
-        algorithm = choosing.rllib_config(name).build_algo()
+        algorithm = with_the_old_encoder(choosing.rllib_config(name)).build_algo()
         algorithm.restore_from_path(str(folder / name))
     try:
         observations, infos, actions = expected[name]
@@ -84,10 +86,10 @@ def test_a_replay_buffer_gives_the_same_rows_and_takes_more(folder):
 @pytest.mark.parametrize("cls", choosing.TIANSHOU)
 def test_an_algorithm_and_its_state_act_alike_and_train_on(cls, folder, expected):
     name = f"tianshou_{cls.__name__.lower()}"
-    pickled, state, bridge = torch.load(folder / f"{name}.pt", weights_only=False)
+    pickled, state, bridge = torch_load(folder / f"{name}.pt")
     envs, (observations, infos, actions) = choosing.tianshou_envs(cls, like=bridge), expected[name]
     rebuilt = choosing.tianshou_algorithm(cls, envs)
-    rebuilt.load_state_dict(copy.deepcopy(state))
+    load_state(rebuilt, state)
     for algorithm in (pickled, rebuilt):
         assert_same_actions(tianshou_actions(algorithm.policy, bridge, observations, infos), actions)
         before = copy.deepcopy(list(algorithm.policy.parameters()))

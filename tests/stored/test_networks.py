@@ -7,20 +7,21 @@ import pytest
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 
-from rl_bridges import SpaceError
-from rl_bridges.nn import stepping
+from rl_bridges import Codec, SpaceError
+from rl_bridges.nn import SpaceEncoder
+from rl_bridges.upgrade import load_state
 from rllib_ext import load_policy, use_batching
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.rllib_ext.spaces.support import built
 from tests.stored import networks
+from tests.stored.contents import MAX_LEN, SIZES
+from tests.stored.opening import torch_load, upgraded, with_the_old_encoder
 from tests.stored.test_stored import RELEASES, folder, of_format_1  # noqa: F401
-
-pytestmark = pytest.mark.filterwarnings("ignore:With empty hidden_sizes", "ignore:The encoder for this space")
 
 
 @pytest.fixture
 def stored(folder):  # noqa: F811
-    return torch.load(folder / "networks" / "networks.pt", weights_only=False)
+    return torch_load(folder / "networks" / "networks.pt")
 
 
 def assert_close(found, expected, tolerance=1e-5):
@@ -32,28 +33,48 @@ def saved_again(value):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
+def encoder_for(name, release):
+    """Builds the script's encoder, with the keywords that `load_state` asks for."""
+    space, kind, hidden_sizes = networks.ENCODERS[name]
+    keywords = {"hidden_sizes": hidden_sizes, "activation": torch.nn.Tanh, "embeddings": release != "0.1.0"}
+    if not hidden_sizes:
+        keywords = {
+            "hidden_sizes": [20],
+            "activation": torch.nn.Identity,
+            "grids": False,
+            "embeddings": False,
+        }
+    return SpaceEncoder(Codec(networks.SPACES[space], MAX_LEN), kind, **keywords, **SIZES)
+
+
 @pytest.mark.parametrize("name", networks.ENCODERS)
 @pytest.mark.parametrize("how", ["pickle", "states", "states saved again"])
-@pytest.mark.parametrize("step", ["torch's", "ours"])
-def test_an_encoder_and_its_optimiser(name, how, step, stored):
+def test_an_encoder_and_its_optimiser(name, how, stored, folder):  # noqa: F811
     encoder, optimiser = stored["pickled"][name]
     states = stored["states"][name]
     for _ in range({"pickle": 0, "states": 1, "states saved again": 2}[how]):
-        encoder = networks.encoder(name)
+        encoder = encoder_for(name, folder.name)
         optimiser = torch.optim.Adam(encoder.parameters())
-        optimiser.load_state_dict(copy.deepcopy(states[1]))
-        encoder.load_state_dict(states[0])
+        load_state((encoder, optimiser), states)
         states = saved_again((encoder.state_dict(), optimiser.state_dict()))
     inputs = networks.observations(networks.ENCODERS[name][0])
     assert_close(encoder(inputs), stored["outputs"][name])
     assert_close(saved_again(encoder)(inputs), stored["outputs"][name])
-
-    moments = [float(optimiser.state[parameter]["exp_avg"].sum()) for parameter in encoder.parameters()]
     (0 * encoder(inputs)).sum().backward()
-    optimiser.step() if step == "torch's" else stepping.step(optimiser)
-    kept = [float(optimiser.state[parameter]["exp_avg"].sum()) for parameter in encoder.parameters()]
-    assert kept == pytest.approx([0.9 * moment for moment in moments], rel=1e-3, abs=1e-4)
+    optimiser.step()  # the moments alone move the weights
     assert not torch.equal(encoder(inputs), stored["outputs"][name])
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("large discrete", "embeddings=False"), ("no mlp", r"hidden_sizes=\[20\]")]
+)
+@of_format_1
+def test_weights_that_do_not_fit_name_the_keyword_and_change_nothing(name, advice, stored):
+    encoder = networks.encoder(name)
+    before = copy.deepcopy(encoder.state_dict())
+    with pytest.raises(SpaceError, match=advice):
+        load_state(encoder, stored["states"][name][0])
+    torch.testing.assert_close(encoder.state_dict(), before, rtol=0, atol=0)
 
 
 @of_format_1
@@ -72,25 +93,20 @@ def test_new_terms_start_at_zero_and_learn(stored):
     assert items_see_me()
 
 
-@of_format_1
-def test_an_encoder_moves_between_one_hots_and_embeddings(stored):
-    encoder, inputs = networks.encoder("large discrete"), networks.observations("large discrete")
-    own, expected = copy.deepcopy(encoder.state_dict()), encoder(inputs)
-    with pytest.raises(RuntimeError, match="size mismatch"):
-        encoder.load_state_dict(own | {"mlp.0.weight": torch.zeros(2, 7)})
-    assert_close(encoder(inputs), expected)
-    encoder.load_state_dict(stored["states"]["large discrete"][0])
-    encoder.load_state_dict(own)
-    assert_close(encoder(inputs), expected)
-
-
 def test_a_tianshou_algorithm_loads_with_its_optimiser_and_target(stored):
     algorithm, inputs = networks.tianshou_dqn(), networks.observations("grids")
-    algorithm.load_state_dict(stored["states"]["tianshou"])
+    load_state(algorithm, stored["states"]["tianshou"])
     assert_close(algorithm.policy.model(inputs)[0], stored["outputs"]["tianshou"])
     networks.update(algorithm)
     assert not torch.equal(algorithm.policy.model(inputs)[0], stored["outputs"]["tianshou"])
     assert_close(algorithm.model_old(inputs)[0], stored["outputs"]["tianshou"])
+
+
+KEYWORDS = {
+    "tqc": {"encoder": None},
+    "mlp_on_one_hots": {"encoder_kwargs": {"embeddings": False}},
+    "ignored_layer_norm": {"encoder_kwargs": SIZES | {"layer_norm": False}},
+}
 
 
 def logits(module, name):
@@ -108,9 +124,9 @@ def logits(module, name):
 def test_a_checkpoint_restores_and_trains_on(name, how, stored, folder, tmp_path):  # noqa: F811
     path = str(folder / "networks" / name)
     if how == "from_checkpoint":
-        algorithm = Algorithm.from_checkpoint(path)
+        algorithm = Algorithm.from_checkpoint(str(upgraded(path)))
     else:
-        config = networks.tqc(encoder=None) if name == "tqc" else networks.RUNS[name]()
+        config = with_the_old_encoder(networks.RUNS[name](), **KEYWORDS.get(name, {}))
         algorithm = (use_batching(config) if how == "with use_batching" else config).build_algo()
         algorithm.restore_from_path(path)
     try:

@@ -14,8 +14,9 @@ from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F
 from tests.rllib_ext.spaces.support import built
 from tests.rllib_ext.test_life_cycle import record_inputs
 from tests.stored.contents import flat_yard, padded_yard
+from tests.stored.opening import load, upgraded, with_the_old_encoder
 from tests.stored.runs import RUNS
-from tests.stored.test_stored import folder, load  # noqa: F401
+from tests.stored.test_stored import folder  # noqa: F401
 from tests.tianshou_ext.support import assert_episodes_are_chained
 from tianshou_ext import EnvPoolVectorEnv, SpaceNet, VectorEnvNormObs
 
@@ -60,9 +61,9 @@ def test_frames_that_were_converted_by_hand_are_served_as_they_were(runs, expect
 @pytest.mark.parametrize("how", ["from_checkpoint", "the same script"])
 def test_a_checkpoint_restores_and_trains_on(name, how, runs, expected, tmp_path):
     if how == "from_checkpoint":
-        algorithm = Algorithm.from_checkpoint(str(runs / name))
+        algorithm = Algorithm.from_checkpoint(str(upgraded(runs / name)))
     else:
-        config = RUNS[name]().env_runners(num_env_runners=0)
+        config = with_the_old_encoder(RUNS[name]().env_runners(num_env_runners=0))
         if name == "pool_choices":  # the changelog's step for weights that knew no mask
             use_spaces(config, action_mask=False)
         algorithm = config.build_algo()

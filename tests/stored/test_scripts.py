@@ -1,6 +1,5 @@
 """The files of `make_scripts.py` give the same outputs, keep both of Adam's moments, and train on."""
 
-import copy
 import pickle
 import shutil
 import sys
@@ -15,42 +14,30 @@ import tree
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from rl_bridges import SpaceError
+from rl_bridges.upgrade import load_state
 from rllib_ext import load_policy
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.stored import networks, scripts
 from tests.stored.moments import assert_moments_kept, triples_of
-
-pytestmark = pytest.mark.filterwarnings("ignore:With empty hidden_sizes")
+from tests.stored.opening import torch_load, upgraded, with_the_old_encoder
+from tests.stored.test_networks import encoder_for
 
 STORED, RELEASES = Path(__file__).parent, ["0.1.0", "0.2.0"]
 # Format 1 divided the length of a list or a text by its bound. These bounds are no powers of two.
 FACTORS = {"0.1.0": (1 / 3, 1 / 5), "0.2.0": ()}
 
 
-# Only these four functions open what an old release wrote.
-
-
-def serving(path, module_id):
-    return load_policy(path, module_id)
-
-
 def restored(path, config=None):
-    """From the checkpoint alone, or into the algorithm of `config`."""
+    """Restores from the upgraded checkpoint alone, or from the old one into the algorithm of `config`."""
     if config is None:
-        return Algorithm.from_checkpoint(str(path))
-    algorithm = config.build_algo()
+        return Algorithm.from_checkpoint(str(upgraded(path)))
+    algorithm = with_the_old_encoder(config).build_algo()
     algorithm.restore_from_path(str(path))
     return algorithm
 
 
-def unpickled(path):
-    return torch.load(path, weights_only=False)
-
-
 def load_into(live, state):
-    """`live` is a Tianshou algorithm, or a pair of an encoder and its optimiser."""
-    for one, own in zip(live, state, strict=True) if isinstance(live, tuple) else [(live, state)]:
-        one.load_state_dict(copy.deepcopy(own))
+    load_state(live, state)
     return live
 
 
@@ -89,10 +76,6 @@ def assert_close(found, expected):
 
 
 def assert_kept(old, optimisers, release):
-    """A step without gradients moves nothing, and lets moments of format 1 take their new shapes."""
-    for optimiser in optimisers:
-        optimiser.zero_grad(set_to_none=True)
-        optimiser.step()
     assert_moments_kept(old, triples_of(optimisers), FACTORS[release])
 
 
@@ -110,18 +93,13 @@ def assert_serves(open_policy, path, expected):
 
 @cases(scripts.runs_of)
 def test_a_checkpoint_serves_the_same_inputs_logits_and_actions(expected, tmp_path):
-    assert_serves(serving, tmp_path / "checkpoint", expected)
+    assert_serves(load_policy, tmp_path / "checkpoint", expected)
 
 
 @pytest.mark.usefixtures("local_ray")
 @pytest.mark.parametrize("how", ["from_checkpoint", "the same script"])
 @cases(scripts.runs_of)
-def test_a_checkpoint_restores_with_its_moments_and_trains_on(
-    release, name, how, expected, tmp_path, request
-):
-    if (name, how) == ("registered_in_main", "from_checkpoint"):
-        reason = "The env and the registration each unpickle their own copy of the space's class."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=SpaceError, strict=True))
+def test_a_checkpoint_restores_with_its_moments_and_trains_on(release, name, how, expected, tmp_path):
     algorithm = restored(tmp_path / "checkpoint", scripts.RUNS[name]() if how == "the same script" else None)
     try:
         for module_id, stored in expected["modules"].items():
@@ -144,9 +122,13 @@ def test_a_tianshou_algorithm_keeps_its_outputs_and_moments(release, name, how, 
     build, *arguments = scripts.tianshou_runs_of(release)[name]
     algorithm, envs = build(*arguments)
     if how == "pickle":
-        algorithm = unpickled(tmp_path / "whole.pt")
+        algorithm = torch_load(tmp_path / "whole.pt")
+    elif name == "tianshou_no_mlp":
+        with pytest.raises(SpaceError, match=r"hidden_sizes=\[\d+\], activation=torch.nn.Identity"):
+            load_state(algorithm, torch_load(tmp_path / "state.pt"))
+        return
     else:
-        algorithm = load_into(algorithm, unpickled(tmp_path / "state.pt"))
+        algorithm = load_into(algorithm, torch_load(tmp_path / "state.pt"))
     assert_close(scripts.tianshou_outputs(algorithm, expected["inputs"]), expected["outputs"])
     assert_kept(expected["triples"], optimisers := scripts.tianshou_optimisers(algorithm), release)
     before = triples_of(optimisers)
@@ -158,10 +140,10 @@ def test_a_tianshou_algorithm_keeps_its_outputs_and_moments(release, name, how, 
 @cases(lambda _: [f"encoder_{space}" for space in scripts.KINDS])
 def test_an_encoder_takes_the_steps_that_it_would_have_taken(release, name, how, expected, tmp_path):
     if how == "pickle":
-        encoder, optimiser = unpickled(tmp_path / "whole.pt")
+        encoder, optimiser = torch_load(tmp_path / "whole.pt")
     else:
         live = scripts.encoder_with_adam(name.removeprefix("encoder_"))
-        encoder, optimiser = load_into(live, unpickled(tmp_path / "state.pt"))
+        encoder, optimiser = load_into(live, torch_load(tmp_path / "state.pt"))
     inputs, outputs, later = expected["inputs"], expected["outputs"], expected["later outputs"]
     assert_close(scripts.as_arrays(encoder(inputs)), outputs)
     assert_kept(expected["triples"], [optimiser], release)
@@ -176,11 +158,11 @@ def test_an_encoder_takes_the_steps_that_it_would_have_taken(release, name, how,
 @pytest.mark.parametrize("key", networks.ENCODERS)
 @cases(lambda _: ["networks"])
 def test_the_encoders_of_make_networks_keep_their_moments(release, key, how, expected):
-    stored = unpickled(STORED / release / "networks" / "networks.pt")
+    stored = torch_load(STORED / release / "networks" / "networks.pt")
     if how == "pickle":
         _, optimiser = stored["pickled"][key]
     else:
-        encoder = networks.encoder(key)
+        encoder = encoder_for(key, release)
         _, optimiser = load_into((encoder, torch.optim.Adam(encoder.parameters())), stored["states"][key])
     assert_kept(expected["triples"][key], [optimiser], release)
 

@@ -11,9 +11,11 @@ import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 
 from rl_bridges import Codec, SpaceError
+from rl_bridges.upgrade import load_state
 from rllib_ext import get_codec, load_policy
 from tests.spaces.oracle import assert_same
 from tests.stored.contents import SIZES
+from tests.stored.opening import load, torch_load, upgraded
 from tianshou_ext import SpaceNet, VectorReplayBuffer
 
 RELEASES = ["0.1.0", "0.2.0"]
@@ -25,12 +27,8 @@ def folder(request):
     return Path(__file__).parent / request.param
 
 
-def load(path):
-    return pickle.loads(path.read_bytes())
-
-
-def test_the_codec_keeps_its_layout(folder):
-    codec, expected = load(folder / "codec.pkl"), load(folder / "expected.pkl")
+def test_the_codec_keeps_its_layout_without_an_upgrade(folder):
+    codec, expected = pickle.loads((folder / "codec.pkl").read_bytes()), load(folder / "expected.pkl")
     assert_same(codec.flatten_batch(expected["observations"]), expected["flat"])
     assert_same([codec.unflatten(row) for row in expected["flat"]], expected["observations"])
 
@@ -43,8 +41,8 @@ def test_a_codec_from_a_later_release_is_refused():
 def test_weights_and_whole_nets_give_the_same_features(folder):
     codec, expected = load(folder / "codec.pkl"), load(folder / "expected.pkl")
     rebuilt = SpaceNet(codec, "attention", hidden_sizes=[4], **SIZES)
-    rebuilt.load_state_dict(torch.load(folder / "weights.pt"))
-    for net in (rebuilt, torch.load(folder / "net.pt", weights_only=False)):
+    load_state(rebuilt, torch.load(folder / "weights.pt"))
+    for net in (rebuilt, torch_load(folder / "net.pt")):
         np.testing.assert_allclose(net(expected["flat"])[0].detach(), expected["features"], atol=1e-5)
 
 
@@ -75,6 +73,8 @@ def test_the_checkpoint_serves_the_same_actions_and_trains_on(folder):
     ray.shutdown()
     ray.init(address="local", num_cpus=1, include_dashboard=False)
     try:
-        assert Algorithm.from_checkpoint(str(folder / "checkpoint")).train()["training_iteration"] == 2
+        assert (
+            Algorithm.from_checkpoint(str(upgraded(folder / "checkpoint"))).train()["training_iteration"] == 2
+        )
     finally:
         ray.shutdown()

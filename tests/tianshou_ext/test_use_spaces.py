@@ -43,7 +43,7 @@ def check_stored(buffer, envs):
     assert not buffer.hasnull()
     for index in buffer.sample_indices(0):
         found, expected = buffer.obs_next[index], raw.observed(buffer.info.key[index])
-        if envs.bridge.encoding.flat:
+        if envs.bridge.spec.flat:
             assert found.tolist() == reference_flatten(codec.space, expected)
         else:
             assert_same(codec.unpad(StorableKeys(codec.padded_space).restored(found)), expected)

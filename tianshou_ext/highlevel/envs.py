@@ -13,9 +13,11 @@ from tianshou.highlevel.persistence import Persistence
 
 from rl_bridges import SpaceError
 from rl_bridges.spaces.errors import brief_space
+from rl_bridges.upgrade.pickles import loads
 from tianshou_ext._upstream import MakesOnlyVectorEnvs
+from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.configure import use_spaces
-from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 _BRIDGE_FILE = "bridge.pkl"
 
@@ -61,7 +63,7 @@ class SpacesEnvironments(Environments):
         self, training: SpacesVectorEnv, test: SpacesVectorEnv, watch: SpacesVectorEnv | None
     ) -> None:
         self.bridge: BatchBridge = training.bridge
-        actions, plan = self.bridge.action_space, self.bridge.encoding.plan
+        actions, plan = self.bridge.action_space, self.bridge.spec.plan
         if isinstance(actions, spaces.Dict) or (plan and plan.acts_per_item):
             raise SpaceError(
                 "The policies of Tianshou's builders cannot choose a Dict, a Tuple, a list or one action for "
@@ -96,7 +98,7 @@ class SpacesEnvironments(Environments):
         return shape
 
     def info(self) -> dict[str, Any]:
-        return {"action_space": str(self.get_action_space()), "flat": self.bridge.encoding.flat}
+        return {"action_space": str(self.get_action_space()), "flat": self.bridge.spec.flat}
 
 
 class _SavesBridge(Persistence):
@@ -104,7 +106,7 @@ class _SavesBridge(Persistence):
         Path(world.persist_path(_BRIDGE_FILE)).write_bytes(pickle.dumps(world.envs.bridge))
 
     def restore(self, event: Any, world: Any) -> None:
-        saved, own = pickle.loads(Path(world.restore_path(_BRIDGE_FILE)).read_bytes()), world.envs.bridge
+        saved, own = loads(Path(world.restore_path(_BRIDGE_FILE)).read_bytes()), world.envs.bridge
         if (saved.normalizer is None) != (own.normalizer is None):
             raise ValueError(f"The saved policy was trained with normalize={saved.normalizer is not None}.")
         if own.normalizer:

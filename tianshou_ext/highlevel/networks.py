@@ -13,24 +13,18 @@ from tianshou.utils.net.discrete import dist_fn_categorical_from_logits
 from torch import nn
 
 from rl_bridges import SpaceError
-from rl_bridges.keywords import check_flags
+from rl_bridges.keywords import DEFAULT_ENCODER, check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.spaces.errors import brief_space
 from tianshou_ext.highlevel.envs import SpacesEnvironments
-from tianshou_ext.module.actors import (
-    BatchDistribution,
-    CategoricalActor,
-    Critic,
-    LogitsActor,
-    QCritic,
-    QModel,
-)
+from tianshou_ext.module.actors import CategoricalActor, Critic, LogitsActor, QCritic, QModel
+from tianshou_ext.module.any_space_policy import distribution_for
 from tianshou_ext.module.networks import Networks, gaussian
 
 
 class _WithEncoder:
     def __init__(
-        self, *, encoder: str | None = "set", encoder_kwargs: Mapping[str, Any] | None = None
+        self, *, encoder: str | None = DEFAULT_ENCODER, encoder_kwargs: Mapping[str, Any] | None = None
     ) -> None:
         check_encoder_kwargs(encoder_kwargs, only_mlp=encoder is None)
         self.encoder, self.encoder_kwargs = encoder, dict(encoder_kwargs or {})
@@ -54,7 +48,7 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
     """For `with_actor_factory`. The actor follows the masks and roles of a SpacesEnvFactory.
 
     Args:
-        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         deterministic: For DDPG and TD3, whose actors give an action and not a distribution.
         conditioned_sigma: Whether a Gaussian's deviation depends on the observation, as is usual in SAC.
@@ -63,7 +57,7 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
     def __init__(
         self,
         *,
-        encoder: str | None = "set",
+        encoder: str | None = DEFAULT_ENCODER,
         encoder_kwargs: Mapping[str, Any] | None = None,
         deterministic: bool = False,
         conditioned_sigma: bool = False,
@@ -84,7 +78,7 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
             options = {"unbounded": True, "conditioned_sigma": self.conditioned_sigma}
             actor = networks.continuous_actor(ContinuousActorProbabilistic, **options)
         else:
-            actor = (CategoricalActor if networks.is_one_choice else LogitsActor)(networks.encoder())
+            actor = networks.make(CategoricalActor if networks.is_one_choice else LogitsActor)
         return actor.to(device)
 
     def create_dist_fn(self, envs: Environments) -> Any:
@@ -96,7 +90,7 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
         return (
             dist_fn_categorical_from_logits
             if networks.is_one_choice
-            else partial(BatchDistribution, networks.plan)
+            else partial(distribution_for, networks.spec)
         )
 
 
@@ -104,7 +98,7 @@ class SpacesCriticFactory(_WithEncoder, CriticFactory):
     """For `with_critic_factory` and `with_common_critic_factory`.
 
     Args:
-        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
     """
 
@@ -116,19 +110,19 @@ class SpacesCriticFactory(_WithEncoder, CriticFactory):
         discrete_last_size_use_action_shape: bool = False,
     ) -> nn.Module:
         if discrete_last_size_use_action_shape and envs.get_type().is_discrete():
-            return QCritic(self.choosing_one(envs).encoder()).to(device)
+            return self.choosing_one(envs).make(QCritic).to(device)
         networks = self.networks(envs)
-        return Critic(networks.encoder(), networks.space.shape[0] if use_action else 0).to(device)
+        return networks.make(Critic, action_size=networks.space.shape[0] if use_action else 0).to(device)
 
 
 class SpacesModelFactory(_WithEncoder, IntermediateModuleFactory):
     """For DQN's `with_model_factory`.
 
     Args:
-        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
     """
 
     def create_intermediate_module(self, envs: Environments, device: Any) -> IntermediateModule:
         networks = self.choosing_one(envs)
-        return IntermediateModule(QModel(networks.encoder()).to(device), int(networks.space.n))
+        return IntermediateModule(networks.make(QModel).to(device), int(networks.space.n))

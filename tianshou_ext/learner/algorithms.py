@@ -13,7 +13,7 @@ from tianshou.algorithm.optim import AdamOptimizerFactory
 from tianshou.utils.net.continuous import ContinuousActorDeterministic, ContinuousActorProbabilistic
 
 from rl_bridges import SpaceError
-from rl_bridges.keywords import check_flags
+from rl_bridges.keywords import DEFAULT_ENCODER, check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.spaces.errors import brief, brief_space
 from tianshou_ext._sub_envs import layers
@@ -26,18 +26,13 @@ from tianshou_ext._upstream import (
     quicken_optimizers,
 )
 from tianshou_ext.learner.n_step import compute_nstep_return
-from tianshou_ext.learner.training_state import carry_training_state
-from tianshou_ext.module.actors import (
-    AnySpacePolicy,
-    CategoricalActor,
-    Critic,
-    LogitsActor,
-    QCritic,
-    QModel,
-)
+from tianshou_ext.learner.training_state import carry_training_state, load_checked_state
+from tianshou_ext.module.actors import CategoricalActor, Critic, LogitsActor, QCritic, QModel
+from tianshou_ext.module.any_space_policy import AnySpacePolicy
 from tianshou_ext.module.exploring import Explores, ExploringDeterministicPolicy, ExploringQPolicy
 from tianshou_ext.module.networks import Networks, gaussian
-from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
+from tianshou_ext.spaces.bridge import BatchBridge
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 Algorithm = TypeVar("Algorithm")
 Arguments = dict[str, Any]
@@ -53,7 +48,7 @@ def make_algorithm(
     algorithm_class: type[Algorithm],
     envs: SpacesVectorEnv,
     *,
-    encoder: str | None = "set",
+    encoder: str | None = DEFAULT_ENCODER,
     encoder_kwargs: Mapping[str, Any] | None = None,
     policy_kwargs: Mapping[str, Any] | None = None,
     **algorithm_kwargs: Any,
@@ -64,7 +59,7 @@ def make_algorithm(
         algorithm_class: PPO, A2C, DQN, SAC, DiscreteSAC, TD3, DDPG, or a subclass of one. For one Discrete,
             SAC gives a DiscreteSAC.
         envs: What `use_spaces` returned.
-        encoder: "set", "attention", or None for an MLP on the flat layout.
+        encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         policy_kwargs: Keywords of the policy's class, such as `eps_training` or `deterministic_eval`.
         algorithm_kwargs: Keywords of the algorithm's class. Each optimiser is Adam at 1e-3 unless given.
@@ -95,6 +90,7 @@ def make_algorithm(
     bridge.note_outer_wrappers(envs)
     quicken_optimizers(algorithm)
     carry_training_state(algorithm)
+    algorithm.load_state_dict = partial(load_checked_state, algorithm)
     if isinstance(algorithm.policy, Explores):
         compute_targets_in_train_mode(algorithm)
     if parts.is_stock and base not in (PPO, A2C):
@@ -142,7 +138,7 @@ class _Parts(Networks):
 
     def continuous_critics(self, *names: str) -> Arguments:
         self.require(self.is_one_box and self.space.is_bounded(), "one Box of floats with finite bounds")
-        return {name: Critic(self.encoder(), self.space.shape[0]) for name in names}
+        return {name: self.make(Critic, action_size=self.space.shape[0]) for name in names}
 
 
 def _adam(*names: str) -> Arguments:
@@ -152,26 +148,26 @@ def _adam(*names: str) -> Arguments:
 def _on_policy(parts: _Parts) -> Arguments:
     if parts.is_one_choice:
         cls = UpdatesWithoutSampling if parts.is_stock else DiscreteActorPolicy
-        policy = parts.policy(cls, actor=CategoricalActor(parts.encoder()))
+        policy = parts.policy(cls, actor=parts.make(CategoricalActor))
     elif parts.is_one_box:
         actor = parts.continuous_actor(ContinuousActorProbabilistic, unbounded=True)
         bounds = {} if parts.space.is_bounded() else {"action_scaling": False, "action_bound_method": None}
         policy = parts.policy(ProbabilisticActorPolicy, actor=actor, dist_fn=gaussian, **bounds)
     else:
-        policy = parts.policy(AnySpacePolicy, actor=LogitsActor(parts.encoder()))
-    return {"policy": policy, "critic": Critic(parts.encoder()), "max_grad_norm": 0.5, **_adam("optim")}
+        policy = parts.policy(AnySpacePolicy, actor=parts.make(LogitsActor))
+    return {"policy": policy, "critic": parts.make(Critic), "max_grad_norm": 0.5, **_adam("optim")}
 
 
 def _dqn(parts: _Parts) -> Arguments:
     parts.require(parts.is_one_choice, "one Discrete")
-    policy = parts.policy(ExploringQPolicy, model=QModel(parts.encoder()), eps_training=0.1)
+    policy = parts.policy(ExploringQPolicy, model=parts.make(QModel), eps_training=0.1)
     return {"policy": policy, "target_update_freq": 100, **_adam("optim")}
 
 
 def _discrete_sac(parts: _Parts) -> Arguments:
     parts.require(parts.is_one_choice, "one Discrete")
-    policy = parts.policy(DiscreteSACPolicy, actor=CategoricalActor(parts.encoder()))
-    critics = {name: QCritic(parts.encoder()) for name in ("critic", "critic2")}
+    policy = parts.policy(DiscreteSACPolicy, actor=parts.make(CategoricalActor))
+    critics = {name: parts.make(QCritic) for name in ("critic", "critic2")}
     return {"policy": policy, **critics, **_adam("policy_optim", "critic_optim")}
 
 

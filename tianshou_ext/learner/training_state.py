@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import nn
 
+from rl_bridges.nn import SpaceEncoder
+from rl_bridges.nn.weights import require_current_weights
 from tianshou_ext._upstream import alpha_optimizers
 
 
@@ -34,3 +36,11 @@ def carry_training_state(algorithm: Any) -> None:
     scaler = algorithm.ret_rms if getattr(algorithm, "return_scaling", False) else None
     if (stepped := [*algorithm.lr_schedulers, *alpha_optimizers(algorithm)]) or scaler:
         algorithm.training_state = TrainingState(scaler, stepped)
+
+
+def load_checked_state(algorithm: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    """Checks the format first, because Tianshou loads the optimisers before any module can refuse."""
+    for name, module in algorithm.named_modules():
+        if isinstance(module, SpaceEncoder):
+            require_current_weights(state_dict, f"{name}.")
+    return type(algorithm).load_state_dict(algorithm, state_dict, *args, **kwargs)

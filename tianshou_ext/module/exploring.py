@@ -28,7 +28,6 @@ class Explores:
         return self.explores_unasked and self.is_within_training_step and not self.training
 
 
-# Pickled algorithms name these classes.
 class ExploringQPolicy(Explores, DiscreteQLearningPolicy):
     pass
 

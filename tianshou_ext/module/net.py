@@ -10,7 +10,8 @@ from tianshou.data import Batch
 from tianshou.utils.net.common import ModuleWithVectorOutput
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.notes import MADE_BY, WRAPPED_BY, note_on
+from rl_bridges.bridge.notes import note_on
+from rl_bridges.keywords import DEFAULT_ENCODER
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.layers import mlp
 from rl_bridges.spaces.bounds import checked_length
@@ -26,22 +27,17 @@ _MOST_FIRST_STEPS_IN_A_ROW = 100
 class SpaceNet(ModuleWithVectorOutput):
     """A `preprocess_net` for the observations of `use_spaces`, `FlattenObservation` or `PadObservation`.
 
-    `codec` is that of the envs, and `kind` is "set" or "attention", as in `rl_bridges.nn.SpaceEncoder`.
+    `codec` is that of the envs, and `kind` is "ordered", "set" or "attention", as in `rl_bridges.nn.SpaceEncoder`.
     Give `action_shape` for a Q critic (SAC, TD3, DDPG), which appends the action to a flat observation.
     Give the buffer's `stack_num` if it stacks observations that the env does not: the net then reads that
     many, and remembers the earlier ones in its state while it acts. `sizes` are the keywords of
     `rl_bridges.nn.SpaceEncoder`.
     """
 
-    # Pickles of format 1 lack these.
-    stack_num = 1
-    _first_steps_in_a_row = 0
-    _warnings: tuple[str, ...] = ()
-
     def __init__(
         self,
         codec: Codec,
-        kind: str = "set",
+        kind: str = DEFAULT_ENCODER,
         *,
         action_shape: int | Sequence[int] = 0,
         stack_num: int = 1,
@@ -51,6 +47,8 @@ class SpaceNet(ModuleWithVectorOutput):
         width = encoder.output_dim
         super().__init__(width)
         self.encoder, self.stack_num = encoder, checked_length(stack_num, "stack_num")
+        self._first_steps_in_a_row = 0
+        self._warnings: tuple[str, ...] = ()
         self._is_lone_list = isinstance(innermost(root_of(codec)), ListNode)
         self.action_size = int(np.prod(action_shape))
         inputs = self.stack_num * width + self.action_size
@@ -145,5 +143,5 @@ def state_was_dropped() -> SpaceError:
 
 
 def _hides_lists(codec: Codec) -> bool:
-    notes = (note_on(n.space, kind) for n in root_of(codec).descendants() for kind in (MADE_BY, WRAPPED_BY))
-    return any(is_ragged(encoding.codec.space) for encoding in notes if encoding)
+    specs = (note_on(node.space) for node in root_of(codec).descendants())
+    return any(is_ragged(spec.codec.space) for spec in specs if spec)

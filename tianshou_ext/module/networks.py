@@ -1,7 +1,6 @@
 """What an algorithm's networks are built from, for the envs of `use_spaces`."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from gymnasium import spaces
@@ -11,25 +10,28 @@ from torch.distributions import Distribution, Independent, Normal
 from rl_bridges import Codec
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.keywords import require_a_reader
-from rl_bridges.nn.policy.encoder import PolicyEncoder
 from rl_bridges.roles import Role
 from tianshou_ext.module.actors import Features
-from tianshou_ext.spaces.venv import BatchBridge
+from tianshou_ext.spaces.bridge import BatchBridge
 
 
 class Networks:
     def __init__(self, bridge: BatchBridge, kind: str | None, sizes: Mapping[str, Any]) -> None:
         codec = bridge.codec
-        self.plan = bridge.encoding.plan or ActionPlan(bridge.encoding.codec, bridge.actions, {}, {})
+        self.plan = bridge.spec.any_plan
         if kind is None and not self.plan.items:  # which the encoder refuses by itself
-            require_a_reader(_users_roles(codec, bridge.encoding.plan), bridge.normalizer is not None)
-        self.encoder = partial(PolicyEncoder, codec, self.plan, kind, **sizes)
+            require_a_reader(_users_roles(codec, bridge.spec.plan), bridge.normalizer is not None)
+        self.spec = bridge.spec
+        self._arguments = bridge, kind, sizes
         self.space: Any = bridge.action_space
         self.is_one_choice = isinstance(self.space, spaces.Discrete)
         self.is_one_box = isinstance(self.space, spaces.Box) and not self.plan.has_rules
 
+    def make(self, cls: Any, **own: Any) -> Any:
+        return cls(*self._arguments, **own)
+
     def continuous_actor(self, cls: Any, **arguments: Any) -> Any:
-        return cls(preprocess_net=Features(self.encoder()), action_shape=self.space.shape, **arguments)
+        return cls(preprocess_net=self.make(Features), action_shape=self.space.shape, **arguments)
 
 
 def _users_roles(codec: Codec, plan: ActionPlan | None) -> dict[str, Role]:
@@ -38,5 +40,4 @@ def _users_roles(codec: Codec, plan: ActionPlan | None) -> dict[str, Role]:
 
 
 def gaussian(parameters: tuple[Tensor, Tensor]) -> Distribution:
-    """Pickled policies name this function."""
     return Independent(Normal(*parameters), 1)

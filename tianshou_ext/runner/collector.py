@@ -13,10 +13,12 @@ from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
 from tianshou.utils.net.continuous import ContinuousActorProbabilistic
 
 from rl_bridges import SpaceError
-from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.bridge.observing.finite import require_finite
+from rl_bridges.bridge.spec import WRAPPER, spec_of
+from rl_bridges.formats import FORMAT, require_format
 from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
+from rl_bridges.pool.scores import GameScores
 from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.sequence import ListNode
@@ -29,7 +31,7 @@ from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.loop import Lane, Progress, Rollout
 from tianshou_ext.runner.sources import PoolSource, source_for
-from tianshou_ext.runner.stats import GameCollectStats, GameScores, summarize
+from tianshou_ext.runner.stats import GameCollectStats, note_games, summarize
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
@@ -68,11 +70,32 @@ class BatchedCollector(Collector[TCollectStats]):
         self._source = source_for(self.env)
         self._progress: Progress | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("_source", "_progress")}
+        source, progress = self._source, self._progress
+        # A copy of a pool starts again from its seeds.
+        goes_on = progress and not isinstance(source, PoolSource) and source.env is self.env
+        lanes = (
+            [(lane.ids, lane.obs, lane.info, lane.hidden) for lane in progress.lanes]
+            if progress and goes_on
+            else []
+        )
+        place = progress and (lanes, progress.needs_reset or not goes_on)
+        return {
+            "format": FORMAT,
+            "attributes": state,
+            "place": place,
+            "source": vars(source) if goes_on else {},
+        }
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if self._progress is not None and isinstance(self._source, PoolSource):
-            # A copy of a pool starts again from its seeds.
-            self._progress = Progress([], None, needs_reset=True)
+        require_format(state, "collector")
+        vars(self).update(state["attributes"])
+        self._source, self._progress = source_for(self.env), None
+        vars(self._source).update(state["source"])
+        if state["place"]:
+            lanes, needs_reset = state["place"]
+            self._progress = Progress([Lane(*lane) for lane in lanes], None, needs_reset)
 
     def reset(
         self,
@@ -117,7 +140,7 @@ class BatchedCollector(Collector[TCollectStats]):
         if self._progress.needs_reset:
             self._restart_envs(reset_options, after_failure=True)
 
-        games = self._progress.games
+        games, finished_games = self._progress.games, self._progress.finished_games
         use_game_stats = games is not None and self.collect_stats_class is CollectStats
         stats: Any = GameCollectStats() if use_game_stats else self.collect_stats_class()
         started = time.perf_counter()
@@ -138,7 +161,8 @@ class BatchedCollector(Collector[TCollectStats]):
         self.collect_time += seconds
         stats.set_collect_time(seconds)
         if games is not None:
-            games.move_finished_to(stats)
+            note_games(stats, finished_games)
+            finished_games.clear()
         summarize(stats)
         if self.raise_on_nan_in_buffer and self.buffer.hasnull():
             counts = self.buffer.isnull().apply_values_transform(np.sum)
@@ -165,7 +189,7 @@ class BatchedCollector(Collector[TCollectStats]):
 
 def _check_goals_are_visible(env: Any, buffer: ReplayBuffer) -> None:
     if isinstance(buffer, HERReplayBuffer | HERReplayBufferManager) and any(
-        isinstance(layer, SpacesVectorEnv) and layer.bridge.encoding.flat for layer in layers(env)
+        isinstance(layer, SpacesVectorEnv) and layer.bridge.spec.flat for layer in layers(env)
     ):
         raise ValueError('A HER buffer finds the goals by their keys. Pass layout="padded" to use_spaces.')
 
@@ -177,8 +201,8 @@ def _check_policy(policy: Any, env: Any) -> None:
         raise state_was_dropped()
     if isinstance(policy, DiscreteQLearningPolicy):
         space = known_observation_space(env) if is_vector_env(env) else env.observation_space
-        encoding = note_on(space, WRAPPED_BY)
-        if encoding and not encoding.flat and isinstance(innermost(root_of(encoding.codec)), ListNode):
+        spec = spec_of(space, WRAPPER)
+        if spec and not spec.flat and isinstance(innermost(root_of(spec.codec)), ListNode):
             raise SpaceError(
                 "Tianshou's Q-learning policies would read the mask of this padded list as a mask of legal "
                 "actions. Use tianshou_ext.use_spaces, not PadObservation."

@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,12 @@ import torch
 from tianshou.data import Batch, Collector, CollectStats
 
 from rl_bridges.bridge.observing.finite import require_finite
+from rl_bridges.pool.scores import GameScores
 from tianshou_ext._columns import Columns, from_batch, from_rows, replaced, take, to_batch
 from tianshou_ext.runner.acting import Decider, Decision, cleared
 from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.sources import Source
-from tianshou_ext.runner.stats import GameScores, Tally
+from tianshou_ext.runner.stats import Tally
 from tianshou_ext.runner.writer import Writer, episode_rows
 
 
@@ -47,6 +48,7 @@ class Progress:
     games: GameScores | None
     needs_reset: bool = False
     """Set while the envs are ahead of `lanes` or of the buffer."""
+    finished_games: list[tuple[int, float, int]] = field(default_factory=list)
 
 
 class Rollout:
@@ -190,7 +192,7 @@ class Rollout:
         require_finite(reward, "reward")
         require_finite(step["obs_next"], "obs")
         if progress.games is not None:
-            progress.games.note_step(ids, info, truncated)
+            progress.finished_games += progress.games.add(ids, terminated, truncated, info)
         if self._render:
             self._waiting_for(self._source.render)
             self._waiting_for(time.sleep, self._render)

@@ -23,7 +23,6 @@ class PoolSource:
     layout_is_fixed = True
     can_hang = False
     """Whether an interrupt could end a wait. It cannot get into EnvPool's C++."""
-    _spaces: SpacesVectorEnv | None = None
 
     def __init__(
         self,
@@ -96,16 +95,14 @@ class VectorEnvSource:
     is_atari = False
     layout_is_fixed = False
     can_hang = True
-    # Defaults for a collector that release 0.1 pickled.
-    _observation_space: Any = None
-    _retyped: frozenset[tuple[str, ...]] = frozenset()
-    _next_pass: tuple[Any, Any] | None = None
-    _is_out_of_step = False
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.lanes = [np.arange(len(env))]
         self._observation_space = known_observation_space(env)
+        self._retyped: frozenset[tuple[str, ...]] = frozenset()
+        self._next_pass: tuple[Any, Any] | None = None
+        self._is_out_of_step = False
 
     def check_idle(self) -> None:
         """Tianshou's own envs check this as they step."""

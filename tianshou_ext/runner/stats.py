@@ -114,24 +114,8 @@ def _summary(values: np.ndarray) -> SequenceSummaryStats:
     )
 
 
-class GameScores:
-    """Follows Atari games across lives and collects, by the pool's unclipped reward and true game over."""
-
-    def __init__(self, env_count: int) -> None:
-        self._score = np.zeros(env_count)
-        self._length = np.zeros(env_count, int)
-        self._finished: list[tuple[float, int]] = []
-
-    def note_step(self, ids: np.ndarray, info: dict[str, np.ndarray], truncated: np.ndarray) -> None:
-        self._score[ids] += info["reward"]
-        self._length[ids] += 1
-        for env in ids[(info["terminated"] != 0) | truncated]:
-            self._finished.append((self._score[env], self._length[env]))
-            self._score[env] = self._length[env] = 0
-
-    def move_finished_to(self, stats: Any) -> None:
-        finished, self._finished = self._finished, []
-        stats.game_returns = np.array([score for score, _ in finished], dtype=float)
-        stats.game_lens = np.array([length for _, length in finished], dtype=int)
-        stats.game_returns_stat = SequenceSummaryStats.from_sequence(stats.game_returns) if finished else None
-        stats.game_lens_stat = SequenceSummaryStats.from_sequence(stats.game_lens) if finished else None
+def note_games(stats: Any, games: list[tuple[int, float, int]]) -> None:
+    stats.game_returns = np.array([score for _, score, _ in games], dtype=float)
+    stats.game_lens = np.array([length for *_, length in games], dtype=int)
+    stats.game_returns_stat = SequenceSummaryStats.from_sequence(stats.game_returns) if games else None
+    stats.game_lens_stat = SequenceSummaryStats.from_sequence(stats.game_lens) if games else None

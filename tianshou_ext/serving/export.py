@@ -19,16 +19,17 @@ from torch import Tensor
 
 from rl_bridges import Codec
 from rl_bridges.bridge.acting.action_map import ActionMap
-from rl_bridges.bridge.notes import SERVED_BY, note_on
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.notes import note_on
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.nn.export import stages
 from rl_bridges.nn.export.model import State, WholePolicy, export, interface_of, random_inputs
 from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
 from tianshou_ext._upstream import UpdatesWithoutSampling
-from tianshou_ext.module.actors import AnySpacePolicy, BatchDistribution
+from tianshou_ext.module.any_space_policy import AnySpacePolicy, BatchDistribution
 from tianshou_ext.module.exploring import Explores
-from tianshou_ext.spaces.venv import NORMALISE_INSTEAD, BatchBridge, SpacesVectorEnv
+from tianshou_ext.spaces.bridge import NORMALISE_INSTEAD, SERVED_BY, BatchBridge
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
 def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any = None) -> None:
@@ -86,7 +87,7 @@ def _bridge_for(policy: Policy, envs: Any) -> BatchBridge:
     if isinstance(envs, SpacesVectorEnv):
         return envs.bridge
     observations, actions = (sub_env_spaces(envs, f"{name}_space")[0] for name in ("observation", "action"))
-    return _Unencoded(Encoding(Codec(observations), flat=False), _Unchanged(actions))
+    return _Unencoded(Spec(Codec(observations), False, _Unchanged(actions)))
 
 
 def _cannot_export(wrapper: str) -> ValueError:

@@ -9,11 +9,12 @@ import gymnasium as gym
 import torch
 from tianshou.env import DummyVectorEnv
 
-from rl_bridges.bridge.notes import SERVED_BY, note_on
+from rl_bridges.bridge.notes import note_on
 from rl_bridges.video import check_request, require_frames, write_video
 from tianshou_ext._columns import from_rows
 from tianshou_ext._sub_envs import is_vector_env, layers, replacing
 from tianshou_ext.runner.acting import Decider
+from tianshou_ext.spaces.bridge import SERVED_BY
 from tianshou_ext.spaces.configure import use_spaces
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 

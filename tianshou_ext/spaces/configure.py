@@ -10,35 +10,28 @@ from tianshou.env import VectorEnvNormObs
 from rl_bridges import Codec
 from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.bridge.acting.action_map import ActionMap
-from rl_bridges.bridge.masking.ambiguity import require_one_meaning
+from rl_bridges.bridge.builder import Agent, spec_for
 from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.masking.wiring import (
     ActionRoles,
-    action_bounds,
-    checked_action_roles,
-    found_sources,
     has_choices,
     hint_at_pointer,
-    no_mask_found,
-    offering_no_mask,
-    wire,
 )
-from rl_bridges.bridge.notes import WRAPPED_BY, note_on
+from rl_bridges.bridge.observing.layouts import is_flat
 from rl_bridges.bridge.observing.measurements import goal_keys
-from rl_bridges.bridge.observing.normalize import Normalizer
-from rl_bridges.bridge.spec import Encoding, check_layout, is_flat, warn_if_bloated
-from rl_bridges.keywords import check_flags
+from rl_bridges.bridge.settings import Settings
+from rl_bridges.bridge.spec import WRAPPER, spec_of
+from rl_bridges.nests import Keys
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.roles import Roles
-from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import MaxLen
-from rl_bridges.spaces.codec import with_standardised
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import error_listing
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces, workers_of
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.masks import is_petting_zoo, petting_zoo_space, probe_of
-from tianshou_ext.spaces.venv import BatchBridge, SpacesVectorEnv
+from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
 def use_spaces(
@@ -86,12 +79,23 @@ def use_spaces(
         given = [n for n, p in parameters.items() if n not in ("venv", "like") and arguments[n] != p.default]
         if given:
             raise ValueError(f"like= brings its own settings. Leave out {given}.")
-    check_layout(layout)
-    check_flags(validate=validate, normalize=normalize)
+    settings = _Settings(
+        max_len,
+        action_max_len,
+        overflow,
+        validate,
+        normalize,
+        layout,
+        None,
+        None,
+        roles,
+        action_roles,
+        action_mask,
+    )
     venv = _vector_env(venv)
     observation_space = _shared(sub_env_spaces(venv, "observation_space"), "obs")
     action_space = _shared(action_spaces := sub_env_spaces(venv, "action_space"), "action")
-    if note_on(observation_space, WRAPPED_BY):
+    if spec_of(observation_space, WRAPPER):
         raise ValueError(
             "These envs are in PadObservation or FlattenObservation, which hides their lists. use_spaces "
             "does that job: remove the wrapper, and pass its max_len here."
@@ -104,35 +108,26 @@ def use_spaces(
             raise ValueError("like=: either both envs or neither must be in a VectorEnvNormObs.")
         return SpacesVectorEnv(venv, bridge, False, action_spaces)
 
-    codec = Codec(observation_space, max_len, overflow, roles=roles)
-    own_roles = checked_action_roles(action_roles)
-    action_max_len = action_bounds(action_space, action_max_len, codec, own_roles)
-    decoder = decoders_for({None: action_space}, action_max_len).get(None)
-    actions = ActionMap(action_space, decoder, as_vectors=True, clip=True)
-    hint = hint_at_pointer(codec, actions) if action_roles is None else None
-    probe = probe_of(venv, action_mask)
-    with offering_no_mask(action_mask):
-        if not (sources := found_sources(action_mask, codec, actions, probe)) and action_mask is True:
-            raise no_mask_found()
-        codec, plan, outside = wire(codec, actions, own_roles, sources, probe)
-        if plan:
-            require_one_meaning(plan, sources)
-    if hint:
+    spec = spec_for(settings, Agent(observation_space, action_space, probe_of(venv, action_mask)))
+    if action_roles is None and (hint := hint_at_pointer(spec.raw_codec, spec.actions)):
         warnings.warn(hint, stacklevel=2)
-    # ContinuousCritic takes nothing but one array.
-    flat = is_flat(codec, layout, needs_one_array=isinstance(actions.space, spaces.Box))
-    normalizer = Normalizer(codec, flat, exact=goal_keys(codec.space)) if normalize else None
-    if normalizer:
-        codec = with_standardised(codec, normalizer.paths)
-    if flat:
-        warn_if_bloated(codec)
-    bridge = BatchBridge(
-        Encoding(codec, flat, validate, plan=plan, outside=outside), actions, normalizer=normalizer
-    )
+    bridge = BatchBridge(spec)
     bridge.follows_norm_obs = _has_norm_obs(venv)
     envs = SpacesVectorEnv(venv, bridge, True, action_spaces)
-    envs.expects_no_mask = action_mask is None and not sources and has_choices(actions)
+    envs.expects_no_mask = action_mask is None and not spec.masks and has_choices(spec.actions)
     return envs
+
+
+class _Settings(Settings):
+    def action_options(self) -> dict[str, bool]:
+        return {"as_vectors": True, "clip": True}
+
+    def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
+        # ContinuousCritic takes nothing but one array.
+        return is_flat(codec, self.layout, needs_one_array=isinstance(actions.space, spaces.Box))
+
+    def exact_keys(self, codec: Codec) -> Keys:
+        return goal_keys(codec.space)
 
 
 def _vector_env(venv: Any) -> Any:
@@ -170,7 +165,7 @@ def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> Batc
     if not isinstance(bridge, BatchBridge):
         raise TypeError(f"like: expected envs from use_spaces, or their bridge, found {type(like).__name__}")
     reason = "One policy serves these envs and those of like=, so their spaces must agree."
-    _require_same(bridge.encoding.raw_codec.space, observation_space, "obs", reason)
+    _require_same(bridge.spec.raw_codec.space, observation_space, "obs", reason)
     _require_same(bridge.actions.env_space, action_space, "action", reason)
     return bridge
 

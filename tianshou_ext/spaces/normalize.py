@@ -7,10 +7,9 @@ from gymnasium import spaces
 from tianshou import env as stock
 from tianshou.utils import RunningMeanStd
 
-from rl_bridges.bridge.notes import WRAPPED_BY, note_on
 from rl_bridges.bridge.observing.measurements import Measurement, goal_keys, mapped, measurements_of
 from rl_bridges.bridge.observing.normalize import Moments
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import WRAPPER, Spec, spec_of
 from rl_bridges.keywords import check_flags
 from rl_bridges.nests import batch_of_one, map_arrays, part_at
 from rl_bridges.pool.recipe import is_raw_pool
@@ -68,7 +67,7 @@ def _by_flat_column(name: str, elsewhere: float) -> Any:
     """A field's `mean` or `var` in each of its columns, for code that saves and sets these arrays."""
 
     def read(self: "EncodedStatistics") -> np.ndarray:
-        values = np.full(self.encoding.codec.flat_space.shape, elsewhere)
+        values = np.full(self.spec.codec.flat_space.shape, elsewhere)
         for measurement in self.measurements:
             values[measurement.columns()] = np.ravel(getattr(self.of(measurement), name))
         return values
@@ -87,10 +86,10 @@ class EncodedStatistics(ObservationStatistics):
     mean = _by_flat_column("mean", 0.0)
     var = _by_flat_column("var", 1.0)
 
-    def __init__(self, clip_max: float | None, encoding: Encoding) -> None:
+    def __init__(self, clip_max: float | None, spec: Spec) -> None:
         super().__init__(clip_max)
-        self.encoding = encoding
-        self.measurements = _normalized_parts(encoding)
+        self.spec = spec
+        self.measurements = _normalized_parts(spec)
 
     def of(self, measurement: Measurement) -> ObservationStatistics:
         statistics: ObservationStatistics = self
@@ -105,7 +104,7 @@ class EncodedStatistics(ObservationStatistics):
             return values
 
         self._mapped(data_array, counted)
-        self.count += len(data_array) if self.encoding.flat else 0
+        self.count += len(data_array) if self.spec.flat else 0
 
     def norm(self, data_array: Columns) -> Columns:
         return self._mapped(data_array, ObservationStatistics.norm)
@@ -119,11 +118,11 @@ class EncodedStatistics(ObservationStatistics):
         if self._is_one_observation(data):
             batch = self._mapped(batch_of_one(data), function)
             return map_arrays(lambda array: array[0], batch)
-        return mapped(data, self.encoding.flat, self.measurements, of_rows)
+        return mapped(data, self.spec.flat, self.measurements, of_rows)
 
     def _is_one_observation(self, data: Columns) -> bool:
-        if self.encoding.flat or not self.measurements:
-            return self.encoding.flat and np.ndim(data) == 1
+        if self.spec.flat or not self.measurements:
+            return self.spec.flat and np.ndim(data) == 1
         first = self.measurements[0]
         return np.ndim(part_at(data, first.keys)) == first.starts.ndim + len(first.box.shape)
 
@@ -131,7 +130,7 @@ class EncodedStatistics(ObservationStatistics):
         return {name: value for name, value in vars(self).items() if name != "measurements"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, measurements=_normalized_parts(state["encoding"]))
+        vars(self).update(state, measurements=_normalized_parts(state["spec"]))
 
 
 class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
@@ -148,9 +147,9 @@ class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
         super().__init__(EnvPoolVectorEnv(venv) if is_raw_pool(venv) else venv, update_obs_rms)
         if any(isinstance(layer, SpacesVectorEnv) for layer in layers(self.venv)):
             raise ValueError("These envs come from use_spaces. Pass normalize=True to it instead.")
-        encoding = note_on(known_observation_space(self.venv), WRAPPED_BY)
-        if encoding and _needs_the_layout(encoding):
-            self.obs_rms = EncodedStatistics(clip_max, encoding)
+        spec = spec_of(known_observation_space(self.venv), WRAPPER)
+        if spec and _needs_the_layout(spec):
+            self.obs_rms = EncodedStatistics(clip_max, spec)
         else:
             self.obs_rms = ObservationStatistics(clip_max)
 
@@ -178,20 +177,20 @@ def normalized(wrapper: stock.VectorEnvNormObs, obs: Columns) -> Columns:
     return statistics.norm(obs)
 
 
-def _normalized_parts(encoding: Encoding) -> list[Measurement]:
+def _normalized_parts(spec: Spec) -> list[Measurement]:
     """Every Box of the flat layout, but only what a Dict would have normalised of the padded one."""
-    exact = () if encoding.flat else goal_keys(encoding.codec.space)
-    found = measurements_of(encoding.codec)
+    exact = () if spec.flat else goal_keys(spec.codec.space)
+    found = measurements_of(spec.codec)
     return [
-        m for m in found if (encoding.flat or m.box.dtype.kind == "f") and not (m.keys and m.keys[0] in exact)
+        m for m in found if (spec.flat or m.box.dtype.kind == "f") and not (m.keys and m.keys[0] in exact)
     ]
 
 
-def _needs_the_layout(encoding: Encoding) -> bool:
+def _needs_the_layout(spec: Spec) -> bool:
     """Whether one float array holds both measured numbers and others."""
-    if encoding.codec.roles:
+    if spec.codec.roles:
         return True
-    if not encoding.flat:
-        return is_ragged(encoding.codec.space)
-    measured = sum(measurement.columns().size for measurement in _normalized_parts(encoding))
-    return measured < encoding.codec.flat_space.shape[0] and not isinstance(encoding.codec.space, spaces.Box)
+    if not spec.flat:
+        return is_ragged(spec.codec.space)
+    measured = sum(measurement.columns().size for measurement in _normalized_parts(spec))
+    return measured < spec.codec.flat_space.shape[0] and not isinstance(spec.codec.space, spaces.Box)

@@ -3,122 +3,30 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property, partial
-from itertools import takewhile
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from gymnasium import Space, spaces
-from tianshou.env import VectorEnvNormObs, VectorEnvWrapper
+from gymnasium import Space
+from tianshou.env import VectorEnvWrapper
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.bridge import Bridge, Legal
 from rl_bridges.bridge.masking.referee import ALL, Referee
 from rl_bridges.bridge.masking.sources import usual_source_in
-from rl_bridges.bridge.notes import SERVED_BY, noted
 from rl_bridges.bridge.observing.finite import require_finite
-from rl_bridges.bridge.spec import Encoding
-from rl_bridges.spaces.codec import behind_bridge, root_of
+from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode
-from tianshou_ext._columns import Columns, from_rows, to_rows
-from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, layers, unboxed, workers_of
+from tianshou_ext._columns import to_rows
+from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, unboxed, workers_of
+from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.kept_reset import release
-from tianshou_ext.spaces.keys import StorableKeys
 from tianshou_ext.spaces.masks import from_petting_zoo, is_petting_zoo, sub_env_method
 
-NORMALISE_INSTEAD = "To normalise, train with use_spaces(envs, normalize=True)."
 _ADVICE = (
     "The policies of make_algorithm follow masks and roles. One of your own must do so itself, or you can "
     "pass action_mask=False to use_spaces."
 )
-
-
-class BatchBridge(Bridge):
-    """A Bridge whose network's side has keys that a Batch can hold.
-
-    If masks or roles limit one Discrete, an observation is `{"obs": ..., "mask": ...}`, which is how
-    Tianshou's Q-learning policies take it.
-    """
-
-    encoding: Encoding
-    follows_norm_obs = False
-    """Whether its observations come from a VectorEnvNormObs."""
-    precedes_norm_obs = False
-    """Whether its results went through one in training."""
-
-    @cached_property
-    def observation_space(self) -> Space:
-        space = self.encoding.space()
-        space = self._observation_keys.space(
-            self.normalizer.output_space(space) if self.normalizer else space
-        )
-        space = noted(space, self.encoding)  # by which SpaceNet knows an encoded space
-        if choice := self.encoding.plan and self.encoding.plan.lone_choice:
-            return spaces.Dict(mask=spaces.MultiBinary(choice.widths[0]), obs=space)
-        return space
-
-    @cached_property
-    def action_space(self) -> Space:
-        """A policy keeps it, and so can be exported and recorded without its envs."""
-        return noted(self.action_keys.space(self.actions.space), self, SERVED_BY)
-
-    @cached_property
-    def codec(self) -> Codec:
-        """The one to build networks from."""
-        return behind_bridge(self.encoding.codec, self) if self.normalizer else self.encoding.codec
-
-    @cached_property
-    def action_keys(self) -> StorableKeys:
-        return StorableKeys(self.actions.space)
-
-    def note_outer_wrappers(self, venv: Any) -> None:
-        outer = takewhile(lambda layer: not isinstance(layer, SpacesVectorEnv), layers(venv))
-        self.precedes_norm_obs |= any(isinstance(layer, VectorEnvNormObs) for layer in outer)
-
-    def observe(self, *args: Any, **kwargs: Any) -> Any:
-        if self.follows_norm_obs:
-            raise ValueError(f"This bridge lacks the statistics of VectorEnvNormObs. {NORMALISE_INSTEAD}")
-        return super().observe(*args, **kwargs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        wrappers = {"follows_norm_obs": self.follows_norm_obs, "precedes_norm_obs": self.precedes_norm_obs}
-        return super().__getstate__() | {"wrappers": wrappers}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        vars(self).update(state.get("wrappers", {}))
-
-    def act(self, actions: Any) -> list[Any]:
-        return super().act(self.with_own_keys(actions))
-
-    def act_stacked(self, actions: Any) -> Any:
-        """Tianshou's vector envs take anything that has one action per row."""
-        if self.action_keys.is_nested:
-            return self.act(actions)
-        if not self.actions.changes_nothing:
-            return super().act_stacked(_as_columns(actions))
-        require_finite(_as_columns(actions), "action")
-        return actions
-
-    def with_own_keys(self, actions: Any) -> Any:
-        return self.action_keys.restored(_as_columns(actions))
-
-    def _finished(self, encoded: Any, update: bool, legal: Legal | None) -> Any:
-        plan = self.encoding.plan
-        allowed: Any = plan and (legal or plan.legal)(encoded)
-        return self.as_stored(super()._finished(encoded, update, None), allowed)
-
-    def as_stored(self, encoded: Any, allowed: Any) -> Any:
-        plan, stored = self.encoding.plan, self._observation_keys.stored(encoded)
-        if plan and (choice := plan.lone_choice):
-            return {"mask": allowed[:, plan.spans[choice]], "obs": stored}
-        return stored
-
-    @cached_property
-    def _observation_keys(self) -> StorableKeys:
-        return StorableKeys(self.encoding.space())
 
 
 class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
@@ -139,12 +47,19 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         # So that random actions repeat if the envs were seeded already.
         for ours, theirs in zip(self._action_spaces, action_spaces, strict=True):
             ours.seed(int(theirs.np_random.integers(2**31)))
-        self._referee = bridge.encoding.plan and Referee(bridge.encoding.plan, len(action_spaces), _ADVICE)
+        self._referee = bridge.spec.plan and Referee(bridge.spec.plan, len(action_spaces), _ADVICE)
         self._follow_referee()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if referee := state["_referee"]:
+            self._referee = Referee(self.bridge.spec.any_plan, len(self._action_spaces), _ADVICE)
+            self._referee.legal, self._referee.is_running = referee
         self._follow_referee()
+
+    def __getstate__(self) -> dict[str, Any]:
+        referee = self._referee and (self._referee.legal, self._referee.is_running)
+        return vars(self) | {"_referee": referee}
 
     @property
     def codec(self) -> Codec:
@@ -159,7 +74,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         """For a pool's results."""
         if not self._referee:
             return self.bridge.observe_stacked(obs, self.update_obs_rms)
-        outside, envs = self.bridge.encoding.outside, ALL if ids is None else ids
+        outside, envs = self.bridge.spec.outside, ALL if ids is None else ids
         masks = outside and outside.read_stacked(infos, len(infos["env_id"]), ended)
         legal = partial(self._referee.note, envs=envs, ended=ended)
         return self.bridge.observe_stacked(obs, self.update_obs_rms, masks=masks, legal=legal)
@@ -213,7 +128,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             self._action_spaces = [self._referee.sampling_legally(space, env, keys) for env, space in own]
 
     def _observed(self, call: Callable[[], Any], env_id: Any, is_step: bool) -> Any:
-        raw, workers = self.bridge.encoding.raw_codec, workers_of(self.venv)
+        raw, workers = self.bridge.spec.raw_codec, workers_of(self.venv)
         is_boxed = bool(workers) and not (self._has_agents or isinstance(root_of(raw), ArrayNode | DictNode))
         with boxed_observations(workers) if is_boxed else nullcontext():
             obs, *rest = call()
@@ -231,12 +146,12 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             columns = self.bridge.observe(unboxed(obs), self.update_obs_rms, **options)
         else:
             columns = self.bridge.observe_stacked(obs, self.update_obs_rms, **options)
-        if outside := self.bridge.encoding.outside:
+        if outside := self.bridge.spec.outside:
             rest[-1] = np.array([outside.with_fixed_shapes(info) for info in rest[-1]], object)
         return to_rows(columns), *rest
 
     def _masks_of_rows(self, rest: list[Any], env_id: Any, is_step: bool) -> dict[str, Any]:
-        infos, outside = rest[-1], self.bridge.encoding.outside
+        infos, outside = rest[-1], self.bridge.spec.outside
         ids = [info["env_id"] for info in infos] if is_step and self.is_async else self._ids(env_id)
         ended = np.logical_or(rest[1], rest[2]) if is_step else np.zeros(len(ids), bool)
         rows = zip(infos, ids, ended, strict=True)
@@ -250,12 +165,6 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
 
     def _with_agents(self, columns: Any, rows: np.ndarray) -> dict[str, Any]:
         """In the form of Tianshou's PettingZooEnv, by which its MultiAgentPolicy finds each agent's rows."""
-        if not (self.bridge.encoding.plan and self.bridge.encoding.plan.lone_choice):
+        if not (self.bridge.spec.plan and self.bridge.spec.plan.lone_choice):
             columns = {"obs": columns}
         return {"agent_id": np.array([row["agent_id"] for row in rows], object), **columns}
-
-
-def _as_columns(actions: Any) -> Columns:
-    if isinstance(actions, torch.Tensor):
-        return actions.numpy(force=True)
-    return from_rows(np.array(actions) if isinstance(actions, list) else actions)

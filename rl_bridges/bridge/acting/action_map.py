@@ -8,8 +8,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.notes import note_on, noted
-from rl_bridges.nests import map_arrays
+from rl_bridges.formats import FORMAT, require_format
+from rl_bridges.nests import map_arrays, row_count
 from rl_bridges.spaces.actions import ActionDecoder
+from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
@@ -70,12 +72,10 @@ class ActionMap:
         as_vectors: bool = False,
         clip: bool = False,
     ) -> None:
-        self._recipe = None if decoder else env_space, decoder, as_vectors, clip
-        self.decoder, self._as_vectors, self._clip = decoder, as_vectors, clip
+        self.decoder, self.as_vectors, self.clip = decoder, as_vectors, clip
         self.env_space: Space = decoder.codec.space if decoder else env_space  # type: ignore[assignment]
         space = decoder.space if decoder else self.env_space
-        # A space with a note is what another map offers, such as a pool's.
-        space, self._fit = (space, None) if note_on(space) else by_leaf(space, self.leaf)
+        space, self._fit = by_leaf(space, self.leaf)
         self.changes_nothing = self._fit is None and decoder is None
         self.space: Space = space if self.changes_nothing else noted(space, self)
 
@@ -84,16 +84,16 @@ class ActionMap:
         return self.decoder(action) if self.decoder else action
 
     def like_this_for(self, env_space: Space, decoder: ActionDecoder | None) -> "ActionMap":
-        return ActionMap(env_space, decoder, self._as_vectors, self._clip)
+        return ActionMap(env_space, decoder, self.as_vectors, self.clip)
 
     def each(self, actions: Any, count: int) -> list[Any]:
         """The env's action for each row of a batch."""
         return [self(map_arrays(lambda array, row=row: array[row], actions)) for row in range(count)]
 
-    def stacked(self, actions: Any, count: int) -> Any:
+    def stacked(self, actions: Any) -> Any:
         """The same, in the form that a vector env takes."""
         if self.decoder:
-            return self.decoder.root.stack(self.each(actions, count))
+            return self.decoder.root.stack(self.each(actions, row_count(actions)))
         return self._fit(actions) if self._fit else actions
 
     def leaf(self, space: Any) -> tuple[Space, Function | None]:
@@ -101,7 +101,7 @@ class ActionMap:
         is_box = isinstance(space, spaces.Box)
         if is_box and space.dtype.kind == "f":
             return self._numbers(space)
-        if is_box and self._as_vectors:
+        if is_box and self.as_vectors:
             counts = choice_counts(space)
             return self._numbers(space) if counts is None else self._choices(space, space.low, counts)
         if self.decoder:  # its distribution knows the starts and shapes
@@ -113,10 +113,10 @@ class ActionMap:
         return space, None
 
     def _numbers(self, box: spaces.Box) -> tuple[Space, Function | None]:
-        is_reshaped = not self.decoder and (not box.shape or (self._as_vectors and len(box.shape) > 1))
+        is_reshaped = not self.decoder and (not box.shape or (self.as_vectors and len(box.shape) > 1))
         has_bound = box.bounded_below.any() or box.bounded_above.any()
         is_rounded = box.dtype.kind != "f"  # type: ignore[union-attr]
-        is_clipped = is_rounded or (has_bound and (self._clip or not can_be_scaled(box)))
+        is_clipped = is_rounded or (has_bound and (self.clip or not can_be_scaled(box)))
         if not (is_reshaped or is_clipped or box.dtype == np.float16):
             return box, None
         shape = (box.low.size,) if is_reshaped else box.shape
@@ -128,7 +128,7 @@ class ActionMap:
 
     def _choices(self, space: Any, start: np.ndarray, counts: np.ndarray) -> tuple[Space, Function | None]:
         is_single = isinstance(space, spaces.Discrete)
-        is_reshaped = not is_single and (counts.ndim == 0 or (self._as_vectors and counts.ndim > 1))
+        is_reshaped = not is_single and (counts.ndim == 0 or (self.as_vectors and counts.ndim > 1))
         is_reshaped = is_reshaped and not self.decoder
         is_narrow = not np.can_cast(np.int32, space.dtype)
         if not (start.any() or is_reshaped or is_narrow or isinstance(space, spaces.Box)):
@@ -144,8 +144,14 @@ class ActionMap:
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionMap":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ActionMap, self._recipe
+    def __getstate__(self) -> dict[str, Any]:
+        space = self.decoder.codec if self.decoder else self.env_space
+        return {"format": FORMAT, "space": space, "as_vectors": self.as_vectors, "clip": self.clip}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_format(state, "action space")
+        decoder = ActionDecoder(state["space"]) if isinstance(state["space"], Codec) else None
+        ActionMap.__init__(self, state["space"], decoder, state["as_vectors"], state["clip"])
 
 
 def can_be_scaled(box: spaces.Box) -> bool:
@@ -174,9 +180,9 @@ def choice_counts(space: Space) -> np.ndarray | None:
     return counts.astype(np.int64) if counts.max(initial=0) <= _MOST_CHOICES else None
 
 
-def action_map_of(action_space: object) -> ActionMap | None:
-    note = note_on(action_space)
-    return ActionMap(None, note) if isinstance(note, ActionDecoder) else note  # as format 1 stored it
+def action_map_of(action_space: Space) -> ActionMap:
+    """Gives the map that offers this space, or else a new one that takes the space for an env's."""
+    return note_on(action_space) or ActionMap(action_space)
 
 
 def scaling(space: Space, normalize: bool, clip: bool) -> Function | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of, choice_counts
+from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
 from rl_bridges.nests import Keys, part_at
 from rl_bridges.roles import IndexOf, PerItem, Role
 from rl_bridges.spaces.bounds import Bounds, join
@@ -93,8 +93,6 @@ class Choices(Piece):
 
 
 def env_tree(actions: ActionMap) -> Node:
-    """The tree of the env's own action space, even if a pool has mapped it before."""
-    actions = action_map_of(actions.space) or actions
     return actions.decoder.root if actions.decoder else _bound(actions.env_space)
 
 

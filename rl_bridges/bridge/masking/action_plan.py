@@ -1,6 +1,6 @@
 """Which actions an encoded observation allows. It needs no torch, so envs and networks follow one plan."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from rl_bridges.bridge.masking.forms import (
     split_reading,
 )
 from rl_bridges.bridge.observing.places import Flags, Place, places_in
-from rl_bridges.nests import part_at
+from rl_bridges.nests import part_at, row_count
 from rl_bridges.roles import Role
 from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
@@ -59,6 +59,18 @@ class _Length(NamedTuple):
     full: int
     items: np.ndarray | None
     first: int
+
+
+class Rule(NamedTuple):
+    """Holds the arrays that lead from an encoded observation to its legal choices, for NumPy or for torch."""
+
+    columns: Any
+    """These flat columns hold the flags."""
+    needed: Any
+    """Each column of this has the numbers of the flags that one choice needs."""
+    unneeded: Any
+    """It is true where `needed` is only filled up."""
+    possible: Any
 
 
 class ActionPlan:
@@ -101,7 +113,10 @@ class ActionPlan:
             self.spans[owner] = slice(len(self.table), len(self.table) + len(rows))
             rows = np.pad(rows, ((0, 0), (0, self.table.shape[1] - rows.shape[1])), constant_values=ALWAYS)
             self.table = np.concatenate([self.table, rows])
-        self.columns = np.concatenate([np.zeros(0, np.intp), *(one.columns.ravel() for one in self.flags)])
+        columns = np.concatenate([np.zeros(0, np.intp), *(one.columns.ravel() for one in self.flags)])
+        numbers = np.ascontiguousarray(self.table.T)
+        self.rule = Rule(columns, np.maximum(numbers - 2, 0), numbers == ALWAYS, (numbers != NEVER).all(0))
+        self._is_plain_mask = np.array_equal(numbers, [2 + np.arange(len(columns))])
 
     @property
     def lone_choice(self) -> Choices | None:
@@ -114,18 +129,11 @@ class ActionPlan:
         return any(piece.items for piece in self.pieces)
 
     def legal(self, encoded: Any) -> np.ndarray:
-        """For a batch in either layout. Raises for what cannot be a mask."""
-        if isinstance(encoded, np.ndarray):  # flat, or a lone array, which holds no flags
-            values = encoded[:, self.columns] if self.flags else np.zeros((len(encoded), 0))
-        else:
-            first = encoded
-            while isinstance(first, dict | tuple):
-                first = next(iter(first.values() if isinstance(first, dict) else first))
-            arrays = [part_at(encoded, one.keys).reshape(len(first), one.columns.size) for one in self.flags]
-            values = np.concatenate([np.zeros((len(first), 0), np.int8), *arrays], 1)
-        bits = np.zeros((len(values), 2 + values.shape[1]), bool)
-        bits[:, ALWAYS], bits[:, 2:] = True, values
-        if np.count_nonzero(wrong := values != bits[:, 2:]):
+        """Takes a NumPy batch in either layout, and raises for what cannot be a mask."""
+        if not self.flags:
+            return np.tile(self.rule.possible, (row_count(encoded), 1))
+        values = self.flags_in(encoded, self.rule, np.asarray, np.concatenate)
+        if np.count_nonzero(wrong := values != (flags := values != 0)):
             row, column = np.argwhere(wrong)[0]
             path = next(path for path, own in self._bits.items() if column + 2 in own)
             raise SpaceError(
@@ -133,8 +141,21 @@ class ActionPlan:
                 "If it is no mask, pass action_mask=False to use_spaces."
             )
         for length in self._lengths:
-            _check_length(length, bits)
-        return np.logical_and.reduce(bits[:, self.table.T], 1)
+            _check_length(length, flags)
+        return self.allowed_by(flags, self.rule)
+
+    def flags_in(
+        self, encoded: Any, rule: Rule, as_array: Callable[..., Any], concatenate: Callable[..., Any]
+    ) -> Any:
+        if not isinstance(encoded, dict | tuple):
+            return as_array(encoded).reshape(-1, encoded.shape[-1])[:, rule.columns]
+        arrays = [as_array(part_at(encoded, one.keys)).reshape(-1, one.columns.size) for one in self.flags]
+        return concatenate(arrays, 1)
+
+    def allowed_by(self, flags: Any, rule: Rule) -> Any:
+        return (
+            flags if self._is_plain_mask else (flags[:, rule.needed] | rule.unneeded).all(1) & rule.possible
+        )
 
     def _place(self, path: str) -> Place:
         if path not in self._places:
@@ -234,9 +255,6 @@ class ActionPlan:
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionPlan":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ActionPlan, (self.codec, self.actions, self.roles, self.mask_paths)
-
 
 def targets_at(choices: list[Choices], path: str) -> list[Target]:
     path = plain_path(path)
@@ -276,9 +294,9 @@ def _number_of_form(
     )
 
 
-def _check_length(length: _Length, bits: np.ndarray) -> None:
-    found = bits[:, length.own].sum(1)
-    short = length.full if length.items is None else length.first + bits[:, length.items].sum(1)
+def _check_length(length: _Length, flags: np.ndarray) -> None:
+    found = flags[:, length.own - 2].sum(1)
+    short = length.full if length.items is None else length.first + flags[:, length.items - 2].sum(1)
     if (wrong := (found != length.full) & (found != short)).any():
         expected = sorted({length.full, int(np.broadcast_to(short, found.shape)[wrong][0])})
         raise SpaceError(

@@ -1,6 +1,7 @@
 """Stands between a policy and its envs, and knows which actions each env's newest observation allows."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,18 @@ class Referee:
 
     def __init__(self, plan: ActionPlan, env_count: int, advice: str) -> None:
         self.plan, self._advice = plan, advice
-        self._legal = np.zeros((env_count, len(plan.table)), bool)
-        self._is_running = np.zeros(env_count, bool)
+        self.legal = np.zeros((env_count, len(plan.table)), bool)
+        self.is_running = np.zeros(env_count, bool)
 
     def note(self, encoded: Any, envs: Any = ALL, ended: Any = False) -> np.ndarray:
         """Returns `plan.legal`. An env ignores the action after its episode's end."""
-        self._legal[envs] = legal = self.plan.legal(encoded)
-        self._is_running[envs] = np.logical_not(ended)
+        self.legal[envs] = legal = self.plan.legal(encoded)
+        self.is_running[envs] = np.logical_not(ended)
         return legal
 
     def check(self, actions: Any, envs: Any = ALL) -> None:
         """Where no choice is legal, any value of the space passes."""
-        legal, is_running = self._legal[envs], self._is_running[envs]
+        legal, is_running = self.legal[envs], self.is_running[envs]
         for piece in self.plan.choices:
             rows = legal[:, self.plan.spans[piece]].reshape(-1, piece.grid[-1])
             chosen = _chosen(piece, values := np.asarray(part_at(actions, piece.route)), len(legal))
@@ -47,7 +48,7 @@ class Referee:
 
     def made_legal(self, actions: Any, rng: np.random.Generator, envs: Any = ALL) -> Any:
         """Random actions, in which each choice is drawn again among the legal ones."""
-        legal = self._legal[envs]
+        legal = self.legal[envs]
         for piece in self.plan.choices:
             grid = legal[:, self.plan.spans[piece]].reshape(len(legal), *piece.grid)
             chosen = ((1 + rng.random(grid.shape)) * grid).argmax(-1)
@@ -75,19 +76,19 @@ class Referee:
     def _refuse(self, wrong: np.ndarray, values: np.ndarray, envs: Any, problem: str) -> None:
         if wrong.any():
             row = int(wrong.argmax())
-            place = f" in env {np.arange(len(self._legal))[envs][row]}" if len(self._legal) > 1 else ""
+            place = f" in env {np.arange(len(self.legal))[envs][row]}" if len(self.legal) > 1 else ""
             raise SpaceError(f"{problem}{place}: found {brief(values[row].tolist())}. {self._advice}")
 
 
 class _LegalSampler:
     """A copy of the space belongs to no env, and samples as any other."""
 
-    def __init__(self, space: Space, referee: Referee | None, env: int | None, keys: Any) -> None:
+    def __init__(self, space: Space, referee: Referee, env: int | None, keys: Any) -> None:
         self._space, self._referee, self._env, self._keys = space, referee, env, keys
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         action = type(self._space).sample(self._space, *args, **kwargs)
-        if self._referee is None or any(one is not None for one in (*args, *kwargs.values())):
+        if any(one is not None for one in (*args, *kwargs.values())):
             return action
         if self._env is None:
             return self._referee.made_legal(action, self._space.np_random)
@@ -96,8 +97,8 @@ class _LegalSampler:
         action = map_arrays(lambda array: array[0], batch)
         return self._keys.stored(action) if self._keys else action
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_referee": None, "_keys": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (type(self._space).sample, self._space)
 
 
 def _chosen(piece: Choices, values: np.ndarray, count: int) -> np.ndarray:

@@ -32,6 +32,11 @@ class Source(NamedTuple):
     name: str
     reading: str = ""
 
+    @classmethod
+    def parsed(cls, text: str) -> "Source":
+        kind, _, name = text.partition(".")
+        return cls(kind, *split_reading(name))
+
     def __str__(self) -> str:
         return f"{self.kind}.{self.name}"
 
@@ -79,13 +84,13 @@ def sources_in(action_mask: object) -> dict[str, Source]:
         return {}
     sources = {}
     for path, text in action_mask.items() if isinstance(action_mask, Mapping) else [("", action_mask)]:
-        kind, _, name = text.partition(".") if isinstance(text, str) else ("", "", "")
-        if kind not in ("obs", "info", "env") or not name:
+        source = Source.parsed(text if isinstance(text, str) else "")
+        if source.kind not in ("obs", "info", "env") or not source.name:
             raise ValueError(
                 'action_mask: expected "obs.PATH", "info.KEY", "env.METHOD", a dict of these by the '
                 f"action's paths, or True; found {text!r}"
             )
-        sources[plain_path(path)] = Source(kind, *split_reading(name))
+        sources[plain_path(path)] = source
     return sources
 
 
@@ -151,9 +156,6 @@ class OutsideMasks:
         """`masks` is the space of all masks together."""
         each = [masks] if len(sources) == 1 else [masks[str(i)] for i in range(len(sources))]
         return cls(raw_space, sources, tuple(each))
-
-    def for_space(self, space: Any) -> "OutsideMasks":
-        return self.of(space[OBSERVATIONS], self.sources, space[MASKS])
 
     def as_probe(self) -> Probe:
         """Stands in for the env that these masks came from."""

@@ -2,34 +2,28 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
-from rl_bridges.bridge.acting.pieces import Choices, env_tree, items_named, lies_within, pieces_of, plain_path
+from rl_bridges.bridge.acting.pieces import Choices, env_tree, lies_within, pieces_of, plain_path
 from rl_bridges.bridge.masking.action_plan import ActionPlan, Target, targets_at
 from rl_bridges.bridge.masking.forms import forms_for
 from rl_bridges.bridge.masking.sources import (
-    USUAL_KEYS,
-    USUAL_METHODS,
-    ActionMask,
     OutsideMasks,
     Probe,
     Source,
     fields_of,
     in_info,
     joined_path,
-    sources_in,
-    usual_source,
 )
 from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
-from rl_bridges.spaces.bounds import MaxLen, join
-from rl_bridges.spaces.codec import Codec, all_bounds, plan_of, registrations_of, root_of
+from rl_bridges.spaces.bounds import join
+from rl_bridges.spaces.codec import Codec, plan_of, registrations_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 from rl_bridges.spaces.plan import Network
@@ -57,52 +51,8 @@ def checked_action_roles(action_roles: object) -> dict[str, Role]:
     return {plain_path(path): role for path, role in roles.items()}
 
 
-def action_bounds(space: Space, action_max_len: MaxLen, codec: Codec, roles: Mapping[str, Role]) -> MaxLen:
-    """`action_max_len`, in which a list with one action for each item has the items' bound."""
-    per_item = {path: role for path, role in roles.items() if isinstance(role, PerItem)}
-    if not per_item:
-        return action_max_len
-    if codec.overflow == "truncate":
-        raise SpaceError('PerItem cannot act for the items that overflow="truncate" drops. Raise max_len.')
-    given = all_bounds(space, action_max_len)
-    entries = dict(given) if isinstance(action_max_len, int) else {}
-    for path in given:
-        for outer, role in per_item.items():
-            if "*" not in path and lies_within(path, outer):
-                entries[path] = items_named(role, plan_of(codec), "action_roles").slots
-    return entries | (dict(action_max_len) if isinstance(action_max_len, Mapping) else {})
-
-
-def found_sources(
-    action_mask: ActionMask, codec: Codec, actions: ActionMap, probe: Probe | None
-) -> dict[str, Source]:
-    """Empty if True or None finds nothing."""
-    if action_mask is not True and not (action_mask is None and has_choices(actions)):
-        return sources_in(action_mask)
-    source = usual_source(root_of(codec), probe)
-    return {"": source} if source else {}
-
-
-@contextmanager
-def offering_no_mask(action_mask: ActionMask) -> Iterator[None]:
-    """Tells whoever named no mask how to do without the one that was found."""
-    try:
-        yield
-    except SpaceError as error:
-        if action_mask is None and "mask" in str(error):
-            error.add_note("A mask under a usual name is followed. To ignore it, pass action_mask=False.")
-        raise
-
-
 def has_choices(actions: ActionMap) -> bool:
     return any(choice_counts(node.space) is not None for node in env_tree(actions).descendants())
-
-
-def no_mask_found() -> SpaceError:
-    return SpaceError(
-        f"action_mask=True found no mask: none of {list(USUAL_KEYS)} in the observation or the first info, "
-        f'and no method among {list(USUAL_METHODS)}. Name it, as "obs.PATH", "info.KEY" or "env.METHOD".'
-    )
 
 
 def wire(

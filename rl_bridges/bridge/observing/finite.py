@@ -1,24 +1,19 @@
 """Keeps NaN and infinity from networks and envs, since one such number spoils every weight."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_bridges.bridge.observing.places import Flags, places_in
+from rl_bridges.bridge.observing.places import SLOT, Flags, all_places, places_in
 from rl_bridges.nests import Keys, part_at
 from rl_bridges.roles import Ignore, Rows
 from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.errors import Mismatch, SpaceError, error_listing
-from rl_bridges.spaces.nodes.base import Node
-from rl_bridges.spaces.nodes.converted import innermost
-from rl_bridges.spaces.nodes.one_of import OneOfNode
-from rl_bridges.spaces.nodes.record import RecordNode
-from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.nodes.array import ArrayNode
 
 LARGEST = float(np.finfo(np.float32).max)
 """Networks compute in float32, where anything larger is infinite."""
-_SLOT = "[*]"
 _ADVICE = {
     "obs": "Replace it in the env, or give a part that the network need not read the role Ignore(). "
     "With normalize=True, an infinite measurement becomes ±10.",
@@ -107,7 +102,11 @@ def float_arrays(codec: Codec) -> list[FloatArray]:
         return path in places and array.keys[: len(places[path].keys)] == places[path].keys
 
     arrays = []
-    for array in _walk(root_of(codec), (), np.zeros((), np.intp), ()):
+    for place in all_places(root_of(codec)):
+        if not (isinstance(node := place.node, ArrayNode) and node.dtype.kind == "f"):
+            continue
+        columns = np.add.outer(place.starts, np.arange(node.size).reshape(node.shape))
+        array = FloatArray(place.keys, columns, place.steps)
         for path, role in codec.roles.items():
             if isinstance(role, Ignore) and lies_at(array, path):
                 array = array._replace(is_ignored=True)
@@ -115,23 +114,6 @@ def float_arrays(codec: Codec) -> list[FloatArray]:
                 array = array._replace(used=places[role.used].flags())
         arrays.append(array)
     return arrays
-
-
-def _walk(node: Any, keys: Keys, starts: np.ndarray, steps: tuple[str, ...]) -> Iterator[FloatArray]:
-    node = innermost(node)
-    parts: list[tuple[Node, Keys, np.ndarray, str]] = []
-    if isinstance(node, RecordNode):
-        parts = [(part, (key,), starts + span.start, f"[{key!r}]") for key, part, span in node.spans]
-    elif isinstance(node, ListNode):
-        slots = np.add.outer(starts, node.max_len + np.arange(node.max_len) * node.item.size)
-        parts = [(node.item, ("values",), slots, _SLOT)]
-    elif isinstance(node, OneOfNode):
-        options = enumerate(zip(node.options, node.spans, strict=True))
-        parts = [(one, ("options", str(i)), starts + span.start, "[1]") for i, (one, span) in options]
-    elif node.dtype.kind == "f":
-        yield FloatArray(keys, np.add.outer(starts, np.arange(node.size).reshape(node.shape)), steps)
-    for part, own_keys, own_starts, step in parts:
-        yield from _walk(part, (*keys, *own_keys), own_starts, (*steps, step))
 
 
 def is_not_finite(values: np.ndarray) -> np.ndarray:
@@ -153,6 +135,6 @@ def _error(
 ) -> SpaceError:
     index = np.argwhere(is_wrong)[0].tolist()
     found, index = values[tuple(index)], index[has_rows:]
-    path = "".join(f"[{index.pop(0)}]" if step == _SLOT else step for step in steps)
+    path = "".join(f"[{index.pop(0)}]" if step == SLOT else step for step in steps)
     mismatch = Mismatch(path, "a finite float32 number", f"{found}{f' at index {index}' if index else ''}")
     return error_listing([mismatch], subject, f". {_ADVICE[subject]}")

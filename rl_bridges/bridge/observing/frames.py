@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.notes import CONVERTED_BY, noted
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.nodes.base import Column
 
@@ -30,13 +29,15 @@ class Frames:
     @cached_property
     def space(self) -> Space:
         low, high = self(np.stack([self.raw_space.low, self.raw_space.high]))
-        return noted(spaces.Box(low, high, dtype=np.float32), self, CONVERTED_BY)
+        return spaces.Box(low, high, dtype=np.float32)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        if self.channels_first:
-            # Several times quicker than copying a transposed view, whose inner loop is a few bytes long.
-            batch = np.stack(list(batch.swapaxes(0, 1)), axis=-1)
+        batch = self.with_channels_last(batch)
         return np.divide(batch, 255, dtype=np.float32) if self.is_image else batch.astype(np.float32)
+
+    def with_channels_last(self, batch: np.ndarray) -> np.ndarray:
+        # This is several times quicker than copying a transposed view, whose inner loop is a few bytes long.
+        return np.stack(list(batch.swapaxes(0, 1)), axis=-1) if self.channels_first else batch
 
     def checked(self, values: Column) -> Column:
         """Convert values of unknown origin. Images that the caller has converted already pass."""
@@ -51,9 +52,3 @@ class Frames:
     @cached_property
     def _raw_codec(self) -> Codec:
         return Codec(self.raw_space)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Frames":
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Frames, (self.raw_space,)

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from rl_bridges.bridge.observing.places import Place, all_places
 from rl_bridges.nests import Keys, part_at, with_part
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.box import BoxNode
-from rl_bridges.spaces.nodes.converted import innermost
-from rl_bridges.spaces.nodes.discrete import CategoricalNode
-from rl_bridges.spaces.plan import Network, Plan, plan_for
+from rl_bridges.spaces.nodes.rows import RowsNode
+from rl_bridges.spaces.plan import PLAIN_NUMBERS, Network, Plan, plan_for
 
 _GOAL_KEYS = ("achieved_goal", "desired_goal")
+_MEASURED = (*PLAIN_NUMBERS, Network.GRID)
 
 
 class Measurement(NamedTuple):
@@ -50,13 +52,9 @@ class Measurement(NamedTuple):
         return used
 
 
-def measurements_of(codec: Codec) -> list[Measurement]:
-    return list(_walk(plan_of(codec), _WHOLE))
-
-
-def boxes_of(codec: Codec) -> list[Measurement]:
-    """The measurements that there would be without roles."""
-    return list(_walk(plan_for(root_of(codec), {}), _WHOLE))
+def measurements_of(codec: Codec, with_roles: bool = True) -> list[Measurement]:
+    plan = plan_of(codec) if with_roles else plan_for(root_of(codec), {})
+    return list(_measurements(plan, {place.node: place for place in all_places(root_of(codec))}))
 
 
 def mapped(
@@ -88,66 +86,26 @@ def goal_keys(fields: Any) -> Keys:
     return _GOAL_KEYS if isinstance(fields, dict) and all(key in fields for key in _GOAL_KEYS) else ()
 
 
-_WHOLE = Measurement(None, "", (), (), np.zeros((), np.intp), None)
-_MEASURED = (Network.NUMBERS, Network.SCALED, Network.GRID)
-
-
-def _walk(plan: Plan, at: Measurement) -> Iterator[Measurement]:
-    """`at` is the place of the plan's node."""
-    node, network = plan.node, plan.network
-    if network is Network.FIELDS:
-        for key, field in plan.parts.items():
-            yield from _walk(field, _field_at(node, at, (key,)))
-    elif network is Network.LIST:
-        yield from _walk(plan.parts["item"], _items_at(node, at))
-    elif network is Network.GRAPH:
-        if "edge" in plan.parts:
-            edges = _items_at(node.edges, _field_at(node, at, ("edges",)))
-            yield from _walk(plan.parts["edge"], _field_at(node.edge, edges, ("features",)))
-        yield from _walk(plan.parts["nodes"], _field_at(node, at, ("nodes",)))
-    elif network is Network.CHOICE:
-        for i, option in plan.parts.items():
-            gates, keys = (*at.gates, ((*at.keys, "index"), i)), (*at.keys, "options", str(i))
-            starts = at.starts + node.spans[i].start
-            yield from _walk(option, at._replace(keys=keys, gates=gates, starts=starts, flags=at.starts + i))
-    elif plan.parts:
-        raise TypeError(f"The normaliser does not know where the parts of {network} lie.")
-    elif network in _MEASURED and isinstance(node, BoxNode) and node.dtype != bool:
-        yield at._replace(box=node, path=plan.path)
+def _measurements(plan: Plan, places: dict[Node, Place]) -> Iterator[Measurement]:
+    """Stored statistics depend on this order, in which a Graph's edges come before its nodes."""
+    is_measured = plan.network in _MEASURED and isinstance(plan.node, BoxNode) and plan.node.dtype != bool
+    if is_measured and (at := places.get(plan.node)):  # the empty items of a list have no place
+        yield Measurement(plan.node, plan.path, at.keys, at.gates, at.starts, at.used_columns)
+    for part in reversed(plan.parts.values()) if plan.network is Network.GRAPH else plan.parts.values():
+        yield from _measurements(part, places)
     for rows in plan.rows:
-        yield from _in_rows(rows, node, at)
+        for measurement in _measurements(rows.parts["item"], _places_of_rows(rows.node, places)):
+            yield measurement._replace(has_stale_rows=bool(rows.node.used))
 
 
-def _in_rows(rows: Plan, holder: Any, at: Measurement) -> Iterator[Measurement]:
-    slots, gates = np.arange(rows.node.max_len), at.gates
-    flags = None if at.flags is None else np.add.outer(at.flags, 0 * slots)
-    if rows.node.used:
-        route, array = rows.node.used
-        used = _field_at(holder, at, route)
-        gates = (*gates, (used.keys, 1))
-        flags = np.add.outer(used.starts, 2 * slots + 1 if isinstance(array, CategoricalNode) else slots)
-    for (route, array), row in zip(rows.node.arrays, rows.parts["item"].parts.values(), strict=True):
-        if isinstance(array, BoxNode):
-            whole = _field_at(holder, at, route)
-            starts = np.add.outer(whole.starts, slots * row.node.size)
-            place = whole._replace(
-                gates=gates, starts=starts, flags=flags, has_stale_rows=bool(rows.node.used)
-            )
-            yield from _walk(row, place)
-
-
-def _field_at(node: Any, at: Measurement, route: Keys) -> Measurement:
-    for key in route:
-        node, span = innermost(node).field_and_span(key)  # type: ignore[attr-defined]
-        at = at._replace(keys=(*at.keys, key), starts=at.starts + span.start)
-    return at
-
-
-def _items_at(node: Any, at: Measurement) -> Measurement:
-    slots = np.arange(node.max_len)
-    return at._replace(
-        keys=(*at.keys, "values"),
-        gates=(*at.gates, ((*at.keys, "mask"), 1)),
-        starts=np.add.outer(at.starts, node.max_len + slots * node.item.size),
-        flags=np.add.outer(at.starts, slots),
-    )
+def _places_of_rows(rows: RowsNode, places: dict[Node, Place]) -> dict[Node, Place]:
+    slots, found = np.arange(rows.max_len), {}
+    for (_, array), row in zip(rows.arrays, rows.item.fields.values(), strict=True):
+        at = places[array]
+        if rows.used:
+            flags = places[rows.used[1]].flags()
+            at = at._replace(gates=(*at.gates, (flags.keys, 1)), used_columns=flags.columns)
+        elif at.used_columns is not None:
+            at = at._replace(used_columns=np.add.outer(at.used_columns, 0 * slots))
+        found[row] = at._replace(starts=np.add.outer(at.starts, slots * row.size))
+    return found

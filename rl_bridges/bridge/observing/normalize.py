@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.observing.measurements import Measurement, mapped, measurements_of
-from rl_bridges.nests import Keys, part_at, with_part
-from rl_bridges.spaces.codec import Codec
+from rl_bridges.bridge.observing.measurements import Measurement, mapped
+from rl_bridges.nests import part_at, with_part
 from rl_bridges.spaces.errors import brief_list
 
 CLIP = 10.0
@@ -63,30 +62,20 @@ class Normalizer:
     """Standardises Boxes, and leaves images, masks, one-hots, links, indices, tokens and padding alone.
 
     All slots of a list or of Rows share their statistics, so an item's value does not depend on its position.
-    The top-level fields named in `exact` are left alone too.
     """
 
-    def __init__(self, codec: Codec, flat: bool, exact: Keys = ()) -> None:
-        self.exact, self._flat = exact, flat
-        self._measurements = [m for m in measurements_of(codec) if not (m.keys and m.keys[0] in exact)]
+    def __init__(self, measurements: list[Measurement], flat: bool) -> None:
+        self.measurements, self._flat = measurements, flat
         self.shared = self.no_statistics()
         """What was last adopted from elsewhere."""
         self.own = self.no_statistics()
         """What has been seen here since."""
 
-    @property
-    def measurements(self) -> list[Measurement]:
-        return self._measurements
-
-    @property
-    def paths(self) -> list[str]:
-        return [measurement.path for measurement in self._measurements]
-
     def no_statistics(self) -> Statistics:
-        return [Moments.of(np.zeros((0, measurement.box.size))) for measurement in self._measurements]
+        return [Moments.of(np.zeros((0, measurement.box.size))) for measurement in self.measurements]
 
     def output_space(self, space: Space) -> Space:
-        for measurement in () if self._flat else self._measurements:
+        for measurement in () if self._flat else self.measurements:
             box = spaces.Box(-CLIP, CLIP, part_at(space, measurement.keys).shape, np.float32)
             space = with_part(space, measurement.keys, box)
         return space
@@ -100,12 +89,12 @@ class Normalizer:
             moments = self.shared[index].merged(self.own[index])
             return ((rows - moments.mean) / np.sqrt(moments.variance + _LEAST_VARIANCE)).clip(-CLIP, CLIP)
 
-        return mapped(batch, self._flat, self._measurements, standardised)
+        return mapped(batch, self._flat, self.measurements, standardised)
 
     def scales(self) -> Iterator[tuple[Measurement, np.ndarray, np.ndarray]]:
         """Each measurement, with the mean and the deviation that now standardise it."""
         for measurement, moments in zip(
-            self._measurements, merged_statistics(self.shared, self.own), strict=True
+            self.measurements, merged_statistics(self.shared, self.own), strict=True
         ):
             yield measurement, moments.mean, np.sqrt(moments.variance + _LEAST_VARIANCE)
 

@@ -1,4 +1,4 @@
-"""Where a part that a dotted path names lies in encoded observations."""
+"""Works out where each part of a space lies in the two layouts."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,9 +11,12 @@ from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node, Shape
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
+from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+
+SLOT = "[*]"
 
 
 class Flags(NamedTuple):
@@ -33,7 +36,15 @@ class Place(NamedTuple):
     starts: np.ndarray
     """The first flat column, for each slot of the lists above."""
     lists: tuple[str, ...]
-    """The paths of those lists."""
+    """These are the paths of those lists."""
+    steps: tuple[str, ...] = ()
+    """This is its path in a raw value, with a SLOT for each list."""
+    gates: tuple[tuple[Keys, int], ...] = ()
+    """In the padded layout, a slot is used if each of these masks and OneOf indices has the given value."""
+    used_columns: np.ndarray | None = None
+    """In the flat layout, this column tells whether a slot is used."""
+    is_named: bool = True
+    """Masks and roles can name it, unless it lies in a OneOf or a Graph's edge."""
 
     @property
     def shape(self) -> Shape:
@@ -57,20 +68,44 @@ class Place(NamedTuple):
 
 
 def places_in(root: Node) -> dict[str, Place]:
-    """By path, all that records and lists lead to."""
-    return {place.path: place for place in _walk(Place(innermost(root), "", (), np.zeros((), np.intp), ()))}
+    return {place.path: place for place in all_places(root) if place.is_named}
+
+
+def all_places(root: Node) -> Iterator[Place]:
+    return _walk(Place(innermost(root), "", (), np.zeros((), np.intp), ()))
 
 
 def _walk(at: Place) -> Iterator[Place]:
     yield at
     node = at.node
+
+    def below(part: Node, keys: Keys, step: str, **changes: Any) -> Iterator[Place]:
+        return _walk(
+            at._replace(node=innermost(part), keys=at.keys + keys, steps=(*at.steps, step), **changes)
+        )
+
     if isinstance(node, RecordNode):
         for key, part, span in node.spans:
-            if (path := node.field_path(at.path, key)) != at.path:
-                yield from _walk(
-                    Place(innermost(part), path, (*at.keys, key), at.starts + span.start, at.lists)
-                )
+            path = node.field_path(at.path, key)
+            is_named = at.is_named and path != at.path
+            yield from below(
+                part, (key,), f"[{key!r}]", path=path, starts=at.starts + span.start, is_named=is_named
+            )
     elif isinstance(node, ListNode) and node.item.size:
-        starts = np.add.outer(at.starts, node.max_len + np.arange(node.max_len) * node.item.size)
-        item = innermost(node.item), join(at.path, "*"), (*at.keys, "values"), starts, (*at.lists, at.path)
-        yield from _walk(Place(*item))
+        slots = np.arange(node.max_len)
+        yield from below(
+            node.item,
+            ("values",),
+            SLOT,
+            path=join(at.path, "*"),
+            starts=np.add.outer(at.starts, node.max_len + slots * node.item.size),
+            lists=(*at.lists, at.path),
+            gates=(*at.gates, ((*at.keys, "mask"), 1)),
+            used_columns=np.add.outer(at.starts, slots),
+        )
+    elif isinstance(node, OneOfNode):
+        for i, (option, span) in enumerate(zip(node.options, node.spans, strict=True)):
+            used = {"gates": (*at.gates, ((*at.keys, "index"), i)), "used_columns": at.starts + i}
+            yield from below(
+                option, ("options", str(i)), "[1]", starts=at.starts + span.start, is_named=False, **used
+            )

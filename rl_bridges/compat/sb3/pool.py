@@ -57,7 +57,7 @@ class EnvPoolVecEnv(VecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         if self._ticket is not None:
             raise RuntimeError("A step is in flight. Call step_wait() first.")
-        self._ticket = self.pool.send(self._actions.stacked(actions, self.num_envs))
+        self._ticket = self.pool.send(self._actions.stacked(actions))
 
     def step_wait(self) -> Any:
         if self._ticket is None:

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from rl_bridges._extras import require_extra
-from rl_bridges.bridge.acting.pieces import env_tree
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.observing.finite import float_arrays
@@ -24,6 +23,7 @@ from rl_bridges.export.ports import arrays_for, assembled
 from rl_bridges.nests import map_arrays
 from rl_bridges.nn.export import stages
 from rl_bridges.nn.export.self_check import require_the_same_outputs
+from rl_bridges.nn.policy.encoder import LegalActions
 from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.nodes.box import BoxNode
@@ -44,10 +44,11 @@ class WholePolicy(nn.Module):
     def __init__(self, bridge: Bridge, interface: Interface, network: nn.Module, choose: Choose) -> None:
         super().__init__()
         self.bridge, self.interface, self.network, self.choose = bridge, interface, network, choose
+        self.legal = bridge.spec.plan and LegalActions(bridge.spec.plan)
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         bridge, interface, count = self.bridge, self.interface, arrays[0].shape[0]
-        encoding: Any = bridge.encoding
+        spec = bridge.spec
         inputs = iter(array.float() if array.dtype is torch.uint8 else array for array in arrays)
 
         def padded_from(codec: Codec, ports: list[Any]) -> Any:
@@ -55,20 +56,21 @@ class WholePolicy(nn.Module):
             return assembled(codec, ports, own, lambda none: torch.zeros(count, *none.shape[1:]))
 
         padded = padded_from(interface.observations, interface.observation_ports)
-        if bridge.frames:
-            padded = stages.converted(bridge.frames, padded)
+        if spec.frames:
+            padded = stages.converted(spec.frames, padded)
         if interface.masks:
             padded = {MASKS: padded_from(interface.masks, interface.mask_ports), OBSERVATIONS: padded}
-        legal = stages.legal(encoding.plan, padded, count) if encoding.plan else None
+        legal = self.legal(padded).expand(count, -1) if self.legal else None
+        padded = stages.shifted(spec.codec, padded)
         if bridge.normalizer:
-            padded = stages.normalised(bridge.normalizer, padded, encoding.flat)
-        if encoding.flat:
-            encoded = stages.flattened(root_of(encoding.codec), padded, (count,))
+            padded = stages.normalised(bridge.normalizer, padded, spec.flat)
+        if spec.flat:
+            encoded = stages.flattened(root_of(spec.codec), padded, (count,))
         else:
             encoded = map_arrays(lambda array: array.float() if array.is_floating_point() else array, padded)
 
         chosen, state = self.choose(encoded, legal, dict(zip(interface.state, inputs, strict=True)))
-        chosen = stages.scaled(bridge.actions.space, chosen, *bridge.scaling)
+        chosen = stages.scaled(bridge.actions.space, chosen, spec.scale_actions, spec.clip_actions)
         ports = interface.action_ports
         actions = zip(ports, arrays_for(ports, stages.fitted(bridge.actions, chosen)), strict=True)
         outputs = [array.reshape(count, *p.shape).to(getattr(torch, p.dtype.name)) for p, array in actions]
@@ -98,20 +100,12 @@ def export(
 
 
 def interface_of(bridge: Bridge, first_state: dict[str, np.ndarray]) -> Interface:
-    encoding: Any = bridge.encoding
-    outside, actions = encoding.outside, bridge.actions
-    interface = Interface(
-        Codec(bridge.frames.raw_space) if bridge.frames else encoding.raw_codec,
-        actions.decoder.codec if actions.decoder else Codec(env_tree(actions).space),
-        outside and Codec(outside.space[MASKS]),
-        outside.sources if outside else (),
-        first_state,
-        encoding.validate,
-    )
-    masks = [flags.keys for flags in encoding.plan.flags] if encoding.plan else []
+    spec = bridge.spec
+    outside, interface = spec.outside, Interface.of(spec, first_state)
+    masks = [flags.keys for flags in spec.plan.flags] if spec.plan else []
     symbols = [
         plan.node.space
-        for plan in plan_of(encoding.codec).descendants()
+        for plan in plan_of(spec.codec).descendants()
         if plan.network in (Network.EMBEDDING, Network.TOKENS) and isinstance(plan.node, BoxNode)
     ]
     for port in interface.observation_ports + interface.mask_ports:
@@ -127,11 +121,11 @@ def interface_of(bridge: Bridge, first_state: dict[str, np.ndarray]) -> Interfac
 
 def _checks_of_floats(bridge: Bridge, interface: Interface) -> Iterator[tuple[str, dict[str, Any]]]:
     """For the inputs that need not be finite everywhere."""
-    encoding: Any = bridge.encoding
-    side = (OBSERVATIONS,) if encoding.outside else ()
+    spec = bridge.spec
+    side = (OBSERVATIONS,) if spec.outside else ()
     names = {side + port.keys: port.name for port in interface.observation_ports}
-    clipped = [one.keys for one in bridge.normalizer.measurements] if bridge.normalizer else []
-    for array in float_arrays(encoding.codec) if not bridge.frames else ():
+    clipped = [one.keys for one in spec.normalised]
+    for array in float_arrays(spec.codec) if not spec.frames else ():
         check: dict[str, Any] = {"may_be_infinite": True} if array.keys in clipped else {}
         if array.is_ignored:
             check["read_where"] = False

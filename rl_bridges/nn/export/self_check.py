@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_bridges.export.served import session_for
+from rl_bridges.export.session import session_for
 
 _ROUNDING = 1e-5
 """How far two runtimes' results for one layer may lie apart, as a share of its largest output."""

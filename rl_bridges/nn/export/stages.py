@@ -8,10 +8,11 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from rl_bridges.bridge.acting.action_map import ActionMap, Function, NumbersFit, by_leaf
-from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.normalize import CLIP, Normalizer
+from rl_bridges.bridge.observing.places import all_places
 from rl_bridges.nests import part_at, with_part
+from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
@@ -27,6 +28,18 @@ def converted(frames: Frames, batch: Tensor) -> Tensor:
     batch = batch.float()
     batch = batch.permute(0, 2, 3, 1) if frames.channels_first else batch
     return batch / 255 if frames.is_image else batch
+
+
+def shifted(codec: Codec, padded: Any) -> Any:
+    for place in all_places(root_of(codec)):
+        if (origin := getattr(place.node, "origin", None)) is not None:
+            array = part_at(padded, place.keys)
+            padded = with_part(
+                padded,
+                place.keys,
+                array - torch.tensor(origin.astype(np.float64 if array.is_floating_point() else np.int64)),
+            )
+    return padded
 
 
 def normalised(normalizer: Normalizer, padded: Any, flat: bool) -> Any:
@@ -60,12 +73,6 @@ def flattened(node: Any, padded: Any, lead: tuple[Any, ...]) -> Tensor:
         owners, values = map(_tensor, node.owners_and_values())
         return (padded.reshape(*lead, len(node.widths)).index_select(-1, owners) == values).float()
     return padded.reshape(*lead, node.size).float()
-
-
-def legal(plan: ActionPlan, padded: Any, count: Any) -> Tensor:
-    flags = [(part_at(padded, one.keys) != 0).reshape(count, one.columns.size) for one in plan.flags]
-    bits = torch.cat([torch.ones(count, 1), torch.zeros(count, 1), *(one.float() for one in flags)], 1)
-    return bits[:, _tensor(plan.table.T)].amin(1) > 0
 
 
 def scaled(space: Space, actions: Any, normalize: bool, clip: bool) -> Any:

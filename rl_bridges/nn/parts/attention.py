@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rl_bridges.nn.layers import widened
+from rl_bridges.nn.layers import initialised
 from rl_bridges.nn.parts.base import Context
 from rl_bridges.nn.reading.packing import Packing
 
@@ -15,42 +15,45 @@ _TOO_FEW_PAIRS_TO_MIND = 2**16
 
 
 class AttentionBlock(nn.TransformerEncoderLayer):
-    """Torch's layer for packed items, which can also attend to the items of other lists."""
+    """Applies torch's layer to packed items. With `across`, they also attend to the items of other lists."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads, 2 * width, dropout=0.0, batch_first=True, norm_first=True)
-
-    def look_at_other_lists(self) -> None:
-        """The projections for that stand beside those of self-attention, as further columns."""
-        attention = self.self_attn
-        attention.in_proj_weight = widened(attention.in_proj_weight, attention.embed_dim)
-        attention.out_proj.weight = widened(attention.out_proj.weight, attention.embed_dim)  # type: ignore[arg-type]
+        self.across: CrossAttention | None = None
 
     def forward(self, items: Tensor, packing: Packing, context: Context) -> Tensor:  # type: ignore[override]
-        """`context` is that of the items."""
-        attention, normed = self.self_attn, self.norm1(items)
-        own, *across = attention.in_proj_weight.split(attention.embed_dim, 1)
-        queries, entries = functional.linear(normed, own, attention.in_proj_bias).tensor_split(
-            [normed.shape[1]], 1
-        )
-        heard = attend(queries, packing.owners, entries, packing.owners, packing.lists, attention.num_heads)
-        if across:
-            heard = torch.cat([heard, self._from_other_lists(normed, across[0], context)], 1)
+        attention, normed, heads = self.self_attn, self.norm1(items), self.self_attn.num_heads
+        projected = functional.linear(normed, attention.in_proj_weight, attention.in_proj_bias)
+        if packing.is_full:
+            grids = projected.view(packing.lists, packing.max_len, 3 * heads, -1).transpose(1, 2)
+            heard = functional.scaled_dot_product_attention(*grids.chunk(3, 1)).transpose(1, 2)  # type: ignore[arg-type]
+            heard = heard.reshape(items.shape)
+        else:
+            queries, entries = projected.tensor_split([normed.shape[1]], 1)
+            heard = attend(queries, packing.owners, entries, packing.owners, packing.lists, heads)
         items = items + attention.out_proj(heard)
+        if self.across:
+            items = items + self.across(normed, context)
         return items + self.linear2(self.linear1(self.norm2(items)).relu())
 
-    def _from_other_lists(self, items: Tensor, weight: Tensor, context: Context) -> Tensor:
-        to_queries, to_entries = weight.tensor_split([items.shape[1]])
-        queries, heard = functional.linear(items, to_queries), torch.zeros_like(items)
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.queries = initialised(nn.Linear(width, width, bias=False))
+        self.entries = initialised(nn.Linear(width, 2 * width, bias=False))
+        self.out = initialised(nn.Linear(width, width, bias=False))
+
+    def forward(self, items: Tensor, context: Context) -> Tensor:
+        queries, heard = self.queries(items), torch.zeros_like(items)
         for features, lists, rows in context:
             if lists and rows is not None:
                 owners, order = _sorted(torch.cat([packing.owners for _, packing in lists]))
                 others = torch.cat([embeddings for embeddings, _ in lists])[order]
-                entries = functional.linear(functional.layer_norm(others, others.shape[1:]), to_entries)
-                heard = heard + attend(
-                    queries, rows, entries, owners, features.shape[0], self.self_attn.num_heads
-                )
-        return heard
+                entries = self.entries(functional.layer_norm(others, others.shape[1:]))
+                heard = heard + attend(queries, rows, entries, owners, features.shape[0], self.heads)
+        return self.out(heard)
 
 
 def _sorted(owners: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,13 @@
 """Builds the parts of an encoder from a space's plan."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import nn
 
+from rl_bridges.keywords import ENCODERS
 from rl_bridges.nn.parts.base import PartEncoder
 from rl_bridges.nn.parts.containers import Choice, Fields, Nothing
 from rl_bridges.nn.parts.graph import AdjacencyEncoder, GraphEncoder
@@ -15,16 +16,13 @@ from rl_bridges.nn.parts.indices import IndexEncoder, mark_count
 from rl_bridges.nn.parts.lists import AttentionEncoder, ListEncoder, ListSpec, SetEncoder
 from rl_bridges.nn.parts.numbers import Numbers, Ranges
 from rl_bridges.nn.parts.tokens import Embeddings, TextEncoder
-from rl_bridges.spaces.bounds import checked_length
-from rl_bridges.spaces.codec import Codec, plan_of, standardised_paths
+from rl_bridges.spaces.codec import Codec, is_shifted, plan_of, standardised_paths
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
-from rl_bridges.spaces.plan import Network, Plan
-
-KINDS = ("set", "attention")
+from rl_bridges.spaces.plan import PLAIN_NUMBERS, Network, Plan
 
 
 @dataclass(frozen=True)
@@ -40,15 +38,12 @@ class Options:
     conv_activation: Callable[[], nn.Module] = nn.ReLU
     grids: bool = True
     embeddings: bool = True
-    """Whether grids get a CNN, and large discrete values embeddings, without a role."""
-    item_flags: tuple[tuple[str, int], ...] = ()
+    direct_lists: int = 8
+    item_flags: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise ValueError(f"kind must be one of {KINDS}, found {self.kind!r}")
-        for option in fields(self):
-            if option.type is int:
-                checked_length(getattr(self, option.name), option.name)
+        if self.kind not in ENCODERS:
+            raise ValueError(f"kind must be one of {ENCODERS}, found {self.kind!r}")
         if self.kind == "attention" and self.width % self.attention_heads:
             raise ValueError(
                 f"width ({self.width}) must be a multiple of attention_heads ({self.attention_heads})"
@@ -68,8 +63,7 @@ class Options:
 class Builder:
     def __init__(self, codec: Codec, options: Options) -> None:
         self.options, self._root, self._standardised = options, plan_of(codec), standardised_paths(codec)
-        self.unasked: list[nn.Module] = []
-        """The networks that parts get without a role, and that they did not get in format 1."""
+        self._is_shifted = is_shifted(codec)
 
     def whole(self) -> PartEncoder:
         root = self._part(self._root)
@@ -93,30 +87,27 @@ class Builder:
         parts = [(part, route) for part, route in parts if not isinstance(part, Nothing)]
         if not parts:
             return Nothing()
-        return Fields(
-            [part for part, _ in parts], [route for _, route in parts], self.options.kind == "attention"
-        )
+        options, (encoders, routes) = self.options, map(list, zip(*parts, strict=True))
+        has_many_lists = sum(part.has_lists for part in encoders) > options.direct_lists
+        return Fields(encoders, routes, options.kind == "attention", 2 * options.width * has_many_lists)
 
     def _fields(self, plan: Plan) -> PartEncoder:
         if not plan.has_structure():
-            arrays = [field for _, field in plan.fields() if field.network is not Network.FIELDS]
-            return Numbers([self._ranges(array) for array in arrays])
-        return self._record([(self._part(field), (key,)) for key, field in plan.parts.items()])
+            arrays = [part for _, part in plan.fields() if part.network is not Network.FIELDS]
+            return Numbers([self._ranges(array) for array in arrays], self._is_shifted)
+        return self._record([(self._part(part), (key,)) for key, part in plan.parts.items()])
 
     def _choice(self, plan: Plan) -> PartEncoder:
         return Choice([self._part(option) for option in plan.parts.values()])
 
     def _numbers(self, plan: Plan) -> Numbers:
-        return Numbers([self._ranges(plan)])
+        return Numbers([self._ranges(plan)], self._is_shifted)
 
     def _ranges(self, plan: Plan) -> Ranges:
-        return Ranges.of(plan.node, plan.path in self._standardised)
+        return Ranges.of(plan.node, plan.path in self._standardised, plan.network is Network.SCALED)
 
     def _large_discrete(self, plan: Plan) -> PartEncoder:
-        if not self.options.embeddings:
-            return self._numbers(plan)
-        self.unasked.append(part := self._tokens(plan))
-        return part
+        return self._tokens(plan) if self.options.embeddings else self._numbers(plan)
 
     def _tokens(self, plan: Plan) -> PartEncoder:
         return Embeddings(plan.node, self.options.width)
@@ -129,18 +120,16 @@ class Builder:
         return TextEncoder(characters, max_len, self.options.width)  # type: ignore[arg-type]
 
     def _image(self, plan: Plan) -> ImageEncoder:
-        options = self.options
-        is_bytes = plan.node.dtype == np.uint8 and (plan.role is None or value_range(plan.node)[1] == 255)
-        ranges = None if is_bytes else self._ranges(plan)
-        exponent = float(ranges.exponents.max()) if ranges and ranges.wide.any() else None
+        options, highest, ranges = self.options, value_range(plan.node)[1], self._ranges(plan)
+        is_bytes = plan.node.dtype == np.uint8 and (plan.role is None or highest == 255)
+        divisor = float(max(highest, 1) if is_bytes else 2 ** ranges.exponents.max())
         sizes = options.image_channels, options.image_features, options.conv_filters, options.conv_activation
-        return ImageEncoder(plan.node.shape, is_bytes, exponent, *sizes)
+        return ImageEncoder(plan.node.shape, is_bytes, divisor, bool(ranges.open.any()), *sizes)
 
     def _grid(self, plan: Plan) -> PartEncoder:
-        if not self.options.grids:
-            return self._numbers(plan)
-        self.unasked.append(image := self._image(plan))
-        return GridEncoder(self._numbers(plan), image)
+        return (
+            GridEncoder(self._numbers(plan), self._image(plan)) if self.options.grids else self._numbers(plan)
+        )
 
     def _list(self, plan: Plan) -> PartEncoder:
         item, spec, options = self._part(plan.parts["item"]), self._spec(plan), self.options
@@ -150,9 +139,9 @@ class Builder:
             if p.network is Network.EDGES and self._names(p, plan)
         }
         if matrices:
-            ranges = [Ranges.of(matrix.node, False).as_one_column() for matrix in matrices.values()]
+            ranges = [Ranges.of(matrix.node).as_one_column() for matrix in matrices.values()]
             return AdjacencyEncoder(item, Numbers(ranges), spec, options.graph_rounds, list(matrices))
-        if options.kind == "set":
+        if options.kind != "attention":
             return SetEncoder(item, spec)
         return AttentionEncoder(item, spec, options.attention_heads, options.attention_layers)
 
@@ -167,8 +156,11 @@ class Builder:
         indices = (p for p in self._root.descendants() if p.network is Network.INDEX and self._names(p, plan))
         named_by = {index.path: mark_count(index.node.shape) for index in indices}
         rows = plan.node if isinstance(plan.node, RowsNode) else None
-        flags = dict(self.options.item_flags).get(plan.path, 0)
-        return ListSpec(plan.path, plan.node.max_len, self.options.width, rows, named_by, flags=flags)
+        flags = self.options.item_flags.get(plan.path, 0)
+        sees_order = self.options.kind == "ordered"
+        return ListSpec(
+            plan.path, plan.node.max_len, self.options.width, rows, named_by, (), flags, sees_order
+        )
 
     def _names(self, plan: Plan, items: Plan) -> bool:
         return self._root.target_of(plan.role.name) is items
@@ -182,7 +174,7 @@ class Builder:
 
 
 _MAKERS: dict[Network, Callable[[Builder, Plan], PartEncoder]] = {
-    **dict.fromkeys((Network.NUMBERS, Network.MASK, Network.SCALED, Network.ONE_HOT), Builder._numbers),
+    **dict.fromkeys((*PLAIN_NUMBERS, Network.MASK, Network.ONE_HOT), Builder._numbers),
     Network.EMBEDDING: Builder._large_discrete,
     Network.TOKENS: Builder._tokens,
     Network.TEXT: Builder._text,

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_bridges.nests import Keys
+from rl_bridges.nn.layers import mlp
 from rl_bridges.nn.parts.base import (
     Context,
     Level,
@@ -21,21 +22,30 @@ from rl_bridges.nn.reading.values import Values
 
 
 class Fields(PartEncoder):
-    """Its parts' features side by side. Each list among them sees all the others."""
+    """Puts its parts' features side by side. Each list among them sees all the others.
 
-    def __init__(self, parts: list[PartEncoder], routes: list[Keys], attends: bool) -> None:
+    With a `summary_dim`, the lists see the rest through one shared layer, so that the weights grow only
+    linearly with their number.
+    """
+
+    def __init__(self, parts: list[PartEncoder], routes: list[Keys], attends: bool, summary_dim: int) -> None:
         super().__init__()
         self.parts: Any = nn.ModuleList(parts)
         self.routes, self.attends = routes, attends
         self._has_several_lists = sum(part.has_lists for part in parts) > 1
         self.dim, self.has_lists = sum(part.dim for part in parts), any(part.has_lists for part in parts)
+        self.summary: Any = mlp([self.dim, summary_dim]) if summary_dim else None
+        plain = [number for number, part in enumerate(parts) if not part.has_lists]
+        self._beside_summary = plain if sum(parts[number].dim for number in plain) <= summary_dim else []
 
     def connect(self, levels: list[Outline], beside_lists: bool) -> None:
-        for part in self.parts:
-            others = [other for other in self.parts if other is not part]
-            if part.has_lists:
-                beside = [side_by_side(other.outline() for other in others)] if others else []
-                part.connect(levels + beside, beside_lists or any(other.has_lists for other in others))
+        for part in (part for part in self.parts if part.has_lists):
+            others = [other.outline() for other in self.parts if other is not part]
+            if self.summary:
+                others = [self.parts[number].outline() for number in self._beside_summary]
+                others.append(Outline(self.summary[0].out_features, []))
+            beside = [side_by_side(others)] if others else []
+            part.connect(levels + beside, beside_lists or self._has_several_lists)
 
     def outline(self) -> Outline:
         return side_by_side(part.outline() for part in self.parts)
@@ -59,14 +69,16 @@ class Fields(PartEncoder):
             part.preview(own, state) if several or not part.has_lists else None for part, own in reading
         ]
         lists = [part.lists(own, state) if several and self.attends else [] for part, own in reading]
-        features = list(previews)
+        features, shared = list(previews), []
+        if self.summary:
+            plain = [previews[number] for number in self._beside_summary]
+            shared = [_concatenated([*plain, self.summary(_concatenated(previews))])]
         for i, (part, own) in enumerate(reading):
             if part.has_lists:
-                others = previews[:i] + previews[i + 1 :]
+                others = shared or previews[:i] + previews[i + 1 :]
                 peers = [items for found in lists[:i] + lists[i + 1 :] for items in found]
-                features[i] = part(
-                    own, (*context, Level(_concatenated(others), peers)) if others else context, state
-                )
+                around = (*context, Level(_concatenated(others), peers)) if others else context
+                features[i] = part(own, around, state)
         return _concatenated(features)
 
 

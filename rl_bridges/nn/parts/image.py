@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_bridges.nn.layers import initialised, mlp
 from rl_bridges.nn.parts.base import PartEncoder, PassState
-from rl_bridges.nn.parts.numbers import Numbers, divided
+from rl_bridges.nn.parts.numbers import Numbers, compressed, knees_for
 from rl_bridges.nn.reading.values import Values
 from rl_bridges.spaces.nodes.box import channel_axis
 
@@ -22,15 +23,17 @@ Filters = Sequence[Sequence[Any]]
 
 
 class ImageEncoder(PartEncoder):
-    """Numbers that are no bytes are divided by 2 to the power of `exponent`, if there is one."""
+    """Divides the numbers by `divisor`, compresses large ones if they are `is_open`, and applies a CNN."""
 
-    exponent: Tensor | None
+    divisor: Tensor
+    knees: Tensor | None
 
     def __init__(
         self,
         shape: tuple[int, ...],
         is_bytes: bool,
-        exponent: float | None,
+        divisor: float,
+        is_open: bool,
         channels: int,
         dim: int,
         filters: Filters | None,
@@ -40,7 +43,8 @@ class ImageEncoder(PartEncoder):
         axis = channel_axis(shape)
         self.shape = shape if axis else (1, *shape)
         self.channels_last, self.is_bytes, self.dim = axis == -1, is_bytes, dim
-        self.register_buffer("exponent", None if exponent is None else torch.tensor(exponent))
+        self.register_buffer("divisor", torch.tensor(divisor))
+        self.register_buffer("knees", knees_for(np.array(is_open)))
         depth, *sides = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
         self.is_grid = max(sides) < _GRID_SIDE
         layers: list[nn.Module] = []
@@ -67,11 +71,11 @@ class ImageEncoder(PartEncoder):
         images = numbers.unflatten(1, self.shape)
         if self.channels_last:
             images = images.permute(0, 3, 1, 2)
-        if self.is_bytes:
+        if self.is_bytes and self.is_grid:
             # Small byte grids usually hold low category numbers, which dividing by 255 would flatten.
-            images = images.log1p() / 2 if self.is_grid else images / 255
-        elif self.exponent is not None:
-            images = divided(images, self.exponent)
+            images = images.log1p() / 2
+        else:
+            images = compressed(images / self.divisor, self.knees)
         return self.net(images.to(dtype))
 
 

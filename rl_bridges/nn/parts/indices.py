@@ -25,7 +25,7 @@ class IndexEncoder(PartEncoder):
         self.project = initialised(nn.Linear(item_dim + 1, self.width, bias=False))
 
     def read(self, values: Values, state: PassState) -> None:
-        slots = values.integers().reshape(values.count, self.count) - self.start
+        slots = values.integers().to(values.like.device).reshape(values.count, self.count) - self.start
         rows = (
             values.packing.observations
             if values.packing
@@ -56,10 +56,12 @@ def mark_count(shape: tuple[int, ...]) -> int:
 def marks(rows: Tensor, slots: Tensor, packing: Packing) -> Tensor:
     """For each item, how often each of a few indices names it. Of more: how often, and how late, any does."""
     numbers, found = packing.find(rows, slots)
-    count, places = slots.shape[1], found.nonzero()[:, 1]
+    count, items = slots.shape[1], packing.owners.shape[0]
     if count <= _FEW:
-        each = nn.functional.one_hot(places, count).float()
+        each = torch.eye(count, device=slots.device)
     else:
-        each = torch.stack([torch.ones_like(places).float(), (places + 1) / count], 1)
-    sums = each.new_zeros(packing.owners.shape[0], each.shape[1]).index_add(0, numbers[found], each)
-    return sums.log1p() / math.log(2)
+        lateness = torch.arange(1, count + 1, device=slots.device) / count
+        each = torch.stack([torch.ones_like(lateness), lateness], 1)
+    # An index that names no item counts in a spare last row.
+    places, marked = torch.where(found, numbers, items).flatten(), each.repeat(slots.shape[0], 1)
+    return each.new_zeros(items + 1, each.shape[1]).index_add(0, places, marked)[:items].log1p() / math.log(2)

@@ -7,17 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_bridges.nests import Keys
-from rl_bridges.nn.layers import mlp, position_table, widened
-from rl_bridges.nn.parts.attention import AttentionBlock
+from rl_bridges.nn.layers import cast, mlp, position_table, widened
+from rl_bridges.nn.parts.attention import AttentionBlock, CrossAttention
 from rl_bridges.nn.parts.base import Context, Outline, PackedItems, PartEncoder, PassState, within
 from rl_bridges.nn.parts.closeness import Closeness
 from rl_bridges.nn.parts.indices import marks
-from rl_bridges.nn.parts.tokens import TextEncoder as TextEncoder  # pickles of format 1 look for it here
-from rl_bridges.nn.reading.packing import Packing, pool, pooled_dim
+from rl_bridges.nn.reading.packing import ORDER_FEATURES, Packing, pool, pooled_dim, with_rows_added
 from rl_bridges.nn.reading.values import Values
 from rl_bridges.spaces.nodes.rows import RowsNode
-
-_SMALL_CONTEXT = 48
 
 
 class ListSpec(NamedTuple):
@@ -31,7 +28,8 @@ class ListSpec(NamedTuple):
     route: Keys = ()
     """From the part's node to the list."""
     flags: int = 0
-    """How many numbers the caller gives for each slot."""
+    """The caller gives this many numbers for each slot."""
+    sees_order: bool = False
 
 
 class Reading(NamedTuple):
@@ -53,6 +51,7 @@ class ListEncoder(PartEncoder):
         self.spec, self.dim = spec, pooled_dim(spec.width)
         # A constant gives an item of zeros, or one without features, an embedding of its own.
         self.input_sizes = [item.dim + sum(spec.named_by.values()) + spec.flags + 1]
+        self.order: Any = nn.Linear(ORDER_FEATURES, spec.width, bias=False) if spec.sees_order else None
 
     @property
     def item_part(self) -> Any:
@@ -107,21 +106,22 @@ class ListEncoder(PartEncoder):
         comparisons = self.comparisons.items() if context and self.comparisons else ()
         compared = [compare(fields, context[int(level)]) for level, compare in comparisons]
         layer, *_ = self.embed
-        if context and layer.in_features - self.input_sizes[0] <= _SMALL_CONTEXT:
-            around = [features.index_select(0, rows) for features, _, rows in context]
-            return functional.linear(torch.cat(own + around + compared, 1), layer.weight, layer.bias).relu_()
         first, *others = layer.weight.split_with_sizes(self.input_sizes, 1)
-        total = functional.linear(torch.cat(own, 1), first, layer.bias)
-        # A large context is projected once for each list, and not for each item.
-        for (features, _, rows), weight in zip(context, others, strict=False):
-            total = total + functional.linear(features, weight).index_select(0, rows)
-        for closeness, weight in zip(compared, others[len(context) :], strict=False):
-            total = total + functional.linear(closeness, weight)
+        inputs, weights = own + compared, [first, *others[len(others) - len(compared) :]]
+        if self.order:
+            inputs, weights = [*inputs, cast(packing.order, fields.dtype)], [*weights, self.order.weight]
+        total = functional.linear(
+            torch.cat(inputs, 1), torch.cat(weights, 1), None if context else layer.bias
+        )
+        # A context is projected once for each list, and not for each item.
+        for number, ((features, _, rows), weight) in enumerate(zip(context, others, strict=False)):
+            projected = functional.linear(features, weight, None if number else layer.bias)
+            total = with_rows_added(total, projected, rows, packing.is_full and rows is packing.owners)
         return total.relu_()
 
 
 class SetEncoder(ListEncoder):
-    """The same network on every item: order plays no part."""
+    """Applies the same network to every item."""
 
     def __init__(self, item: PartEncoder, spec: ListSpec) -> None:
         super().__init__(item, spec)
@@ -143,7 +143,7 @@ class AttentionEncoder(SetEncoder):
     def connect(self, levels: list[Outline], beside_lists: bool) -> None:
         super().connect(levels, beside_lists)
         for block in self.blocks if beside_lists else ():
-            block.look_at_other_lists()
+            block.across = CrossAttention(self.spec.width, block.self_attn.num_heads)
 
     def embedded(self, items: Tensor, reading: Reading, context: Context, state: PassState) -> Tensor:
         items = super().embedded(items, reading, context, state) + self.positions.index_select(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rl_bridges.nn.layers import initialised, position_table
 from rl_bridges.nn.parts.base import PartEncoder, PassState
+from rl_bridges.nn.reading.constants import constant
 from rl_bridges.nn.reading.packing import Packing, pool, pooled_dim
 from rl_bridges.nn.reading.values import Values, checks_values
 from rl_bridges.spaces.errors import SpaceError
@@ -33,13 +34,13 @@ class Embeddings(PartEncoder):
         self.table = nn.Embedding(int(firsts[-1]), width if count <= _FEW_SYMBOLS else min(width, _NARROW))
         nn.init.normal_(self.table.weight, std=0.5)
         self.dim = count * self.table.embedding_dim
-        shifts = np.stack([*pairs.T, firsts[tables.ravel()] - pairs[:, 0]])
-        self.register_buffer("shifts", torch.tensor(shifts), persistent=False)
+        self.ends = pairs.T
+        self.register_buffer("shifts", torch.tensor(firsts[tables.ravel()] - pairs[:, 0]), persistent=False)
 
     def read(self, values: Values, state: PassState) -> Tensor:
-        low, high, shift = self.shifts
-        symbols = _within(values.integers().reshape(values.count, len(shift)), low, high, values)
-        return self.table(symbols + shift).flatten(1)
+        symbols = values.integers().reshape(values.count, len(self.shifts))
+        low, high = constant(self, "ends", lambda: self.ends, symbols.device)
+        return self.table(_within(symbols, low, high, values) + self.shifts).flatten(1)
 
 
 class TextEncoder(PartEncoder):
@@ -58,9 +59,7 @@ class TextEncoder(PartEncoder):
 
     def read(self, values: Values, state: PassState) -> Tensor:
         if isinstance(values.node, ArrayNode):
-            counted = torch.arange(values.count * self.max_len, device=values.like.device)
-            packing = Packing(counted // self.max_len, values.count, counted % self.max_len)
-            packing.lengths = counted.new_full((values.count, 1), self.max_len, dtype=torch.float32)
+            packing = Packing.full(values.count, self.max_len, None, values.like.device)
         else:
             packing, values = values.items()
         symbols = _within(values.integers().flatten(), self.low, self.high, values)
@@ -74,9 +73,9 @@ class TextEncoder(PartEncoder):
 
 
 def _within(symbols: Tensor, low: Tensor | int, high: Tensor | int, values: Values) -> Tensor:
-    if checks_values() and (outside := (symbols < low) | (symbols > high)).any():
+    if checks_values(symbols) and (outside := (symbols < low) | (symbols > high)).any():
         raise SpaceError(
             f"expected values of {values.node.summary()}, found {symbols[outside][0].item()}, which has no "
             "embedding. Give the space bounds that hold every value."
         )
-    return symbols
+    return symbols.to(values.like.device)

@@ -3,6 +3,7 @@
 A list draws its length, then each item on its own. A OneOf draws its index, then that option.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from rl_bridges.bridge.acting.action_map import choice_counts
 from rl_bridges.bridge.acting.logits import logit_count
 from rl_bridges.bridge.acting.pieces import Choices
 from rl_bridges.nests import map_arrays
+from rl_bridges.nn.reading.constants import constant
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import innermost
@@ -74,12 +76,16 @@ class Grid(Draws):
         self.piece, logits = piece, logits.unflatten(-1, piece.grid[-2:])
         self.is_open = is_legal(logits.detach().amax(-1))
         self.dist = Categorical(logits=logits.log_softmax(-1), validate_args=False)
-        self.start = torch.as_tensor(piece.start, device=logits.device) if piece.start.any() else 0
+        self.start = constant(piece, "start", lambda: piece.start, logits.device) if piece.start.any() else 0
 
     def draw(self, greedy: bool) -> Tensor:
         drawn = self.dist.logits.argmax(-1) if greedy else self.dist.sample()
         if self.piece.is_joint:
-            drawn = drawn // self._strides(drawn) % drawn.new_tensor(self.piece.widths)
+            drawn = (
+                drawn
+                // self._strides(drawn)
+                % constant(self.piece, "widths", lambda: self.piece.widths, drawn.device)
+            )
         return (drawn + self.start).to(torch.int8 if self.piece.dtype is np.int8 else torch.int64)
 
     def logp(self, value: Tensor) -> Tensor:
@@ -93,7 +99,9 @@ class Grid(Draws):
         return (measure(self.dist, other.dist) * self.is_open).sum(-1)
 
     def _strides(self, like: Tensor) -> Tensor:
-        return like.new_tensor(np.cumprod([1, *self.piece.widths[:0:-1]])[::-1].tolist())
+        return constant(
+            self.piece, "strides", lambda: np.cumprod([1, *self.piece.widths[:0:-1]])[::-1], like.device
+        )
 
 
 class _Numbers(Draws):
@@ -104,14 +112,11 @@ class _Numbers(Draws):
             self.dist: Any = Bernoulli(logits=logits, validate_args=False)
         elif (counts := choice_counts(node.space)) is not None:
             # Choices with fewer values get impossible ones, so that all fit one tensor.
-            widths, offsets = counts.reshape(-1, 1), np.arange(counts.max())
-            possible, firsts = offsets < widths, np.cumsum(widths, 0) - widths
-            columns = torch.as_tensor(np.where(possible, firsts + offsets, 0), device=logits.device)
-            impossible = torch.as_tensor(~possible, device=logits.device)
-            grid = above_illegal(logits)[..., columns].masked_fill(impossible, ILLEGAL)
+            columns = constant(node, "logits", lambda: _columns_of_choices(counts), logits.device)
+            grid = above_illegal(logits)[..., columns.clamp(min=0)].masked_fill(columns < 0, ILLEGAL)
             self.dist = Categorical(logits=grid, validate_args=False)
             start = np.ravel(getattr(node.space, "start", 0)).astype(np.int64)
-            self.start = torch.as_tensor(start, device=logits.device)
+            self.start = constant(node, "first choices", lambda: start, logits.device)
         else:
             mean, log_std = logits[..., : node.size], logits[..., node.size :]
             self.dist = Normal(
@@ -137,6 +142,11 @@ class _Numbers(Draws):
         return measure(self.dist, other.dist).sum(-1)
 
 
+def _columns_of_choices(counts: np.ndarray) -> np.ndarray:
+    widths, offsets = counts.reshape(-1, 1), np.arange(counts.max())
+    return np.where(offsets < widths, np.cumsum(widths, 0) - widths + offsets, -1)
+
+
 class _Fields(Draws):
     def __init__(self, node: RecordNode, logits: Tensor) -> None:
         self.node, self.zero = node, logits.new_zeros(logits.shape[:-1])
@@ -155,7 +165,7 @@ class _Fields(Draws):
 class _List(Draws):
     def __init__(self, node: ListNode, logits: Tensor) -> None:
         self.node, lengths = node, node.max_len - node.forced_len + 1
-        self.extra_length = Categorical(logits=logits[..., :lengths])
+        self.extra_length = Categorical(logits=logits[..., :lengths], validate_args=False)
         self.items = draws_of(
             node.item, logits[..., lengths:].unflatten(-1, (node.max_len, logit_count(node.item)))
         )
@@ -181,7 +191,7 @@ class _List(Draws):
 class _Choice(Draws):
     def __init__(self, node: OneOfNode, logits: Tensor) -> None:
         self.node, count = node, len(node.options)
-        self.index = Categorical(logits=logits[..., :count])
+        self.index = Categorical(logits=logits[..., :count], validate_args=False)
         self.options = list(
             enumerate(zip(node.options, _each(node.options, logits[..., count:]), strict=True))
         )
@@ -225,8 +235,11 @@ def _each(nodes: list[Node], logits: Tensor) -> list[Draws]:
 def filled(node: Node, values: Any, used: Tensor) -> Any:
     """`values` with the filler wherever `used` is false."""
 
+    numbers = itertools.count()
+
     def fill(filler: np.ndarray, value: Tensor) -> Tensor:
-        return torch.where(used[(..., *[None] * filler.ndim)], value, torch.as_tensor(filler).to(value))
+        blank = constant(node, f"filler {next(numbers)}", lambda: filler, value.device)
+        return torch.where(used[(..., *[None] * filler.ndim)], value, blank.to(value.dtype))
 
     return map_arrays(fill, _filler(node, ()), values)
 

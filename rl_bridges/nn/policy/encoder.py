@@ -1,20 +1,18 @@
 """All that a head needs to act: an observation's features, its items, and which actions are legal."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_bridges.bridge.acting.pieces import Choices, ItemList
-from rl_bridges.bridge.masking.action_plan import ActionPlan
-from rl_bridges.nests import part_at
+from rl_bridges.bridge.masking.action_plan import ActionPlan, Rule
 from rl_bridges.nn.keywords import check_encoder_kwargs
-from rl_bridges.nn.layers import mlp
+from rl_bridges.nn.layers import apply_initializer, mlp
 from rl_bridges.nn.reading.values import as_tensor
-from rl_bridges.nn.space_encoder import SpaceEncoder
+from rl_bridges.nn.space_encoder import WIDTH, SpaceEncoder
 from rl_bridges.nn.statistics import carry_statistics
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
@@ -30,58 +28,57 @@ class HeadInput(TypedDict):
     """`ActionPlan.legal`, for the flattened batch."""
 
 
+class LegalActions(nn.Module):
+    """Gives `ActionPlan.legal` as a tensor, with a single row if no observation can change it."""
+
+    def __init__(self, plan: ActionPlan) -> None:
+        super().__init__()
+        self.plan = plan
+        for name, array in plan.rule._asdict().items():
+            self.register_buffer(name, torch.tensor(array), persistent=False)
+
+    def forward(self, observations: Any) -> Tensor:
+        rule = Rule(**self._buffers)
+        if not self.plan.flags:
+            return rule.possible[None]
+
+        def on_device(array: Any) -> Tensor:
+            return as_tensor(array).to(rule.possible.device)
+
+        return self.plan.allowed_by(self.plan.flags_in(observations, rule, on_device, torch.cat) != 0, rule)
+
+
 class PolicyEncoder(nn.Module):
-    """A SpaceEncoder in which each item also sees its own mask bits. With `kind=None`, a mere MLP."""
+    """Is a SpaceEncoder in which each item also sees its own mask bits, or without a kind a mere MLP.
 
-    table: Tensor
-    columns: Tensor
-    always_legal: Tensor
+    `options` are SpaceEncoder's keywords. One that `only_values` feeds a critic, and no head for items.
+    """
 
-    def __init__(self, codec: Codec, plan: ActionPlan, kind: str | None, **options: Any) -> None:
+    def __init__(
+        self, codec: Codec, plan: ActionPlan, kind: str | None, only_values: bool = False, **options: Any
+    ) -> None:
         super().__init__()
         check_encoder_kwargs(options, only_mlp=kind is None)
-        self.plan = plan
-        self.register_buffer("table", torch.from_numpy(plan.table.T.copy()), persistent=False)
-        self.register_buffer("columns", torch.from_numpy(plan.columns.copy()), persistent=False)
-        self.register_buffer("always_legal", (self.table == 0).all(0)[None], persistent=False)
-        self._is_plain_mask = np.array_equal(plan.table, 2 + np.arange(len(plan.columns))[:, None])
+        self.plan, self.legal = plan, LegalActions(plan)
         if kind is None and plan.items:
             raise SpaceError("action_roles need the items' embeddings, which encoder=None does not give.")
+        self.item_dims = item_dims_for(options)
+        if plan.items:
+            options["width"] = self.item_dims[only_values]
         flags = self._item_flags(torch.zeros(1, len(plan.table), dtype=torch.bool))
         sizes = {name: own.shape[2] for name, own in flags.items()}
         self.net: Any = (
             SpaceEncoder(codec, kind, item_flags=sizes, **options) if kind else _Mlp(codec, **options)
         )
         self.output_dim: int = self.net.output_dim
-        self.item_dim: int = getattr(self.net, "width", 0)
 
     def forward(self, observations: Any) -> HeadInput:
-        legal = self._legal(observations)
+        legal = self.legal(observations)
         if not self.plan.items:
             return {"features": self.net(observations), "items": {}, "legal": legal}
         features, items = self.net.encode(observations, self._item_flags(legal))
         packed = {one.name: items.packed(one.name) for one in self.plan.items}
         return {"features": features, "items": packed, "legal": legal}
-
-    def _legal(self, observations: Any) -> Tensor:
-        plan, device = self.plan, self.table.device
-        if not plan.flags:
-            return self.always_legal
-        if isinstance(observations, Tensor | np.ndarray):
-            flat = as_tensor(observations)
-            values = flat.reshape(-1, flat.shape[-1]).index_select(1, self.columns.to(flat.device)) != 0
-        else:
-            arrays = [as_tensor(part_at(observations, flags.keys)) != 0 for flags in plan.flags]
-            values = torch.cat(
-                [a.reshape(-1, f.columns.size) for a, f in zip(arrays, plan.flags, strict=True)], 1
-            )
-        values = values.to(device)
-        if self._is_plain_mask:
-            return values
-        bits = torch.cat(
-            [values.new_ones(values.shape[0], 1), values.new_zeros(values.shape[0], 1), values], 1
-        )
-        return bits[:, self.table].all(1)
 
     def _item_flags(self, legal: Tensor) -> dict[str, Tensor]:
         flags: dict[str, list[Tensor]] = {}
@@ -89,6 +86,13 @@ class PolicyEncoder(nn.Module):
             for items, own in _flags_of(piece, legal[:, self.plan.spans[piece]]):
                 flags.setdefault(items.name, []).append(own)
         return {name: torch.cat(each, 2) for name, each in flags.items()}
+
+
+def item_dims_for(options: Mapping[str, Any]) -> tuple[int, int]:
+    """Gives the width of an item's embedding, and that of the heads and the critic that run on every item."""
+    if "width" in options or WIDTH // 2 % options.get("attention_heads", 1):
+        return (options.get("width", WIDTH),) * 2
+    return WIDTH, WIDTH // 2
 
 
 def _flags_of(piece: Choices, legal: Tensor) -> list[tuple[ItemList, Tensor]]:
@@ -119,10 +123,7 @@ class _Mlp(nn.Module):
         super().__init__()
         self.size, self.output_dim = codec.flat_space.shape[0], hidden_sizes[-1]
         self.mlp: Any = mlp([self.size, *hidden_sizes], activation, layer_norm)
-        for layer in self.mlp:
-            if initializer and isinstance(layer, nn.Linear):
-                with torch.no_grad():
-                    initializer(layer)
+        apply_initializer(self, initializer)
         carry_statistics(self, codec)
 
     def forward(self, observations: Any) -> Tensor:

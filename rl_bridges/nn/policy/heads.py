@@ -1,4 +1,4 @@
-"""From a inputs to the logits, or the Q-values, of a whole action.
+"""Turns an encoder's output into the logits, or the Q-values, of a whole action.
 
 No weight depends on a list's bound, so a policy can be served with more items than it was trained with.
 """
@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,6 +18,8 @@ from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.nn.layers import cast, initialised, mlp
 from rl_bridges.nn.policy.distributions import ILLEGAL, above_illegal, is_legal
 from rl_bridges.nn.policy.encoder import HeadInput
+from rl_bridges.nn.reading.constants import constant
+from rl_bridges.nn.reading.packing import are_all_there, with_rows_added
 
 _UNUSED = 2 * ILLEGAL
 """So that where nothing is legal, a real choice still comes before an unused slot."""
@@ -33,14 +36,16 @@ class ActionHead(nn.Module):
         self,
         plan: ActionPlan,
         feature_dim: int,
-        item_dim: int,
+        item_dims: tuple[int, int],
         hidden_sizes: Sequence[int] = (),
         activation: Callable[[], nn.Module] = nn.ReLU,
+        layer_norm: bool = False,
     ) -> None:
+        """`item_dims` has the size of an item's embedding, and that of the layer that scores it."""
         super().__init__()
         self.plan, sizes = plan, [feature_dim, *hidden_sizes]
-        self.hidden = mlp(sizes, activation)
-        self.pieces = nn.ModuleList(_head_for(piece, sizes[-1], item_dim) for piece in plan.pieces)
+        self.hidden = mlp(sizes, activation, layer_norm)
+        self.pieces = nn.ModuleList(_head_for(piece, sizes[-1], item_dims) for piece in plan.pieces)
         self.is_free = len(plan.pieces) == 1 and not (plan.items or plan.table.any())
         """Whether every choice is always legal."""
 
@@ -79,15 +84,18 @@ def q_values(logits: Tensor) -> Tensor:
 
 
 def _beyond_the_widths(piece: Choices, device: torch.device) -> Tensor:
-    beyond = torch.arange(piece.grid[-1], device=device) >= torch.tensor(piece.widths, device=device)[:, None]
-    return beyond.expand(piece.grid).flatten()
+    def make() -> np.ndarray:
+        beyond = np.arange(piece.grid[-1]) >= np.array(piece.widths)[:, None]
+        return np.broadcast_to(beyond, piece.grid).ravel()
+
+    return constant(piece, "beyond", make, device)
 
 
-def _head_for(piece: Piece, feature_dim: int, item_dim: int) -> nn.Module:
+def _head_for(piece: Piece, feature_dim: int, item_dims: tuple[int, int]) -> nn.Module:
     if piece.items:
-        return _PerItem(piece.items, feature_dim, item_dim, outputs_for(piece))
+        return _PerItem(piece.items, feature_dim, item_dims, outputs_for(piece))
     if isinstance(piece, Choices) and piece.pointers:
-        return _Pointers(piece, feature_dim, item_dim)
+        return _Pointers(piece, feature_dim, item_dims)
     return _Plain(feature_dim, outputs_for(piece))
 
 
@@ -114,18 +122,21 @@ class _PerItem(nn.Module):
     """One network for every item, on its embedding and the whole observation's features."""
 
     def __init__(
-        self, items: ItemList, feature_dim: int, item_dim: int, outputs: int, blank: float = 0.0
+        self, items: ItemList, feature_dim: int, item_dims: tuple[int, int], outputs: int, blank: float = 0.0
     ) -> None:
         super().__init__()
         self.items, self.blank = items, blank
-        self.own = initialised(nn.Linear(item_dim, item_dim))
-        self.context = initialised(nn.Linear(feature_dim, item_dim, bias=False))
-        self.last = _last_layer(item_dim, outputs)
+        self.own = initialised(nn.Linear(*item_dims))
+        self.context = initialised(nn.Linear(feature_dim, item_dims[1], bias=False))
+        self.last = _last_layer(item_dims[1], outputs)
 
     def forward(self, features: Tensor, items: Any) -> Tensor:
         embeddings, rows, slots = items[self.items.name]
-        hidden = self.own(embeddings) + self.context(features).index_select(0, rows)
-        outputs, count = _at_least_float32(self.last(hidden.relu_())), self.items.slots
+        count, is_full = self.items.slots, are_all_there(embeddings, features.shape[0] * self.items.slots)
+        hidden = with_rows_added(self.own(embeddings), self.context(features), rows, is_full)
+        outputs = _at_least_float32(self.last(hidden.relu_()))
+        if is_full:
+            return outputs.view(features.shape[0], -1)
         grid = outputs.new_full((features.shape[0] * count, outputs.shape[1]), self.blank)
         return grid.index_copy(0, rows * count + slots, outputs).view(
             features.shape[0], count * outputs.shape[1]
@@ -135,12 +146,12 @@ class _PerItem(nn.Module):
 class _Pointers(nn.Module):
     """Scores each item that a component can name, and its other choices from the features alone."""
 
-    def __init__(self, piece: Choices, feature_dim: int, item_dim: int) -> None:
+    def __init__(self, piece: Choices, feature_dim: int, item_dims: tuple[int, int]) -> None:
         super().__init__()
         self.piece, pointers = piece, piece.pointers
         self.scorers = nn.ModuleDict(
             {
-                str(i): _PerItem(pointer.items, feature_dim, item_dim, 1, _UNUSED)
+                str(i): _PerItem(pointer.items, feature_dim, item_dims, 1, _UNUSED)
                 for i, pointer in pointers.items()
             }
         )

@@ -6,10 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rl_bridges.nn.layers import cast
 
 COUNT_UNIT = 1024
+_MAXIMUM = 2  # a mode of `embedding_bag`
+ORDER_FEATURES = 3
+_ORDER_GAIN = 4.0
+"""Weights that start at zero need a strong input to catch up with the others."""
 
 
 @dataclass(eq=False)
@@ -28,6 +33,25 @@ class Packing:
     lengths: Any = None
     """`(lists, 1)`, as floats. Only pooling needs it."""
 
+    @classmethod
+    def full(cls, lists: int, max_len: int, outer: "Packing | None", device: torch.device) -> "Packing":
+        owners = torch.arange(lists, device=device)[:, None].expand(lists, max_len).flatten()
+        lengths = owners.new_full((lists, 1), max_len, dtype=torch.float32)
+        return cls(owners, lists, torch.arange(max_len, device=device).repeat(lists), max_len, outer, lengths)
+
+    @property
+    def is_full(self) -> bool:
+        return are_all_there(self.owners, self.lists * self.max_len)
+
+    @cached_property
+    def order(self) -> Tensor:
+        """Tells for each item whether it is its list's first or last, and how far along the list it lies."""
+        if self.is_full:
+            return _order_features(self.slots[: self.max_len], self.max_len - 1).repeat(self.lists, 1)
+        lengths = self.lengths[:, 0].long()
+        counted = torch.arange(self.owners.shape[0], device=lengths.device)
+        return _order_features(counted - (lengths.cumsum(0) - lengths)[self.owners], lengths[self.owners] - 1)
+
     @cached_property
     def observations(self) -> Tensor:
         """For each item, its row of the batch."""
@@ -35,16 +59,18 @@ class Packing:
 
     def find(self, lists: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """The number of the item in each of these slots, and whether there is one."""
-        keys = self.owners * self.max_len + self.slots
         wanted, fits = (
             lists * self.max_len + slots.clamp(0, self.max_len - 1),
             (slots >= 0) & (slots < self.max_len),
         )
+        if self.is_full:
+            return wanted, fits
+        keys = self.owners * self.max_len + self.slots
         if torch.compiler.is_compiling():  # ONNX has no search. A table's cost grows with the bound.
             table = keys.new_full((self.lists * self.max_len,), -1)
             numbers = table.index_copy(0, keys, torch.arange(keys.shape[0], device=keys.device))[wanted]
             return numbers.clamp(min=0), (numbers >= 0) & fits
-        keys = torch.nn.functional.pad(keys, (0, 1), value=2**62)
+        keys = functional.pad(keys, (0, 1), value=2**62)
         numbers = torch.searchsorted(keys, wanted.contiguous())
         return numbers, (keys[numbers] == wanted) & fits
 
@@ -64,13 +90,56 @@ class Packing:
             level = level.outer
 
 
+def _order_features(ranks: Tensor, last: Any) -> Tensor:
+    along = (2 * ranks - last) / (2 * (last + (last == 0)))
+    return _ORDER_GAIN * torch.stack([(ranks == 0).float(), (ranks == last).float(), along.float()], 1)
+
+
 def pooled_dim(width: int) -> int:
     return 2 * width + 2
 
 
 def pool(items: Tensor, packing: Packing) -> Tensor:
-    """Each list's maximum and mean, and its length on two scales. `items` must not be negative."""
-    owners, lengths, nothing = packing.owners, packing.lengths, items.new_zeros(packing.lists, items.shape[1])
-    largest = nothing.scatter_reduce(0, owners.unsqueeze(1).expand_as(items), items, "amax")
-    mean = nothing.index_add(0, owners, items) / lengths.clamp(min=1)
-    return cast(torch.cat([largest, mean, lengths / COUNT_UNIT, lengths.log1p()], 1), items.dtype)
+    """Gives each list's maximum and mean, and its length on two scales. `items` must not be negative."""
+    owners, lengths = packing.owners, packing.lengths
+    # The backward pass of `gather` is several times quicker than that of any of torch's maxima.
+    if packing.is_full:
+        grid = items.view(packing.lists, packing.max_len, -1)
+        sums = grid.sum(1)
+        largest = grid.gather(1, _largest_slots(grid))[:, 0] if items.requires_grad else grid.amax(1)
+    else:
+        nothing = items.new_zeros(packing.lists, items.shape[1])
+        sums = nothing.index_add(0, owners, items)
+        if items.requires_grad and not _is_traced() and len(items):
+            largest = items.gather(0, _largest_items(items, lengths[:, 0].long())) * (lengths > 0)
+        else:
+            largest = nothing.scatter_reduce(0, owners.unsqueeze(1).expand_as(items), items, "amax")
+    pooled = [largest, sums / lengths.clamp(min=1), lengths / COUNT_UNIT, lengths.log1p()]
+    return cast(torch.cat(pooled, 1), items.dtype)
+
+
+def _largest_slots(grid: Tensor) -> Tensor:
+    images = grid.detach()[:, :, None].permute(0, 3, 1, 2)  # this is five times quicker than `argmax`
+    return functional.max_pool2d(images, (grid.shape[1], 1), return_indices=True)[1].flatten(1)[:, None]
+
+
+def _largest_items(items: Tensor, lengths: Tensor) -> Tensor:
+    numbers = torch.arange(len(items), device=items.device)
+    *_, largest = torch.embedding_bag(items.detach(), numbers, lengths.cumsum(0) - lengths, False, _MAXIMUM)
+    return largest.clamp(0, len(items) - 1)  # an empty list has no such item
+
+
+def are_all_there(items: Tensor, slots: int) -> bool:
+    """Tells whether every slot has an item. A traced graph must also serve batches in which that differs."""
+    return not _is_traced() and 0 < slots == items.shape[0]
+
+
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def with_rows_added(items: Tensor, values: Tensor, rows: Tensor, are_even: bool) -> Tensor:
+    """Adds `values[rows]` to the items. If `are_even`, each row has equally many items, one after another."""
+    if are_even:
+        return (items.view(values.shape[0], -1, values.shape[1]) + values[:, None]).view(items.shape)
+    return items + values.index_select(0, rows)

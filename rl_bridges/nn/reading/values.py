@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rl_bridges.nests import Keys
+from rl_bridges.nn.reading.constants import constant
 from rl_bridges.nn.reading.packing import Packing
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
@@ -54,7 +55,7 @@ class Values(ABC):
         """Which values of a OneOf have this option, and those options."""
 
     @abstractmethod
-    def numbers(self) -> Tensor:
+    def numbers(self, dtype: torch.dtype | None = None) -> Tensor:
         """In the flat layout, as floats that are at least float32. The node holds no list."""
 
     @abstractmethod
@@ -70,6 +71,7 @@ class Values(ABC):
         return self
 
     def integers(self) -> Tensor:
+        """Leaves them on the input's device, where they can be checked without waiting for the model's."""
         array = self.array()
         if array.is_floating_point():
             if array.dtype.itemsize < 4 and value_range(self.node)[1] > 2 / torch.finfo(array.dtype).eps:
@@ -77,12 +79,12 @@ class Values(ABC):
                     f"{array.dtype} cannot hold every integer of {self.node.summary()}. Pass the "
                     "observations as they are: the encoder casts them itself."
                 )
-            if checks_values() and not torch.equal(array, array.round()):
+            if checks_values(array) and not torch.equal(array, array.round()):
                 raise SpaceError(
                     f"expected whole numbers of {self.node.summary()}, found others. Something has scaled "
                     "the encoded observations. Normalise with use_spaces(..., normalize=True)."
                 )
-        return array.long().to(self.like.device)
+        return array.long()
 
     def items(self) -> tuple[Packing, Self]:
         """The real items of a list."""
@@ -99,9 +101,11 @@ class Values(ABC):
     def rows(self, node: RowsNode) -> tuple[Packing, "Values"]:
         """The real items of Rows that are made of arrays below this node."""
         arrays = {key: self.at(route).array() for key, (route, _) in enumerate(node.arrays)}
-        everything = torch.ones((), device=arrays[0].device).expand(self.count, node.max_len)
-        mask = self.at(node.used[0]).array() if node.used else everything
-        as_list = {"mask": mask, "values": arrays}
+        if not node.used:
+            packing = Packing.full(self.count, node.max_len, self.packing, self.like.device)
+            items = {key: array.flatten(0, 1) for key, array in arrays.items()}
+            return packing, _Padded(node.item, items, (self.count * node.max_len,), (), packing, self.like)
+        as_list = {"mask": self.at(node.used[0]).array(), "values": arrays}
         return _Padded(node, as_list, (self.count,), (), self.packing, self.like).items()
 
     def _chosen(self, flags: Array, node: Node, data: Any) -> tuple[Packing, Self]:
@@ -117,9 +121,9 @@ class Values(ABC):
     def _real(self, array: Array) -> Array:
         return array[self.index] if self.index else array
 
-    def _floats(self, array: Array) -> Tensor:
+    def _floats(self, array: Array, dtype: torch.dtype | None = None) -> Tensor:
         tensor = array if isinstance(array, Tensor) else torch.from_numpy(array)
-        dtype, device = torch.float64 if self.like.dtype is torch.float64 else torch.float32, self.like.device
+        dtype, device = dtype or torch.promote_types(self.like.dtype, torch.float32), self.like.device
         if tensor.dtype is dtype and tensor.device == device:
             return tensor
         # Images cross to the device as bytes. Some devices refuse float64.
@@ -137,8 +141,8 @@ class _Flat(Values):
         data = self.data[..., self.node.spans[number]]
         return self._chosen(self._real(self.data[..., number]), self.node.options[number], data)
 
-    def numbers(self) -> Tensor:
-        return self._floats(self._real(self.data))
+    def numbers(self, dtype: torch.dtype | None = None) -> Tensor:
+        return self._floats(self._real(self.data), dtype)
 
     def array(self) -> Tensor:
         node, rows = self.node, torch.as_tensor(self._real(self.data))
@@ -147,7 +151,9 @@ class _Flat(Values):
                 choices = rows.unflatten(1, (len(node.widths), -1)).argmax(2)
             else:
                 choices = torch.stack([one_hot.argmax(1) for one_hot in rows.split(node.widths, 1)], 1)
-            rows = choices + choices.new_tensor(np.ravel(node.start).astype(np.int64))
+            rows = choices + constant(
+                node, "start", lambda: np.ravel(node.start).astype(np.int64), rows.device
+            )
         return rows.reshape(self.count, *node.shape)
 
     def _mask_and_slots(self) -> tuple[Tensor, Tensor]:
@@ -168,17 +174,17 @@ class _Padded(Values):
         data = _entry(_entry(self.data, "options"), str(number))
         return self._chosen(chosen, self.node.options[number], data)
 
-    def numbers(self) -> Tensor:
+    def numbers(self, dtype: torch.dtype | None = None) -> Tensor:
         node = self.node
         if not node.size:
             return self._floats(self.like.new_zeros(self.count, 0))
         if isinstance(node, RecordNode):
-            return torch.cat([self.field(key).numbers() for key in node.fields], 1)
+            return torch.cat([self.field(key).numbers(dtype) for key in node.fields], 1)
         if not isinstance(node, CategoricalNode):
-            return self._floats(self.array().reshape(self.count, node.size))
-        owners, values = node.owners_and_values()
+            return self._floats(self.array().reshape(self.count, node.size), dtype)
+        owners, values = constant(node, "one-hots", node.owners_and_values, self.like.device)
         choices = self.array().reshape(self.count, len(node.widths)).long().to(self.like.device)
-        return self._floats(choices[:, choices.new_tensor(owners)] == choices.new_tensor(values))
+        return self._floats(choices[:, owners] == values)
 
     def array(self) -> Tensor:
         return self._real(self._shaped(self.data, self.node.shape))
@@ -219,9 +225,9 @@ def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tupl
     return _Padded(node, observations, (math.prod(batch),), (), None, like), batch
 
 
-def checks_values() -> bool:
-    """A compiled or exported graph cannot raise errors that depend on the data."""
-    return not torch.compiler.is_compiling()
+def checks_values(array: Array) -> bool:
+    """A traced graph cannot raise errors that depend on the data, and on a GPU each check would be a wait."""
+    return not torch.compiler.is_compiling() and getattr(array, "is_cpu", True)
 
 
 def _is_mere_data(tensor: Tensor) -> bool:
@@ -311,7 +317,7 @@ def _counts(owners: Array, lists: int) -> Array:
 
 def _ones(flags: Array) -> tuple[Array, ...]:
     places = flags.nonzero(as_tuple=True) if isinstance(flags, Tensor) else flags.nonzero()
-    if checks_values() and (wrong := flags[places] != 1).any():
+    if checks_values(flags) and (wrong := flags[places] != 1).any():
         raise SpaceError(
             f"expected a mask of zeros and ones, found {flags[places][wrong][0].item():.3g} in it. "
             "Something has scaled the encoded observations, so padding would be read as items. Normalise "

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from rl_bridges.spaces.errors import Mismatch, brief
 from rl_bridges.spaces.nodes.array import ArrayNode, hides_numbers
-from rl_bridges.spaces.nodes.base import Column, Shape
+from rl_bridges.spaces.nodes.base import Column, Refused, Shape
 
 _dtype_of = attrgetter("dtype")
 _CHANNEL_COUNTS = range(1, 17)
@@ -16,6 +16,9 @@ _SMALLEST_FLOAT_IMAGE = 16
 
 
 class BoxNode(ArrayNode):
+    origin: np.ndarray | None = None
+    """If it is set, both layouts hold each value's distance from it."""
+
     def traits(self) -> dict[str, Any]:
         return super().traits() | {"bounds": (self.space.low, self.space.high)}
 
@@ -38,10 +41,30 @@ class BoxNode(ArrayNode):
 
     def out_of_range(self, array: np.ndarray, mode: str) -> tuple[np.ndarray, Any, Any] | None:
         low, high = self.space.low, self.space.high
-        return (~np.asarray((array >= low) & (array <= high)), low, high) if mode == "holds" else None
+        is_enforced = mode == "holds" or (self.origin is not None and self.dtype.kind == "u")
+        return (~np.asarray((array >= low) & (array <= high)), low, high) if is_enforced else None
+
+    def pad(self, values: Column) -> np.ndarray:
+        array = self.column(values)
+        if self.origin is None:
+            return array
+        if self.dtype.kind == "u" and (array < self.origin).any():  # the distance would wrap around
+            raise Refused
+        return array - self.origin
+
+    def unpad(self, padded: Any) -> Any:
+        return self._from_origin(super().unpad(padded))
+
+    def unflatten(self, row: np.ndarray) -> Any:
+        return self._from_origin(super().unflatten(row))
+
+    def _from_origin(self, array: np.ndarray) -> np.ndarray:
+        return array if self.origin is None else np.asarray(array + self.origin)
 
     def padded_space(self, lead: Shape, holds_filler: bool | None) -> Box:
         low, high = self.space.low, self.space.high
+        if self.origin is not None:
+            low, high = low - self.origin, high - self.origin
         if holds_filler:
             zero = self.dtype.type(0)
             low, high = np.minimum(low, zero), np.maximum(high, zero)

@@ -9,6 +9,7 @@ from rl_bridges.spaces.nodes.discrete import CategoricalNode
 
 _WIDEST_RAW_FLOAT = 10
 AS_GOOD_AS_OPEN = 1e30  # envs often write the largest float for infinity
+_FAR = 1024
 _SMALLEST_GRID_SIDE = 5
 _MOST_GRID_CHANNELS = 32
 
@@ -36,6 +37,25 @@ def reach(node: ArrayNode) -> np.ndarray:
 def is_wide(node: ArrayNode) -> np.ndarray:
     """For each element in flat order, whether it could saturate a network if it entered as it is."""
     return reach(node) > (_WIDEST_RAW_FLOAT if node.dtype.kind == "f" else 1)
+
+
+def is_open(node: ArrayNode) -> np.ndarray:
+    """Tells for each element in flat order whether it lacks a bound."""
+    return np.abs(np.array([end.ravel() for end in ends(node)], np.float64)).max(0) >= AS_GOOD_AS_OPEN
+
+
+def far_origin(node: ArrayNode) -> np.ndarray | None:
+    """Gives the low bound of each element whose range is too far from zero for float32, and 0 for the others.
+
+    It is None if there is no such element.
+    """
+    if not isinstance(node, BoxNode):
+        return None
+    low, high = (end.astype(np.float64) for end in ends(node))
+    with np.errstate(all="ignore"):
+        is_far = np.minimum(abs(low), abs(high)) > np.maximum(_FAR * (high - low), _WIDEST_RAW_FLOAT)
+    is_far &= node.space.high > node.space.low
+    return np.where(is_far, node.space.low, 0).astype(node.dtype) if is_far.any() else None
 
 
 def is_grid(shape: Shape) -> bool:

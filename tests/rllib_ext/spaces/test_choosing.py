@@ -519,8 +519,8 @@ def test_a_module_of_ones_own_gets_the_mask_in_a_dict(source, key, action_mask, 
         check_serving(algorithm.save_to_path(str(tmp_path)), "floats", source)
 
 
-def test_one_that_reads_the_flat_vector_keeps_that_and_may_not_break_the_mask():
-    config = use_spaces(tiny("PPO", StrictEnv, case="floats"), max_len=SLOTS)
+def test_one_that_asks_for_the_flat_vector_gets_that_and_may_not_break_the_mask():
+    config = use_spaces(tiny("PPO", StrictEnv, case="floats"), max_len=SLOTS, layout="flat")
     runner = BatchedEnvRunner(config=with_own_module(config, key=None, follows=False))
     assert isinstance(runner.module.observation_space, Box)
     with pytest.raises(SpaceError, match=r"illegal in env \d.*action_mask=False"):

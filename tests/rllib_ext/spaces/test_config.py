@@ -51,7 +51,7 @@ def test_tune_searches_over_the_keywords(tmp_path):
     found = set()
     for result in tune.Tuner("PPO", param_space=config, run_config=run).fit():
         chosen, policy = result.config["env_config"]["use_spaces"], load_policy(result.checkpoint)
-        assert policy.bridge.encoding.codec.max_len == chosen["max_len"]
+        assert policy.bridge.spec.codec.max_len == chosen["max_len"]
         assert "out_features=12" in repr(policy.module)
         found.add((chosen["normalize"], policy.bridge.normalizer is not None))
     assert found == {(False, False), (True, True)}

@@ -20,7 +20,7 @@ from ray.rllib.utils.spaces.repeated import Repeated
 from ray.rllib.utils.spaces.simplex import Simplex
 
 from rl_bridges import Codec, SpaceError, contains, diff, register_space
-from rl_bridges.bridge.spec import encoding_of
+from rl_bridges.bridge.spec import spec_of
 from rllib_ext import BatchedEnvRunner, get_codec, use_spaces
 from tests.rllib_ext.spaces.support import (
     LISTS,
@@ -205,7 +205,7 @@ def test_a_vector_entry_point_is_encoded_as_a_whole(spy):
     config = small(env=whole_vector_env, body=WITH_IMAGE, actions=Sequence(Discrete(3)))
     config.env_runners(num_envs_per_env_runner=2, gym_env_vectorize_mode="vector_entry_point")
     runner, _ = sample_and_check(use_spaces(config, max_len=MAX_LEN, action_max_len=2), WITH_IMAGE)
-    keys_of(spy.acting, encoding_of(runner.module.observation_space).codec)
+    keys_of(spy.acting, spec_of(runner.module.observation_space).codec)
     assert {len(action) for action in runner.env.unwrapped.envs[0].received} == {0, 1, 2}
 
 

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from rl_bridges import Codec
-from rl_bridges.bridge.spec import Encoding
+from rl_bridges.bridge.spec import Spec
 from rllib_ext import use_spaces
 from rllib_ext.connectors.normalize import NormalizeObservations
 from tests.rllib_ext.spaces.support import built, small
@@ -13,7 +13,7 @@ from tests.spaces.catalogue import MAX_LEN
 
 
 def connector():
-    return NormalizeObservations(Encoding(Codec(Box(0, 999, ())), flat=True).space(), Discrete(2))
+    return NormalizeObservations(Spec(Codec(Box(0, 999, ())), flat=True).space(), Discrete(2))
 
 
 def see(piece, *numbers):

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rl_bridges._extras import require_extra
 from rl_bridges.bridge.observing.finite import is_finite, is_not_finite, require_finite
-from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.ports import Port, arrays_for, assembled
+from rl_bridges.export.session import session_for
 from rl_bridges.nests import map_arrays, part_at
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import Codec, as_column, root_of
 from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.upgrade.exports import read_export
 
 _DTYPES = {
     "tensor(float)": np.float32,
@@ -22,16 +22,6 @@ _DTYPES = {
     "tensor(int64)": np.int64,
     "tensor(uint8)": np.uint8,
 }
-
-
-def session_for(model: bytes) -> Any:
-    require_extra("onnx", "onnxruntime")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    # A policy is small, and a server runs many side by side.
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 class ExportedPolicy:
@@ -44,7 +34,7 @@ class ExportedPolicy:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._interface, self._model = policy_folder.read(Path(folder))
+        self._interface, self._model = read_export(Path(folder).expanduser())
         self._start()
         self.reset()
 

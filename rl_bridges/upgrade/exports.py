@@ -6,18 +6,22 @@ user's own class, or a Dict key that is neither a string nor an integer, is in a
 
 import hashlib
 import json
-import pickle
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rl_bridges.spaces.codec import Codec
+from rl_bridges.export import files
+from rl_bridges.export.folder import Interface, interface_from
+from rl_bridges.export.registered import how_to_register
+from rl_bridges.export.spec_json import SIDES, codec_from_json, codec_to_json
+from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.registry import Registration, carrying
+from rl_bridges.upgrade.pickles import loads
 
 Json = dict[str, Any]
 
@@ -26,7 +30,35 @@ _PICKLE = "spaces.pkl"
 _MOST_HASHED_CHARACTERS = 20_000_000
 
 
-def as_written(content: bytes) -> Json | None:
+def read_export(folder: Path) -> tuple[Interface, bytes]:
+    """Reads an export of any version, unless that would run a pickle."""
+    description, model = files.load(folder, _as_written)
+    if _PICKLE in description["sha256"]:
+        raise ValueError(
+            f"The policy in {folder} keeps its spaces in {_PICKLE}, and opening a pickle runs code. "
+            f"If you trust it, convert it once:\n    rl-bridges upgrade {shlex.quote(str(folder))} NEW"
+        )
+    return interface_from(description), model
+
+
+def upgrade_export(old: Path, new: Path) -> list[str]:
+    """Returns advice on the classes that were in the pickle, which serving must now register."""
+    files.check_destination(new)
+    description, model = files.load(old, _as_written)
+    names: set[str] = set()
+    if description["version"] == VERSION:
+        if _PICKLE in description["sha256"]:
+            codecs = _run_pickle(old, description)
+        else:
+            codecs = {side: codec_from_json(description[side]) for side in SIDES}
+        description |= {side: codec and codec_to_json(codec) for side, codec in codecs.items()}
+        nodes = [node for codec in codecs.values() if codec for node in root_of(codec).descendants()]
+        names = {type(node.space).__name__ for node in nodes if isinstance(node, RegisteredNode)}
+    files.store(new, description | {"version": files.VERSION}, model)
+    return [how_to_register(name) for name in sorted(names)]
+
+
+def _as_written(content: bytes) -> Json | None:
     """Returns the description with its numbers spelled so that the checksum fits, or else None."""
     description = json.loads(content)
     checksum = description.pop("checksum", None)
@@ -95,33 +127,15 @@ def _mapped(function: Any, numbers: Any) -> Any:
     return numbers if isinstance(numbers, str) else function(numbers)
 
 
-def has_pickle(description: Json) -> bool:
-    return _PICKLE in description["sha256"]
-
-
-def refuse_pickle(folder: Path, description: Json) -> None:
-    if has_pickle(description):
-        raise ValueError(
-            f"The policy in {folder} keeps its spaces in {_PICKLE}, and opening a pickle runs code. "
-            f"If you trust it, convert it once:\n    rl-bridges upgrade {shlex.quote(str(folder))} NEW"
-        )
-
-
-def is_pickle(folder: Path, name: str, digest: Any) -> bool:
-    """Tells whether the file is the pickle that the export wrote."""
-    with suppress(FileNotFoundError, IsADirectoryError):
-        return name == _PICKLE and hashlib.sha256((folder / name).read_bytes()).hexdigest() == digest
-    return False
-
-
-def run_pickle(folder: Path, description: Json) -> dict[str, Codec | None]:
+def _run_pickle(folder: Path, description: Json) -> dict[str, Codec | None]:
     """Returns the codecs under their keys in the description. This runs whatever code the pickle holds."""
-    if not is_pickle(folder, _PICKLE, description["sha256"][_PICKLE]):
+    path = folder / _PICKLE
+    if not path.is_file() or files.digest_of(path.read_bytes()) != description["sha256"][_PICKLE]:
         raise ValueError(
             f"The policy in {folder} is damaged: {_PICKLE} is missing or changed. Copy it again."
         )
     try:
-        recipes = pickle.loads((folder / _PICKLE).read_bytes())
+        recipes = loads(path.read_bytes())
     except (ImportError, AttributeError) as error:
         raise ValueError(
             f"{folder / _PICKLE} needs the code of the policy's spaces: {error}. "

@@ -1,0 +1,66 @@
+"""Holds the keywords of `use_spaces`, and what a framework adds to their meaning."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.masking.sources import ActionMask, Source, sources_in
+from rl_bridges.bridge.masking.wiring import ActionRoles, checked_action_roles
+from rl_bridges.bridge.observing.layouts import LAYOUTS, is_flat
+from rl_bridges.keywords import DEFAULT_ENCODER, ENCODERS, check_flags
+from rl_bridges.nests import Keys
+from rl_bridges.roles import Role, Roles, checked_roles
+from rl_bridges.spaces.bounds import Bounds, MaxLen
+from rl_bridges.spaces.codec import Codec
+
+
+@dataclass
+class Settings:
+    """The defaults of its methods suit our own networks. A framework overrides them where it needs to."""
+
+    max_len: MaxLen = None
+    action_max_len: MaxLen = None
+    overflow: str = "error"
+    validate: bool = False
+    normalize: bool = False
+    layout: str = "auto"
+    encoder: str | None = DEFAULT_ENCODER
+    encoder_kwargs: Mapping[str, Any] | None = None
+    roles: Roles = None
+    action_roles: ActionRoles = None
+    action_mask: ActionMask = None
+    shift: bool = True
+    """It tells whether a Box that lies far from zero may be stored as its distance from the low bound."""
+    is_strict: bool = True
+    """Without it, an ambiguous mask is read as joint, and an ambiguous pointer has ordinary choices."""
+
+    def __post_init__(self) -> None:
+        Bounds(self.max_len, self.overflow)
+        Bounds(self.action_max_len, keyword="action_max_len")
+        if self.layout not in LAYOUTS:
+            raise ValueError(f"layout must be one of {LAYOUTS}, found {self.layout!r}")
+        check_flags(validate=self.validate, normalize=self.normalize)
+        checked_roles(self.roles)
+        checked_action_roles(self.action_roles)
+        sources_in(self.action_mask)
+        if self.encoder is not None and self.encoder not in ENCODERS:
+            raise ValueError(f"encoder must be one of {(*ENCODERS, None)}, found {self.encoder!r}")
+
+    def action_options(self) -> dict[str, bool]:
+        """Gives the keywords of an ActionMap."""
+        return {"as_vectors": True}
+
+    def check_rules(
+        self, actions: ActionMap, sources: Mapping[str, Source], roles: Mapping[str, Role]
+    ) -> None:
+        """Raises for actions, masks or roles that the framework cannot follow."""
+
+    def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
+        return is_flat(codec, self.layout)
+
+    def exact_keys(self, codec: Codec) -> Keys:
+        return ()
+
+    def may_shift(self) -> bool:
+        return self.shift

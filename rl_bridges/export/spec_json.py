@@ -1,0 +1,121 @@
+"""Writes a spec as JSON, and reads it back."""
+
+import json
+from dataclasses import fields
+from typing import Any
+
+from gymnasium import spaces
+
+import rl_bridges.roles as roles
+from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.pieces import env_tree
+from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
+from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.bridge.spec import Spec
+from rl_bridges.export.space_json import described, space_from
+from rl_bridges.export.value_json import Json, NotPlain, value_from_json, value_to_json
+from rl_bridges.formats import FORMAT, refuse_newer
+from rl_bridges.spaces.actions import ActionDecoder
+from rl_bridges.spaces.codec import Codec, all_bounds, registrations_of, root_of
+from rl_bridges.spaces.registry import carrying
+from rl_bridges.spaces.tree import is_ragged
+
+SIDES = "observation", "action", MASKS
+_NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs"
+
+
+def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
+    """Gives a codec for each of SIDES, which takes the env's own values."""
+    actions = spec.actions
+    return (
+        spec.raw_codec if spec.raw_frames is None else Codec(spec.raw_frames),
+        actions.decoder.codec if actions.decoder else Codec(env_tree(actions).space),
+        Codec(spec.outside.space[MASKS]) if spec.outside else None,  # type: ignore[index]
+    )
+
+
+def spec_to_json(spec: Spec) -> Json:
+    """An encoder's keyword that is a class or a function is only named, and does not come back."""
+    with carrying(registrations_of(spec.codec)):
+        bounds = all_bounds(spec.codec.space, spec.codec.max_len)
+    conversions = {
+        "format": FORMAT,
+        **{
+            one.name: value_to_json(getattr(spec, one.name))
+            for one in fields(spec)
+            if one.name not in _NOT_PLAIN
+        },
+        "max_len": bounds,
+        "roles": _roles_to_json(spec.codec.roles),
+        "action_roles": _roles_to_json(spec.action_roles),
+        "action_map": {"as_vectors": spec.actions.as_vectors, "clip": spec.actions.clip},
+        "converts_frames": spec.raw_frames is not None,
+        "encoder_kwargs": {name: _keyword_to_json(value) for name, value in spec.encoder_kwargs.items()},
+    }
+    sides = {
+        side: codec and codec_to_json(codec) for side, codec in zip(SIDES, raw_codecs(spec), strict=True)
+    }
+    return sides | {"conversions": conversions}
+
+
+def spec_from_json(description: Json) -> Spec:
+    one = description["conversions"]
+    refuse_newer(one["format"], "spec")
+    sides: list[Any] = [codec_from_json(description[side]) for side in SIDES]
+    observations, actions, masks = sides
+    space = Frames(observations.space).space if one["converts_frames"] else observations.space
+    space = spaces.Dict({MASKS: masks.space, OBSERVATIONS: space}) if masks else space
+    decoder = ActionDecoder(actions) if is_ragged(actions.space) else None
+    keywords = one["encoder_kwargs"].items()
+    return Spec(
+        Codec(space, one["max_len"], observations.overflow, roles=_roles_from_json(one["roles"])),
+        actions=ActionMap(actions.space, decoder, **one["action_map"]),
+        action_roles=_roles_from_json(one["action_roles"]),
+        raw_frames=observations.space if one["converts_frames"] else None,
+        encoder_kwargs={name: value_from_json(own["value"]) for name, own in keywords if "value" in own},
+        **{
+            field.name: value_from_json(one[field.name])
+            for field in fields(Spec)
+            if field.name not in _NOT_PLAIN
+        },
+    )
+
+
+def codec_to_json(codec: Codec) -> Json:
+    with carrying(registrations_of(codec)):
+        bounds, space = all_bounds(codec.space, codec.max_len), described(root_of(codec))
+        one = {"space": space, "max_len": bounds, "overflow": codec.overflow}
+        codec_from_json(json.loads(json.dumps(one)))  # so that a fault shows now, and not when serving
+    return one
+
+
+def codec_from_json(one: Json | None) -> Codec | None:
+    return None if one is None else Codec(space_from(one["space"]), one["max_len"], one["overflow"])
+
+
+def _roles_to_json(by_path: Any) -> list[Json]:
+    return [
+        {
+            "path": path,
+            "role": type(role).__name__,
+            **{one.name: value_to_json(getattr(role, one.name)) for one in fields(role)},
+        }
+        for path, role in by_path.items()
+    ]
+
+
+def _roles_from_json(stored: list[Json]) -> dict[str, roles.Role]:
+    found = {}
+    for one in stored:
+        arguments = {
+            name: value_from_json(value) for name, value in one.items() if name not in ("path", "role")
+        }
+        found[one["path"]] = getattr(roles, one["role"])(*arguments.pop("paths", ()), **arguments)
+    return found
+
+
+def _keyword_to_json(value: Any) -> Json:
+    try:
+        return {"value": value_to_json(value)}
+    except NotPlain:
+        return {"named": getattr(value, "__name__", type(value).__name__)}
