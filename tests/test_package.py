@@ -22,6 +22,7 @@ PUBLIC = {
     "rl_bridges.roles": "Adjacency Ignore Image IndexOf PerItem Rows Tokens",
     "rl_bridges.nn": "SpaceEncoder",
     "rl_bridges.pool": "make_vec",
+    "rl_bridges.upgrade": "load_state",
     "rl_bridges.compat.sb3": "EnvPoolVecEnv VecAlignObservation VecEpisodeRecorder",
     "rllib_ext": "BatchedEnvRunner FlattenObservations PadObservations ValidateObservations export_policy "
     "get_codec load_policy record_video use_batching use_envpool use_spaces",
@@ -37,7 +38,13 @@ IMPORTERS = {
     "ray": ("rllib_ext/",),
     "tianshou": ("tianshou_ext/",),
     "envpool": ("rl_bridges/pool/",),
-    "torch": ("rl_bridges/nn/", "rl_bridges/compat/sb3/", "rllib_ext/", "tianshou_ext/"),
+    "torch": (
+        "rl_bridges/nn/",
+        "rl_bridges/upgrade/",
+        "rl_bridges/compat/sb3/",
+        "rllib_ext/",
+        "tianshou_ext/",
+    ),
     "onnxruntime": ("rl_bridges/export/",),
     "robosuite": ("rl_bridges/compat/",),
     "stable_baselines3": ("rl_bridges/compat/",),
@@ -146,7 +153,7 @@ def test_private_names_of_the_frameworks_are_used_in_upstream_alone():
                 defined.add(node.id if isinstance(node, ast.Name) else node.attr)
             elif isinstance(node, ast.keyword):
                 defined.add(node.arg)
-            if not parts[0].endswith("_ext") or parts[-1] == "_moved":
+            if not parts[0].endswith("_ext"):
                 continue
             if isinstance(node, ast.Attribute):
                 used.add(node.attr)
@@ -172,14 +179,6 @@ def test_nothing_reads_the_stack_or_bytecode():
         )
     ]
     assert found == []
-
-
-@pytest.mark.parametrize(
-    "name", ["collector.BatchedCollector", "net.SpaceNet", "venv.EnvPoolVectorEnv", "_stats.GameCollectStats"]
-)
-def test_moved_classes_are_importable_where_they_were(name):
-    module, cls = name.split(".")
-    assert getattr(importlib.import_module(f"tianshou_ext.{module}"), cls).__name__ == cls
 
 
 def test_the_core_loads_nothing_beyond_numpy_and_gymnasium():
