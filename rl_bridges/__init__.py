@@ -1,4 +1,4 @@
-"""Exact checks and encodings for any Gymnasium space. Importing this loads only NumPy and Gymnasium."""
+"""Checks and encodes the values of any Gymnasium space. Importing this loads only NumPy and Gymnasium."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

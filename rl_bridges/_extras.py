@@ -1,10 +1,10 @@
-"""The error for an optional dependency that is not installed."""
+"""Defines the error for an optional dependency that is not installed."""
 
 from importlib.util import find_spec
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Raise an ImportError that gives the install command unless all `modules` are installed."""
+    """Raises an ImportError that gives the install command unless all `modules` are installed."""
     for module in modules:
         if find_spec(module) is None:
             raise ImportError(

@@ -43,15 +43,15 @@ class ExportedPolicy:
         self._dtypes = {one.name: _DTYPES.get(one.type) for one in self._session.get_inputs()}
 
     def reset(self) -> None:
-        """Forget the recurrent state, if there is one."""
+        """Forgets the recurrent state, if there is one."""
         self._state: list[np.ndarray] = []
 
     def __call__(self, obs: Any, info: Any = None) -> Any:
-        """The action for one observation. `info` is the env's, and only a mask is read from it."""
+        """Gives the action for one observation. `info` is the env's, and only a mask is read from it."""
         return self.batch([obs], [info])[0]
 
     def batch(self, observations: Any, infos: Any = None) -> list[Any]:
-        """One action for each observation of a list. With an LSTM, each row goes on with its own episode."""
+        """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
         interface, observations = self._interface, as_column(observations)
         count = len(observations)
         if infos is not None and not isinstance(infos, Mapping) and len(infos) != count:
@@ -82,7 +82,7 @@ class ExportedPolicy:
         return [root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)]
 
     def _arrays(self, codec: Codec, ports: list[Port], values: Any) -> list[np.ndarray]:
-        """Checked here, since a model cannot raise an error."""
+        """Checks the inputs, since a model cannot raise an error."""
         arrays = dict(
             zip((port.name for port in ports), arrays_for(ports, codec.pad_batch(values)), strict=True)
         )

@@ -1,4 +1,4 @@
-"""Checks of keywords that both frameworks take."""
+"""Checks the keywords that both frameworks take."""
 
 from collections.abc import Mapping
 

@@ -11,7 +11,7 @@ Keys = tuple[Any, ...]
 
 
 def map_arrays(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    """Apply `function` to the arrays at each place of equally nested dicts and tuples."""
+    """Applys `function` to the arrays at each place of equally nested dicts and tuples."""
     if isinstance(tree, dict):
         return {key: map_arrays(function, part, *(o[key] for o in others)) for key, part in tree.items()}
     if isinstance(tree, tuple):

@@ -1,4 +1,4 @@
-"""Hints that tell the network and the normaliser how to read a part. They never change the stored layout.
+"""Defines hints on how the network and the normaliser read a part. They never change the layout.
 
 `roles=` maps a dotted path, as in `max_len`, to a role. For `Rows` the key is a new name.
 
@@ -29,7 +29,7 @@ def _require_text(role: Role, *names: object) -> None:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Rows(Role):
-    """Arrays whose first axis runs over the same items, to be read as a list of those items.
+    """Reads arrays whose first axis runs over the same items as a list of those items.
 
     Each of `paths` names such an array, or a Dict or a Tuple of them. `used` is the path of an array of zeros
     and ones that tells which rows are real.
@@ -62,7 +62,7 @@ class _OfItems(Role):
 
 @dataclass(frozen=True, repr=False)
 class IndexOf(_OfItems):
-    """Integers that each name an item of `name`, which is a list, Rows or a Graph's nodes.
+    """Marks integers that each name an item of `name`, which is a list, Rows or a Graph's nodes.
 
     The value `start` names the first item. An observed value that names no item, such as -1, means none.
     In `action_roles`, the values outside the list's slots are ordinary choices.
@@ -80,31 +80,31 @@ class IndexOf(_OfItems):
 
 
 class Adjacency(_OfItems):
-    """An (n, n) array of the edges between the items `name`. Entry (i, j) is 0, or the weight of i to j."""
+    """Marks an (n, n) array of edges between the items `name`. Entry (i, j) is 0, or the weight of i to j."""
 
 
 class PerItem(_OfItems):
-    """For actions only: a Sequence, or the rows of an array, with one action for each item of `name`."""
+    """Marks an action that is a Sequence, or an array's rows, with one entry for each item of `name`."""
 
 
 @dataclass(frozen=True)
 class Tokens(Role):
-    """Integers that stand for symbols, such as the bytes of a sentence. Each value gets an embedding."""
+    """Marks integers that stand for symbols, such as the bytes of a sentence. Each gets an embedding."""
 
 
 @dataclass(frozen=True)
 class Image(Role):
-    """An array of rank 2 or 3 that gets a CNN."""
+    """Gives an array of rank 2 or 3 a CNN."""
 
 
 @dataclass(frozen=True)
 class Ignore(Role):
-    """A part that the network does not read."""
+    """Marks a part that the network does not read."""
 
 
 @dataclass(frozen=True)
 class Mask(Role):
-    """What `action_mask` makes of a part: the network reads it as it is, and it is never normalised."""
+    """Marks a part that `action_mask` names: the network reads it as it is, and it is never normalised."""
 
 
 def checked_roles(roles: object) -> dict[str, Role]:

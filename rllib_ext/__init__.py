@@ -1,4 +1,4 @@
-"""Any space and any EnvPool task on RLlib's new API stack."""
+"""Offers any space and any EnvPool task on RLlib's new API stack."""
 
 from rl_bridges._extras import require_extra
 from rl_bridges.formats import publish

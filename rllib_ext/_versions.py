@@ -1,4 +1,4 @@
-"""The releases of Ray that the tests have passed on."""
+"""Lists the releases of Ray that the tests have passed on."""
 
 import re
 from importlib import import_module

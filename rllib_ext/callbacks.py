@@ -82,7 +82,7 @@ def _tell_training_runner(algorithm: Any, is_evaluating: bool) -> None:
 
 
 def _normalizer(algorithm: Any) -> NormalizeObservations | None:
-    """The copy that checkpoints hold. An offline algorithm has none."""
+    """Gives the copy that checkpoints hold. An offline algorithm has none."""
     if algorithm.env_runner_group is None:
         return None
     if algorithm.env_runner is None:

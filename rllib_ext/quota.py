@@ -1,4 +1,4 @@
-"""Which episodes of a sample count. The first n to end are the short ones, so it is the first n to begin."""
+"""Decides which episodes count: the first n to begin, as the first n to end are the short ones."""
 
 import math
 
@@ -14,10 +14,10 @@ class Quota:
     def __init__(self, num_envs: int, episodes: float = math.inf, steps: float = math.inf) -> None:
         self._wanted_episodes, self._wanted_steps = episodes, steps
         self.counts = np.arange(num_envs) < episodes
-        """For each sub-env, whether its present episode was admitted."""
+        """It tells for each sub-env whether its present episode was admitted."""
         self.finished = 0
         self.steps = 0
-        """Those of the admitted episodes. The loop adds to it."""
+        """It counts the steps of the admitted episodes. The loop adds to it."""
         self._ranks = list(range(num_envs))
         self._admitted = int(self.counts.sum())
 
@@ -36,5 +36,5 @@ class Quota:
 
     @property
     def is_spent(self) -> bool:
-        """Whether every admitted episode has ended."""
+        """Tells whether every admitted episode has ended."""
         return not self.counts.any()

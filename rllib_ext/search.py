@@ -1,4 +1,4 @@
-"""Tune's search spaces among the keywords of `use_spaces`."""
+"""Finds Tune's search spaces among the keywords of `use_spaces`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -42,26 +42,26 @@ KEYWORDS = (
 HEAD_LAYER_NORM = "head_layer_norm"
 """This entry of `encoder_kwargs` overrides `head_fcnet_use_layernorm` in the heads that follow masks."""
 SEARCHED = "use_spaces"
-"""The entry of `env_config` in which Tune finds the keywords to search over, and leaves its choice."""
+"""In this entry of `env_config`, Tune finds the keywords to search over, and leaves its choice."""
 
 
 @dataclass
 class Settings(settings.Settings):
     searched: Mapping[str, Any] | None = None
-    """Tune's search spaces, by keyword. The fields above then hold their defaults."""
+    """These are Tune's search spaces, by keyword. The fields above then hold their defaults."""
     use_lstm: bool = False
     needs_one_array: bool = False
     takes_any_layout: bool = False
-    """Whether no connector, module or catalog of the user's reads the observations."""
+    """It tells whether no connector, module or catalog of the user's reads the observations."""
     has_own_module: bool = True
-    """Whether a module or a catalog of the user's may expect the env's spaces in their own shapes."""
+    """It tells whether a module or a catalog of the user's may expect the env's spaces as they are."""
     algorithm_without_masks: str | None = None
-    """The algorithm's name, if its default module takes none of our heads."""
+    """It is the algorithm's name, if its default module takes none of our heads."""
     spells_out_spaces: bool = False
     is_implied: bool = False
     """It tells whether `use_envpool` made these settings, for a task that has a mask or frames."""
     registrations: PackedRegistrations = field(default_factory=PackedRegistrations)
-    """Those of the process that pickled these settings."""
+    """These are those of the process that pickled these settings."""
     has_logged: bool = False
 
     def __post_init__(self) -> None:
@@ -72,7 +72,7 @@ class Settings(settings.Settings):
         check_encoder_kwargs(keywords)
 
     def keywords(self) -> dict[str, Any]:
-        """Those that differ from their defaults."""
+        """Gives the keywords that differ from their defaults."""
         values = {name: getattr(self, name) for name in KEYWORDS}
         values |= {"encoder_kwargs": self.encoder_kwargs or None, "roles": self.roles or None}
         given = {name: value for name, value in values.items() if value != getattr(Settings, name)}
@@ -114,8 +114,9 @@ class Settings(settings.Settings):
         if is_found and (self.has_own_module or self.spells_out_spaces):
             reader = "A module of your own" if self.has_own_module else "The config's observation_space"
             raise SpaceError(
-                f"The env has a mask at {source}, which must join the observation to be followed. {reader} may "
-                f'not expect that. If it takes Dict(action_mask, observations), pass action_mask="{source}".'
+                f"The env has a mask at {source}, which must join the observation to be followed. "
+                f"{reader} may not expect that. If it takes Dict(action_mask, observations), pass "
+                f'action_mask="{source}".'
             )
         if not (sources or roles or self.has_own_module):
             require_few_logits(pieces_without_rules(actions))

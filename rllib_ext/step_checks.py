@@ -1,4 +1,4 @@
-"""What a runner requires of each step, before a module, a normaliser or an env gets it."""
+"""Checks each step, before a module, a normaliser or an env gets it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,7 @@ def check_observations(batch: Any, space: Space) -> None:
 
 
 def check_agents(by_env: Any, space_of: Callable[[Any], Space]) -> None:
-    """For the observations of a multi-agent vector env."""
+    """Checks the observations of a multi-agent vector env."""
     for agent, observation in (entry for by_agent in by_env for entry in by_agent.items()):
         if not is_finite(observation):
             try:
@@ -36,7 +36,7 @@ def check_agents(by_env: Any, space_of: Callable[[Any], Space]) -> None:
 
 
 def has_a_start(space: Space) -> bool:
-    """Whether a choice does not count from 0, as those of RLlib's distributions do."""
+    """Tells whether a choice does not count from 0, as those of RLlib's distributions do."""
     choices = (one for one in flatten_space(space) if isinstance(one, spaces.Discrete | spaces.MultiDiscrete))
     return any(np.any(one.start) for one in choices)
 

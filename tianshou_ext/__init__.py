@@ -1,4 +1,4 @@
-"""EnvPool at full speed, and variable-length observations, for Tianshou."""
+"""Offers EnvPool at full speed, and variable-length observations, for Tianshou."""
 
 from rl_bridges._extras import require_extra
 

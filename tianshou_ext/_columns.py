@@ -1,4 +1,4 @@
-"""Columns: an array with one row per env, or a plain dict of columns.
+"""Works on columns: an array with one row per env, or a plain dict of columns.
 
 Tianshou's Batch inspects every value that it is given, and its vector envs give one dict per env. Both cost
 more than a cheap env's step, so data travels as columns and takes those forms only where other code sees it.
@@ -21,7 +21,7 @@ def take(columns: Columns, rows: Any) -> Columns:
 
 
 def replaced(columns: Columns, rows: np.ndarray, values: Columns) -> Columns:
-    """A copy of `columns` with `values` in `rows`."""
+    """Gives a copy of `columns` with `values` in `rows`."""
     if type(columns) is dict:
         return {key: replaced(part, rows, values[key]) for key, part in columns.items()}
     if type(columns) is Batch:
@@ -34,7 +34,7 @@ def replaced(columns: Columns, rows: np.ndarray, values: Columns) -> Columns:
 
 
 def can_hold(column: Any, values: Any) -> bool:
-    """False if writing `values` into `column` would cut off fractions or wrap around. Floats may round."""
+    """Is False if writing `values` into `column` would cut off fractions or wrap around. Floats may round."""
     if column.dtype == values.dtype or type(column) is not np.ndarray or column.dtype.kind not in "biu":
         return True
     with np.errstate(invalid="ignore"):
@@ -73,7 +73,7 @@ def from_batch(value: Any) -> Columns:
 
 
 def to_rows(columns: Columns) -> np.ndarray:
-    """A dict of columns as an object array with one dict per env, as Tianshou's vector envs return it."""
+    """Turns a dict of columns into an object array with a dict per env, as Tianshou's vector envs return."""
     if type(columns) is not dict:
         return columns
     by_env = zip(*(to_rows(part) for part in columns.values()), strict=True)
@@ -81,7 +81,7 @@ def to_rows(columns: Columns) -> np.ndarray:
 
 
 def from_rows(rows: Any) -> Columns:
-    """The reverse of `to_rows`. Anything irregular is stacked as Tianshou does it."""
+    """Reverses `to_rows`. Anything irregular is stacked as Tianshou does it."""
     if type(rows) is not np.ndarray:
         return rows if type(rows) is dict else from_batch(rows)
     if rows.dtype.kind in "biuf":
@@ -95,7 +95,7 @@ def from_rows(rows: Any) -> Columns:
 
 
 def _stack_regular(rows: list[Any]) -> dict[str, Any] | None:
-    """Stack dicts that agree in keys, types and shapes. An empty one, as a reset gives, becomes zeros."""
+    """Stacks dicts that agree in keys, types and shapes. An empty one, as a reset gives, becomes zeros."""
     if any(type(row) is not dict for row in rows):
         return None
     present = [index for index, row in enumerate(rows) if row]

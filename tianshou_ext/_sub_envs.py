@@ -1,4 +1,4 @@
-"""What Tianshou's vector envs hide: their sub-envs' own spaces, and observations as those return them."""
+"""Reaches what Tianshou's vector envs hide: their sub-envs' own spaces and observations."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +12,7 @@ _BOX = "observation"
 
 
 class ForwardsAsyncState:
-    """For a wrapper. Tianshou's own do not pass these on, so its AsyncCollector fails on them."""
+    """Passes these on for a wrapper. Tianshou's own do not, so its AsyncCollector fails on them."""
 
     venv: Any
 
@@ -27,7 +27,7 @@ def is_vector_env(candidate: object) -> bool:
 
 
 def layers(venv: Any) -> list[Any]:
-    """`venv` and all that it wraps, outermost first."""
+    """Gives `venv` and all that it wraps, outermost first."""
     return [venv, *layers(venv.venv)] if isinstance(venv, VectorEnvWrapper) else [venv]
 
 
@@ -47,7 +47,7 @@ def sub_env_spaces(venv: Any, name: str) -> list[Space]:
 
 
 def known_observation_space(venv: Any) -> Space | None:
-    """For callers that can do without: a user's own vector env need not have one."""
+    """Gives the space, or None: a user's own vector env need not have one."""
     try:
         return sub_env_spaces(venv, "observation_space")[0]
     except (AttributeError, NotImplementedError, TypeError):

@@ -1,4 +1,4 @@
-"""Every use of Tianshou's and torch's private API, and the checks that it behaves as in Tianshou 2.1."""
+"""Holds every use of Tianshou's and torch's private API, and checks that it behaves as in Tianshou 2.1."""
 
 import copy
 import functools
@@ -51,7 +51,7 @@ def check_collector_class(cls: type) -> None:
 def envpool_arguments(
     factory: Any, task: str, kwargs: dict[str, Any], mode: Any
 ) -> tuple[str, dict[str, Any]]:
-    """As the two methods give them that subclasses of Tianshou's EnvPoolFactory override."""
+    """Calls the two methods that subclasses of Tianshou's EnvPoolFactory override."""
     return factory._transform_task(task), factory._transform_kwargs(kwargs, mode)
 
 
@@ -79,7 +79,7 @@ class ClipsEachFactor:
 
 
 class UpdatesWithoutSampling(DiscreteActorPolicy):
-    """For PPO and A2C, whose updates use only the distribution."""
+    """Draws no actions in the updates of PPO and A2C, which use only the distribution."""
 
     def forward(self, batch: Any, state: Any = None) -> Any:
         if not (self.is_within_training_step and "adv" in batch):
@@ -89,7 +89,7 @@ class UpdatesWithoutSampling(DiscreteActorPolicy):
 
 
 class QuickOptimizer(Algorithm.Optimizer):
-    """The same step with fewer calls."""
+    """Makes the same step with fewer calls."""
 
     def step(self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False) -> None:
         stepping.require_finite_loss(loss)
@@ -119,7 +119,7 @@ def alpha_optimizers(algorithm: Any) -> list[Any]:
 
 
 def drop_unread_fields(ppo: Any) -> None:
-    """For PPO itself, which would cut each minibatch from every field of the buffer."""
+    """Keeps PPO itself from cutting each minibatch from every field of the buffer."""
     ppo._preprocess_batch = functools.partial(fields_for_the_loss, ppo)
 
 
@@ -169,7 +169,7 @@ def is_known_release() -> bool:
 
 
 def all_modules(root: torch.nn.Module) -> list[Any]:
-    """`root.modules()` at a tenth of the cost, which one-step collects feel."""
+    """Gives `root.modules()` at a tenth of the cost, which one-step collects feel."""
     found: list[Any] = [root]
     seen = {id(root), id(None)}
     for module in found:
@@ -181,7 +181,7 @@ def all_modules(root: torch.nn.Module) -> list[Any]:
 
 
 def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, Any, Any, dict]] | None:
-    """ProbabilisticActorPolicy's forward, less its result Batch, a tenth of a small policy's time.
+    """Does ProbabilisticActorPolicy's forward without its result Batch, a tenth of a small policy's time.
 
     None for any other policy, for one with hooks or compiled, and for a Tianshou whose forward is not known.
     """
@@ -208,7 +208,7 @@ def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, A
 
 
 def unchecked_batch(values: dict[str, Any], cls: type[Batch] = Batch) -> Any:
-    """A Batch of arrays, tensors and Batches, which the constructor would inspect and leave as they are."""
+    """Makes a Batch of arrays, tensors and Batches, without the constructor's inspection of them."""
     batch = cls.__new__(cls)
     batch.__dict__.update(values)
     return batch
@@ -240,7 +240,7 @@ def random_state(buffer: ReplayBuffer) -> np.random.RandomState:
 
 
 def as_stored(buffer: ReplayBuffer, step: dict[str, Any], last_frame: Callable[[Any], Any]) -> dict[str, Any]:
-    """`step` without what the buffer's options leave out."""
+    """Gives `step` without what the buffer's options leave out."""
     if buffer._save_obs_next and not buffer._save_only_last_obs:
         return step
     step = dict(step)
@@ -258,7 +258,7 @@ def link_sub_buffers(buffer: ReplayBufferManager) -> None:
 
 
 def adds_as_stock(buffer: ReplayBuffer, harmless: tuple[type, ...]) -> bool:
-    """Whether `buffer.add` does no more than `Cursors`, column writes and `init_weight` do."""
+    """Tells whether `buffer.add` does no more than `Cursors`, column writes and `init_weight` do."""
     if not isinstance(buffer, ReplayBufferManager) or "add" in vars(buffer):
         return False
     adders = {cls for cls in type(buffer).__mro__ if "add" in vars(cls)}
@@ -270,7 +270,7 @@ def adds_as_stock(buffer: ReplayBuffer, harmless: tuple[type, ...]) -> bool:
 
 
 class Cursors:
-    """The write position and running episode of every sub-buffer, as arrays. `save` hands them back."""
+    """Holds every sub-buffer's write position and running episode as arrays. `save` hands them back."""
 
     def __init__(self, buffer: ReplayBufferManager, reward: np.ndarray) -> None:
         self._buffer = buffer
@@ -292,7 +292,7 @@ class Cursors:
         return self._offset[envs] + self._position[envs] % self._capacity[envs]
 
     def next_index(self, envs: slice | np.ndarray) -> slice | np.ndarray:
-        """`next_rows` as a slice if possible, which is twice as fast to write through."""
+        """Gives `next_rows` as a slice if possible, which is twice as fast to write through."""
         stride = self._stride
         if stride is None or type(envs) is not slice:
             return self.next_rows(envs)
@@ -305,7 +305,7 @@ class Cursors:
         self._return[envs] += reward
 
     def end_episodes(self, envs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their returns and lengths."""
+        """Ends episodes, and gives their returns and lengths."""
         position = self._position[envs]
         ended = self._return[envs], position - self._began[envs]
         self._return[envs] = 0
@@ -335,7 +335,7 @@ class Cursors:
 
 
 def cut_running_episodes(buffer: ReplayBuffer, env_count: int) -> None:
-    """End the envs' unfinished episodes as truncated, so that the next transitions do not continue them."""
+    """Ends the envs' unfinished episodes as truncated, so that the next transitions do not continue them."""
     if not buffers_are_known():
         if len(buffer) and len(buffer.unfinished_index()):
             raise unsupported("its buffers, so unfinished episodes cannot be cut at a reset")
@@ -365,7 +365,7 @@ def _move_to_main_buffer(buffer: CachedReplayBuffer, index: int) -> None:
 
 @functools.cache
 def buffers_are_known() -> bool:
-    """Fill one small buffer by `add` and another by `Cursors`, and see that every attribute ends up equal."""
+    """Fills one small buffer by `add` and another by `Cursors`, and sees that they end up equal."""
     try:
         known = _cursors_match_add()
     except Exception:

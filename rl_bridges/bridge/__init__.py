@@ -1,1 +1,1 @@
-"""The one way between an env and a network. `bridge.py` joins the stages that the other modules define."""
+"""Leads between an env and a network. `builder.py` makes a spec, and `bridge.py` applies it."""

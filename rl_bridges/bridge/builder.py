@@ -44,7 +44,7 @@ def spec_for(settings: Settings, agent: Agent) -> Spec:
 
 
 def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = True) -> dict[Any, Spec]:
-    """A bound, a mask or a role applies to the agents that it fits. If they are `complete`, it must fit one."""
+    """A bound, a mask or a role applies to the agents it fits. If they are `complete`, it must fit one."""
     pools = {name: spec_of(one.observation_space, POOL) for name, one in agents.items()}
     observed = {
         name: pool.codec.space if (pool := pools[name]) else one.observation_space
@@ -127,7 +127,7 @@ def _sources(
 
 
 def _action_bounds(space: Space, action_max_len: MaxLen, codec: Codec, roles: Mapping[str, Role]) -> MaxLen:
-    """`action_max_len`, in which a list with one action for each item has the items' bound."""
+    """Gives `action_max_len`, in which a list with one action for each item has the items' bound."""
     per_item = {path: role for path, role in roles.items() if isinstance(role, PerItem)}
     if not per_item:
         return action_max_len
@@ -145,7 +145,7 @@ def _action_bounds(space: Space, action_max_len: MaxLen, codec: Codec, roles: Ma
 def _found_sources(
     action_mask: ActionMask, codec: Codec, actions: ActionMap, probe: Probe | None
 ) -> dict[str, Source]:
-    """Empty if True or None finds nothing."""
+    """Gives an empty dict if True or None finds nothing."""
     if action_mask is not True and not (action_mask is None and has_choices(actions)):
         return sources_in(action_mask)
     source = usual_source(root_of(codec), probe)
@@ -186,5 +186,5 @@ def _sources_that_fit(sources: dict[str, Source], codec: Codec, actions: ActionM
 
 
 def _strays(wanted: Mapping[str, Any], by_agent: Mapping[Any, Mapping[str, Any]], must_fit: bool) -> Any:
-    """The entries that fit no agent. Any agent's plan refuses them, and says why."""
+    """Gives the entries that fit no agent. Any agent's plan refuses them, and says why."""
     return {k: v for k, v in wanted.items() if must_fit and all(k not in own for own in by_agent.values())}

@@ -1,4 +1,4 @@
-"""The stages of a trained policy for longer lists. Actions, masks and indices that follow a list grow too."""
+"""Adapts a spec to longer lists. Actions, masks and indices that follow a list grow too."""
 
 import copy
 import dataclasses
@@ -120,7 +120,7 @@ def _with_more_choices(space: Any, more: Any) -> Space:
 
 
 def _reshaped(space: Any, shape: tuple[int, ...]) -> Space:
-    """An array whose rows are alike, or a list."""
+    """Resizes a list, or an array whose rows are alike."""
     if isinstance(space, spaces.MultiBinary):
         return spaces.MultiBinary(shape)
     if isinstance(space, spaces.MultiDiscrete):

@@ -31,7 +31,7 @@ class Finding:
     message: str
     fix: str
     image: str | None = None
-    """Names the PNG file of an image fault: the expected frame on the left, the found one on the right."""
+    """It names the PNG file of an image fault: the expected frame on the left, the found one on the right."""
 
     def __str__(self) -> str:
         lines = [f"{self.path}: {self.message}" if self.path else self.message]
@@ -47,9 +47,9 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     not_run: dict[str, str] = field(default_factory=dict)
-    """Maps each check that could not be made to the reason."""
+    """It maps each check that could not be made to the reason."""
     unexamined: list[str] = field(default_factory=list)
-    """Lists the checks in `not_run` that apply to the env and were asked for."""
+    """It lists the checks in `not_run` that apply to the env and were asked for."""
 
     @property
     def ok(self) -> bool:

@@ -1,1 +1,1 @@
-"""The folder of an exported policy, and serving it. Nothing here needs torch."""
+"""Writes and serves the folder of an exported policy. Nothing here needs torch."""

@@ -23,7 +23,7 @@ _DEEPEST = 16
 
 class Example(NamedTuple):
     function: str
-    """Either "encode" or "decode"."""
+    """It is either "encode" or "decode"."""
     given: Any
     result: Any
 

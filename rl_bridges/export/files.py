@@ -62,7 +62,7 @@ def store(folder: Path, description: Json, model: bytes) -> None:
 def load(
     folder: Path, verify_older: Callable[[bytes], Json | None] = lambda content: None
 ) -> tuple[Json, bytes]:
-    """Returns the description and the model. `verify_older` gives that of an earlier version, if it is whole."""
+    """Returns the description and the model. `verify_older` gives an earlier version's, if it is whole."""
     if not (folder / DESCRIPTION).is_file():
         raise FileNotFoundError(f"{folder} is no folder from export_policy: it has no {DESCRIPTION}.")
     content = (folder / DESCRIPTION).read_bytes()
@@ -158,7 +158,7 @@ def _checksum(description: Json) -> str:
 
 
 def _readable(value: Any, indent: str = "") -> str:
-    """JSON in which whatever fits a line, and any list of numbers, takes one."""
+    """Writes JSON in which whatever fits a line, and any list of numbers, takes one."""
     line, inner = json.dumps(value, ensure_ascii=False, allow_nan=False), f"{indent}  "
     if len(line) <= 100 or not isinstance(value, dict | list):
         return line

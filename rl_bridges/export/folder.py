@@ -1,4 +1,4 @@
-"""What an exported policy's description says, and how it is made from an interface and back."""
+"""Makes an exported policy's description from an interface, and back."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,18 +19,18 @@ from rl_bridges.spaces.codec import Codec
 
 @dataclass
 class Interface:
-    """All that a caller needs to know to feed the model and to read its answer."""
+    """Holds all that a caller needs to know to feed the model and to read its answer."""
 
     observations: Codec
     actions: Codec
     masks: Codec | None = None
-    """Of those that come from outside the observation."""
+    """It encodes the masks that come from outside the observation."""
     sources: tuple[Source, ...] = ()
     state: dict[str, np.ndarray] = field(default_factory=dict)
-    """By name, one episode's first recurrent state."""
+    """It has an episode's first recurrent state, by name."""
     validate: bool = False
     checks: dict[str, Any] = field(default_factory=dict)
-    """By name of an input, what it must hold. The manual's page on shipping lists the forms."""
+    """It says by name what each input must hold. The manual's page on shipping lists the forms."""
     spec: Spec | None = None
     """Only the exporting side has it. The model holds all that it does."""
 

@@ -1,4 +1,4 @@
-"""The model's inputs and outputs: one for each array of the padded layout."""
+"""Defines the model's inputs and outputs: one for each array of the padded layout."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,11 +20,11 @@ from rl_bridges.spaces.nodes.text import TextNode
 class Port(NamedTuple):
     name: str
     keys: Keys
-    """To its array in the padded layout."""
+    """These lead to its array in the padded layout."""
     node: Any
-    """That of its values, or the list or the OneOf that it describes."""
+    """It is the node of its values, or the list or the OneOf that it describes."""
     shape: Shape
-    """Without the batch's axis."""
+    """It leaves out the batch's axis."""
     dtype: np.dtype
     meaning: str
 
@@ -41,7 +41,7 @@ def ports_of(codec: Codec, name: str) -> list[Port]:
 
 
 def assembled(codec: Codec, ports: list[Port], arrays: Any, like: Any = None) -> Any:
-    """A padded batch from one array for each port. `like(filler)` makes those that hold no numbers."""
+    """Makes a padded batch of one array for each port. `like(filler)` makes those without numbers."""
     by_keys = {port.keys: array for port, array in zip(ports, arrays, strict=True)}
 
     def build(filler: Any, keys: Keys) -> Any:
@@ -59,7 +59,7 @@ def arrays_for(ports: list[Port], padded: Any) -> list[Any]:
 
 
 def _dtype_for(node: Node) -> np.dtype:
-    """Few kinds, which every runtime has."""
+    """Picks among a few dtypes, which every runtime has."""
     dtype = getattr(node, "dtype", np.dtype(np.int8))
     if dtype.kind == "f":
         return np.promote_types(dtype, np.float32)

@@ -1,4 +1,4 @@
-"""Spaces as JSON, and back."""
+"""Writes spaces as JSON, and reads them back."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Plain values and arrays as JSON, and back.
+"""Writes plain values and arrays as JSON, and reads them back.
 
 Other tools save `1.0` as `1`, round large integers and sort an object's keys. These forms survive all that.
 """

@@ -1,4 +1,4 @@
-"""Torch encoders for padded and flat observations."""
+"""Offers Torch encoders for padded and flat observations."""
 
 from rl_bridges._extras import require_extra
 

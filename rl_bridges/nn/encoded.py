@@ -1,4 +1,4 @@
-"""What `SpaceEncoder.encode` returns."""
+"""Defines what `SpaceEncoder.encode` returns."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from rl_bridges.nn.parts.base import PackedItems
 
 
 class ItemEmbeddings(Mapping[str, Tensor]):
-    """By name of a list: `(..., max_len, width)`, in the order of its slots, with zeros in unused ones."""
+    """Maps a list's name to `(..., max_len, width)`, in slot order, with zeros in unused slots."""
 
     def __init__(self, items: dict[str, PackedItems], batch_shape: tuple[int, ...]) -> None:
         self._items, self._batch_shape = items, batch_shape
@@ -19,11 +19,11 @@ class ItemEmbeddings(Mapping[str, Tensor]):
         return self._padded(name, self.packed(name)[0])
 
     def mask(self, name: str) -> Tensor:
-        """`(..., max_len)`: whether each slot holds an item."""
+        """Tells whether each slot holds an item, in the shape `(..., max_len)`."""
         return self._padded(name, torch.ones_like(self.packed(name)[1], dtype=torch.bool))
 
     def packed(self, name: str) -> tuple[Tensor, Tensor, Any]:
-        """The real items alone, `(items, width)`, and for each its row of the batch and its slot."""
+        """Gives the real items alone, `(items, width)`, and for each its row of the batch and its slot."""
         if name not in self._items:
             raise KeyError(f"{name!r} is no list of this space. The lists are: {list(self._items)}")
         embeddings, packing = self._items[name]

@@ -1,4 +1,4 @@
-"""Building blocks that several encoders share."""
+"""Offers building blocks that several encoders share."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -40,7 +40,7 @@ def apply_initializer(network: nn.Module, initializer: Callable[[nn.Module], obj
 
 
 def widened(weight: nn.Parameter, inputs: int) -> nn.Parameter:
-    """`weight` with columns for more inputs. However many they are, they weigh as much as the others."""
+    """Adds columns for more inputs to `weight`. However many they are, they weigh as much as the others."""
     limit = math.sqrt(3 / max(inputs, 1))
     return nn.Parameter(
         torch.cat([weight.data, weight.new_empty(len(weight), inputs).uniform_(-limit, limit)], 1)
@@ -57,5 +57,5 @@ def position_table(max_len: int, width: int) -> nn.Parameter:
 
 
 def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """`tensor.to(dtype)`, whose call alone takes as long as a small layer."""
+    """Does `tensor.to(dtype)` only if needed, since that call alone takes as long as a small layer."""
     return tensor if tensor.dtype is dtype else tensor.to(dtype)

@@ -1,4 +1,4 @@
-"""The network for a whole observation."""
+"""Defines the network for a whole observation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -118,7 +118,7 @@ class SpaceEncoder(StoredByName):
         return self._encode(observations, None)[0]
 
     def encode(self, observations: Any, item_flags: Mapping[str, Tensor] | None = None) -> Encoded:
-        """The features, and the item embeddings of each list, Rows and Graph's nodes.
+        """Gives the features, and the item embeddings of each list, Rows and Graph's nodes.
 
         Each of `item_flags` has shape `(batch, max_len, count)`.
 

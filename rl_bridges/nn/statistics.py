@@ -18,7 +18,7 @@ class BridgeStatistics(nn.Module):
         self.bridge = bridge
 
     def get_extra_state(self) -> Tensor:
-        """The count, the mean and the sum of squared deviations, with a column for each number."""
+        """Gives the count, the mean and the sum of squared deviations, with a column for each number."""
         normalizer = self.bridge.normalizer
         columns = [
             np.broadcast_arrays(*moments) for moments in merged_statistics(normalizer.shared, normalizer.own)

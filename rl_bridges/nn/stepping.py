@@ -1,4 +1,4 @@
-"""An optimiser's step in few calls. It uses torch's private kernels for many tensors at once."""
+"""Makes an optimiser's step in few calls. It uses torch's private kernels for many tensors at once."""
 
 import math
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Pickles a network as the keywords that build it and its layers by name, so that no private class is named."""
+"""Pickles a network as its keywords and its layers by name, so that no private class is named."""
 
 import copy
 from collections.abc import Iterator, Mapping

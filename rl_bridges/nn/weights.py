@@ -20,7 +20,7 @@ def require_current_weights(state: Mapping[str, Any], prefix: str) -> None:
         refuse_newer(round(float(state[f"{prefix}format"])), "encoder")
     elif any(name.startswith((f"{prefix}parts.", f"{prefix}mlp.")) for name in state):
         raise OldFormatError(
-            f"These weights have no entry {f'{prefix}format'!r}, so an earlier rl-bridges has stored them. Load "
+            f"These weights have no entry {f'{prefix}format'!r}, so an earlier release stored them. Load "
             "them with rl_bridges.upgrade.load_state(network_or_algorithm, state). Convert a checkpoint of "
             "RLlib's once, with the command: rl-bridges upgrade OLD NEW"
         )

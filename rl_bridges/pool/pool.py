@@ -87,7 +87,7 @@ class Pool:
         # Some families ignore this option. Atari does not, and counts its steps in another way.
         self._step_limit = None if recipe.family == "atari" else recipe.options.get("max_episode_steps")
         self._overdue = np.zeros(self.num_envs, bool)
-        """Marks the envs whose episode was ended here, and which the C++ takes for still running."""
+        """It marks the envs whose episode was ended here, and which the C++ takes for still running."""
         self._refusal: str | None = None
         self._done = np.zeros(self.num_envs, bool)
         self._never_reset = set(range(self.num_envs))

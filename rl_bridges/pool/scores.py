@@ -1,4 +1,4 @@
-"""Follows Atari games across lives. With `episodic_life` and `reward_clip`, an episode's return is no score."""
+"""Follows Atari games across lives. With `episodic_life` and `reward_clip`, a return is no score."""
 
 from typing import Any
 

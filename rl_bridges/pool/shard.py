@@ -26,7 +26,7 @@ class Shard:
         self._order: Order | None = None
         self._process = os.getpid()
         self.envs = envs.astype(np.int32)
-        """Holds the pool's id for each of the raw pool's envs."""
+        """It holds the pool's id for each of the raw pool's envs."""
         if not all(hasattr(raw, name) for name in ("_send", "_recv", "_reset")):
             raise RuntimeError(
                 'This EnvPool is not supported. Install one that is: pip install "envpool==1.2.5"'

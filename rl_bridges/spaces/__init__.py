@@ -1,1 +1,1 @@
-"""A space compiled once into a tree of nodes: check, diff, pad, flatten."""
+"""Compiles a space once into a tree of nodes, which check, diff, pad and flatten."""

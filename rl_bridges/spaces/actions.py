@@ -1,4 +1,4 @@
-"""Variable-length actions: the policy acts in a padded space, and the env gets real lists."""
+"""Decodes variable-length actions: the policy acts in a padded space, and the env gets real lists."""
 
 import copy
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ class ActionDecoder:
 def decoders_for(
     spaces_by_key: Mapping[Any, Space], action_max_len: MaxLen, complete: bool = True
 ) -> dict[Any, ActionDecoder]:
-    """One for each of the spaces that has variable-length parts."""
+    """Makes one for each of the spaces that has variable-length parts."""
     ragged = {key: space for key, space in spaces_by_key.items() if is_ragged(space)}
     codecs = codecs_for(ragged, action_max_len, keyword="action_max_len", complete=complete)
     return {key: ActionDecoder(codec) for key, codec in codecs.items()}

@@ -1,4 +1,4 @@
-"""A space as its attributes, of which some may have been left out when it was stored as plain data."""
+"""Rebuilds a space from its attributes, of which some may have been left out when it was stored."""
 
 from types import MemberDescriptorType
 from typing import Any, NoReturn

@@ -1,4 +1,4 @@
-"""A Gymnasium Sequence that knows its bound."""
+"""Defines a Gymnasium Sequence that knows its bound."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from rl_bridges.spaces.errors import brief
 
 
 class BoundedSequence(Sequence):
-    """Zero to `max_len` items of `feature_space`. A codec needs no `max_len` entry for it.
+    """Holds up to `max_len` items of `feature_space`. A codec needs no `max_len` entry for it.
 
     With `stack`, a value is the items stacked into arrays, as in Gymnasium, and otherwise a tuple of them.
 
@@ -29,7 +29,7 @@ class BoundedSequence(Sequence):
         super().__init__(feature_space, stack=stack)
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
-        """Draw a value. Its length is uniform unless the first item of `mask` or `probability` chooses it."""
+        """Draws a value. Its length is uniform unless the first item of `mask` or `probability` sets it."""
         if mask is not None and probability is not None:
             raise ValueError("Pass either mask or probability, not both")
         lengths, item_option = mask or probability or (None, None)

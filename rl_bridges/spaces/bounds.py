@@ -1,4 +1,4 @@
-"""The user's `max_len` and `overflow`, applied to the parts of one or several spaces."""
+"""Applies the user's `max_len` and `overflow` to the parts of one or several spaces."""
 
 from collections.abc import Mapping
 
@@ -34,7 +34,7 @@ class Bounds:
         elif max_len is not None:
             self._default = checked_length(max_len, keyword)
         self.given: dict[str, int] = {}
-        """The bound that each part seen so far was given."""
+        """It has the bound that each part seen so far was given."""
         self._unbounded: dict[str, None] = {}
 
     def bound_for(self, path: str, own_bound: int | None) -> int:
@@ -46,7 +46,7 @@ class Bounds:
         return self.given[path]
 
     def entries_used(self) -> MaxLen:
-        """The user's `max_len` without the entries that named none of the parts seen so far."""
+        """Gives the user's `max_len` without the entries that named none of the parts seen so far."""
         return {path: n for path, n in self._entries.items() if path in self.given} or self._default
 
     def verify(self, allow_unused: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Whether a value lies in a space."""
+"""Tells whether a value lies in a space."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from rl_bridges.spaces.tree import compile_space
 
 
 def contains(space: Space, value: Any) -> bool:
-    """Whether `value` lies in `space`. Never raises.
+    """Tells whether `value` lies in `space`. It never raises.
 
     >>> from gymnasium.spaces import Discrete, Sequence
     >>> contains(Sequence(Discrete(3)), [0, 2]), contains(Discrete(3), 2**70)
@@ -23,7 +23,7 @@ def contains(space: Space, value: Any) -> bool:
 
 
 def validate(space: Space, value: Any) -> None:
-    """Raise a SpaceError that lists every way in which `value` lies outside `space`.
+    """Raises a SpaceError that lists every way in which `value` lies outside `space`.
 
     >>> from gymnasium.spaces import Dict, Discrete
     >>> validate(Dict(lives=Discrete(3)), {"lives": 7})
@@ -34,7 +34,7 @@ def validate(space: Space, value: Any) -> None:
 
 
 def validate_column(node: Node, values: Column) -> None:
-    """`validate` for a space that is compiled already, and for many values at once."""
+    """Does `validate` for a space that is compiled already, and for many values at once."""
     try:
         if node.holds(values):
             return

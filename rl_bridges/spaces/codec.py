@@ -30,7 +30,7 @@ MAX_FLAT_SIZE = 100_000_000
 
 
 class LayoutLine(NamedTuple):
-    """One line of `Codec.describe`. For the parts of a list's item, `offset` is that in the first slot."""
+    """Is one line of `Codec.describe`. For the parts of a list's item, `offset` is that in the first slot."""
 
     depth: int
     name: str
@@ -85,11 +85,11 @@ class Codec:
         return spaces.Box(-np.inf, np.inf, (self._root.size,), np.float32)
 
     def pad(self, value: Any) -> Any:
-        """`value` as a member of `padded_space`."""
+        """Gives `value` as a member of `padded_space`."""
         return _first(self.pad_batch([value]), self._padded_root)
 
     def pad_batch(self, values: Iterable[Any]) -> Any:
-        """The padded values, with a leading batch axis on every array."""
+        """Gives the padded values, with a leading batch axis on every array."""
         column = as_column(values)
         try:
             return self._root.pad(column)
@@ -97,7 +97,7 @@ class Codec:
             self._explain(column, "pad", error)
 
     def flatten(self, value: Any) -> np.ndarray:
-        """`value` as a member of `flat_space`."""
+        """Gives `value` as a member of `flat_space`."""
         flat = np.zeros(self._root.size, np.float32)
         try:
             self._root.flatten([value], flat[None])
@@ -106,7 +106,7 @@ class Codec:
         return flat
 
     def flatten_batch(self, values: Iterable[Any]) -> np.ndarray:
-        """The flat values, one per row."""
+        """Gives the flat values, one per row."""
         column = as_column(values)
         flat = np.zeros((len(column), self._root.size), np.float32)
         try:
@@ -116,7 +116,7 @@ class Codec:
         return flat
 
     def unpad(self, padded: Any) -> Any:
-        """The value that `padded` stands for: the items whose mask is set."""
+        """Gives the value that `padded` stands for: the items whose mask is set."""
         try:
             checked = self._padded_root.pad([padded])
         except Exception:
@@ -125,7 +125,7 @@ class Codec:
         return self._root.unpad(map_arrays(lambda array: array[0], checked))
 
     def unflatten(self, flat: Any) -> Any:
-        """The value that `flat` stands for, as far as float32 kept it."""
+        """Gives the value that `flat` stands for, as far as float32 kept it."""
         row = np.asarray(flat)
         if row.shape != (self._root.size,) or row.dtype.kind not in "biuf":
             raise SpaceError(
@@ -137,7 +137,7 @@ class Codec:
             raise SpaceError(f"flat: {brief(row)} holds a number that its part's dtype cannot") from None
 
     def describe(self) -> list[LayoutLine]:
-        """The space as a tree, with each part's place in the flat layout."""
+        """Gives the space as a tree, with each part's place in the flat layout."""
         return list(_describe(self._root, 0, "obs", "", 0))
 
     @cached_property
@@ -174,7 +174,7 @@ class Codec:
 
 
 def root_of(codec: Codec) -> Node:
-    """The codec's tree, for the parts of this distribution that follow its layout."""
+    """Gives the codec's tree, for the parts of this distribution that follow its layout."""
     if not isinstance(codec, Codec):
         raise TypeError(f"expected a Codec, such as env.codec or Codec(space), found {type(codec).__name__}")
     return codec._root
@@ -226,7 +226,7 @@ def _shift(codec: Codec) -> None:
 
 
 def behind_bridge(codec: Codec, bridge: Any) -> Codec:
-    """A copy that tells networks whose statistics to save with their weights. A pickle forgets that."""
+    """Copies a codec so that it tells networks whose statistics to save. A pickle forgets that."""
     marked = copy.copy(codec)
     marked._bridge = bridge
     return marked
@@ -245,7 +245,7 @@ def registrations_of(codec: Codec) -> Registrations:
 
 
 def all_bounds(space: Space, max_len: MaxLen) -> dict[str, int]:
-    """The bound that each variable-length part gets, by path."""
+    """Gives the bound that each variable-length part gets, by path."""
     compile_space(space).bind(bounds := Bounds(max_len), "")
     return bounds.given
 
@@ -258,7 +258,7 @@ def codecs_for(
     complete: bool = True,
     roles: Roles = None,
 ) -> dict[Any, Codec]:
-    """Codecs that share `max_len` and `roles`. If the spaces are `complete`, each entry must fit one."""
+    """Makes codecs that share `max_len` and `roles`. Each entry must fit one of `complete` spaces."""
     shared, roles = Bounds(max_len, overflow, keyword), checked_roles(roles)
     own_entries, own_roles = {}, {}
     for key, space in spaces_by_key.items():

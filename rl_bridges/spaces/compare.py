@@ -1,4 +1,4 @@
-"""How two spaces differ. Gymnasium's `==` overlooks key order and, in 0.29, dtypes."""
+"""Tells how two spaces differ. Gymnasium's `==` overlooks key order and, in 0.29, dtypes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from rl_bridges.spaces.tree import compile_space
 
 
 def diff(space_a: Space, space_b: Space) -> list[Mismatch]:
-    """Every way in which `space_b` differs from `space_a`. `[*]` in a path stands for a list's items.
+    """Lists every way in which `space_b` differs from `space_a`. `[*]` in a path stands for a list's items.
 
     >>> from gymnasium.spaces import Box, Dict
     >>> print(*diff(Dict(pos=Box(0, 1, (2,))), Dict(pos=Box(0, 1, (3,)))))
@@ -24,7 +24,7 @@ def diff(space_a: Space, space_b: Space) -> list[Mismatch]:
 
 
 def diff_but_key_order(space_a: Space, space_b: Space) -> list[Mismatch]:
-    """The differences that matter once values are encoded, as both layouts sort the keys."""
+    """Gives the differences that matter once values are encoded, as both layouts sort the keys."""
     return [mismatch for mismatch in diff(space_a, space_b) if mismatch.what != "key order"]
 
 

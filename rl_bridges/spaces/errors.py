@@ -1,4 +1,4 @@
-"""What is wrong with a value or a space, and where."""
+"""Says what is wrong with a value or a space, and where."""
 
 import math
 import re
@@ -17,15 +17,15 @@ _LONGEST = 160
 
 @dataclass(frozen=True)
 class Mismatch:
-    """One difference. `path` is Python without the subject, as in `['others'][3]`, and "" at the root."""
+    """Is one difference. `path` is Python without the subject, as in `['others'][3]`, and "" at the root."""
 
     path: str
     expected: str
     found: str
     what: str = "value"
-    """What differs: "type", "keys", "key order", "shape", "dtype", "bounds", "length" or "value"."""
+    """It is "type", "keys", "key order", "shape", "dtype", "bounds", "length" or "value"."""
     explanation: str = ""
-    """Replaces the usual wording where there is more to say."""
+    """It replaces the usual wording where there is more to say."""
 
     def __str__(self) -> str:
         aspect = "" if self.what == "value" else f"{self.what} "

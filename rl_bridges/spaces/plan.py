@@ -1,4 +1,4 @@
-"""Which network reads each part of a space. It needs no torch, so the normaliser and `show` follow it too."""
+"""Decides which network reads each part of a space. It needs no torch, so `show` can follow it too."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -57,10 +57,10 @@ class Plan:
     node: Any
     path: str
     parts: dict[Any, "Plan"] = field(default_factory=dict)
-    """By key of a record or index of an option. A list has "item", and a graph "nodes" and "edge"."""
+    """Its keys are a record's, or an option's index. A list has "item", and a graph "nodes" and "edge"."""
     role: Any = None
     rows: list["Plan"] = field(default_factory=list)
-    """The Rows that are made of arrays in this part. Their `path` is their name."""
+    """These are the Rows that are made of arrays in this part. Their `path` is their name."""
 
     def descendants(self) -> Iterator["Plan"]:
         yield self
@@ -68,7 +68,7 @@ class Plan:
             yield from part.descendants()
 
     def fields(self, route: Keys = ()) -> Iterator[tuple[Keys, "Plan"]]:
-        """This part and those that records alone lead to, each with the keys that lead there."""
+        """Gives this part and those that records alone lead to, each with the keys that lead there."""
         yield route, self
         for key, part in self.parts.items() if self.network is Network.FIELDS else ():
             yield from part.fields((*route, key))
@@ -77,11 +77,11 @@ class Plan:
         return {plan.network for plan in self.descendants()}
 
     def has_structure(self) -> bool:
-        """Whether there is more to read than a vector of numbers."""
+        """Tells whether there is more to read than a vector of numbers."""
         return not self.networks() <= {*PLAIN_NUMBERS, Network.ONE_HOT, Network.FIELDS}
 
     def target_of(self, name: str) -> "Plan | None":
-        """The items of that name, if each observation has one set of them."""
+        """Gives the items of that name, if each observation has one set of them."""
         for plan in (*self.rows, *(plan for _, plan in self.fields())):
             if plan.network is Network.GRAPH and name in (plan.path, plan.parts["nodes"].path):
                 return plan.parts["nodes"]
@@ -107,7 +107,7 @@ def plan_for(root: Node, roles: Mapping[str, Role]) -> Plan:
 
 
 def roles_that_apply(root: Node, roles: Mapping[str, Role]) -> dict[str, Role]:
-    """Those that name a part of this space."""
+    """Gives the roles that name a part of this space."""
     paths = {plan.path for plan in plan_for(root, {}).descendants()}
     return {
         key: role
@@ -124,7 +124,7 @@ class _Planner:
         self._in_rows: dict[str, str] = {}
 
     def scope(self, node: Node, path: str) -> Plan:
-        """The plan of a whole observation, an item or an option: what Rows can draw their arrays from."""
+        """Plans a whole observation, an item or an option: what Rows can draw their arrays from."""
         arrays = dict(_routes(node, path, ()))
         rows = [self._rows(name, arrays) for name, role in self.rows.items() if role.paths[0] in arrays]
         return replace(self._part(node, path), rows=rows)

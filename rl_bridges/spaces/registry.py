@@ -1,4 +1,4 @@
-"""Users' own spaces."""
+"""Keeps the users' own spaces."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -32,7 +32,7 @@ def register_space(
     encode: Callable[[Any, Any], Any],
     decode: Callable[[Any, Any], Any],
 ) -> None:
-    """Teach every codec built from now on the space class `cls` and its subclasses.
+    """Teaches every codec built from now on the space class `cls` and its subclasses.
 
     For an instance `s` of it, `space(s)` returns a supported space, `encode(s, value)` turns a value into
     one of that space, and `decode(s, encoded)` turns it back.
@@ -53,7 +53,7 @@ def registrations_in_force() -> tuple["Registrations | PackedRegistrations", ...
 
 @contextmanager
 def carrying(registrations: "Registrations | PackedRegistrations") -> Iterator[None]:
-    """Put registrations from another process in force. They win, because stored weights depend on them."""
+    """Puts registrations from another process in force. They win, because stored weights depend on them."""
     token = _carried.set((registrations, *_carried.get()))
     try:
         yield
@@ -62,7 +62,7 @@ def carrying(registrations: "Registrations | PackedRegistrations") -> Iterator[N
 
 
 class PackedRegistrations:
-    """Registrations on their way to another process, for spaces that may not be known yet.
+    """Carries registrations to another process, for spaces that may not be known yet.
 
     Each is pickled alone and opened only when a space of its class turns up. So one that has nothing to do
     with the env can neither fail to pickle nor ask for a module.
@@ -87,7 +87,7 @@ class PackedRegistrations:
         self._needed = set(map(_name, classes))
 
     def packed(self) -> dict[str, list[bytes]]:
-        """What arrived, and what this process has registered besides."""
+        """Gives what arrived, and what this process has registered besides."""
         local = {
             cls: registration
             for cls, registration in _registered.items()

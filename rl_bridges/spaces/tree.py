@@ -88,6 +88,6 @@ def compile_space(space: Space, max_depth: int = MAX_DEPTH) -> Node:
 
 
 def is_ragged(space: Space) -> bool:
-    """Whether any part is more than a fixed-shape array, so that frameworks cannot batch its values."""
+    """Tells whether any part is more than a fixed-shape array, so that frameworks cannot batch its values."""
     nodes = compile_space(space).descendants()
     return any(isinstance(node, ListNode | OneOfNode | ConvertedNode) for node in nodes)

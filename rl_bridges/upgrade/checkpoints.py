@@ -108,7 +108,7 @@ def _choices_in(checkpoint: Path) -> tuple[Choices, list[Spec]]:
 
 
 def _encoder_keywords(spec: Spec, model: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Gives those that keep the network as it was. Earlier releases ignored some settings of the model config."""
+    """Gives those that keep the network as it was. Earlier releases ignored parts of the model config."""
     plan, weights = plan_of(spec.codec), _read_state(folder / "module_state")
     keywords: dict[str, Any] = {}
     large = [part.node.size for part in plan.descendants() if part.network is Network.EMBEDDING]

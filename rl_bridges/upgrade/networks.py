@@ -21,7 +21,7 @@ _OLD_ATTRIBUTES = "_options", "_has_host", "_is_as_format_1", "_root", "item_dim
 
 
 class OldPart(nn.Module):
-    """Only holds the tensors and the sizes of a part of an old encoder."""
+    """Holds only the tensors and the sizes of a part of an old encoder."""
 
 
 class OldNetworks:

@@ -22,7 +22,7 @@ State = dict[str, Any]
 
 
 class OldObject:
-    """Only holds the attributes of an object that today's code makes anew."""
+    """Holds only the attributes of an object that today's code makes anew."""
 
     def __new__(cls, *args: Any) -> "OldObject":
         return super().__new__(cls)

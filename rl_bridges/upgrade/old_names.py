@@ -1,4 +1,4 @@
-"""Lists the modules that old pickles name and that have moved, and makes other loaders fail on them clearly."""
+"""Lists the moved modules that old pickles name, and makes other loaders fail on them clearly."""
 
 import sys
 from functools import partial

@@ -57,7 +57,7 @@ class ModuleState:
             ]
             if len(order) != len(stored["params"]):
                 raise SpaceError(
-                    f"The stored optimiser has {len(stored['params'])} tensors, where {len(order)} were expected. "
+                    f"The stored optimiser has {len(stored['params'])} tensors, and not {len(order)}. "
                     "Build it over the same modules as in that run."
                 )
             states = dict(zip(order, map(old["state"].get, stored["params"]), strict=True))
@@ -79,8 +79,8 @@ def load_state(into: Any, state: Any) -> None:
         isinstance(module, nn.Module) and isinstance(old, Mapping) and len(optimisers) == len(old_optimisers)
     ):
         raise TypeError(
-            "load_state takes a module or an algorithm and its state_dict, or (module, optimiser) and a state "
-            f"for each, found {type(into).__name__} and {type(state).__name__}"
+            "load_state takes a module or an algorithm and its state_dict, or (module, optimiser) and a "
+            f"state for each, found {type(into).__name__} and {type(state).__name__}"
         )
     converted = ModuleState(module, old)
     new, own = converted.state, module.state_dict()

@@ -208,7 +208,7 @@ def old_feature_count(encoder: SpaceEncoder) -> int | None:
 
 
 def moved_state(origin: Origin, old: Mapping[str, Any], shape: torch.Size) -> dict[str, Any]:
-    """Converts an optimiser's state for one weight. It is empty if the weight is new, so that it starts anew."""
+    """Converts an optimiser's state for one weight. It is empty if the weight is new."""
     moved = {}
     for kind, value in old.items():
         is_array = isinstance(value, Tensor | np.ndarray) and value.ndim > 0 and kind != "step"

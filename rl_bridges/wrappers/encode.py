@@ -1,4 +1,4 @@
-"""Wrappers that give an env fixed-shape observations or actions."""
+"""Offers wrappers that give an env fixed-shape observations or actions."""
 
 from functools import cached_property
 from typing import Any, ClassVar
@@ -41,7 +41,7 @@ class _EncodeObservation(gym.ObservationWrapper, RecordConstructorArgs):
 
 
 class PadObservation(_EncodeObservation):
-    """Observations in `codec.padded_space`: nested, exact, and with a mask for every list.
+    """Gives observations in `codec.padded_space`: nested, exact, and with a mask for every list.
 
     Args:
         env: Its observations may be of any space. `.codec` encodes them.
@@ -54,7 +54,7 @@ class PadObservation(_EncodeObservation):
 
 
 class FlattenObservation(_EncodeObservation):
-    """Observations in `codec.flat_space`: one float32 vector.
+    """Gives observations in `codec.flat_space`: one float32 vector.
 
     Args:
         env: Its observations may be of any space. `.codec` encodes them.

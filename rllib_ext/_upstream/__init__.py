@@ -1,4 +1,4 @@
-"""Every use of RLlib's private API. Read this folder for a new Ray. This file has configs and algorithms."""
+"""Holds every use of RLlib's private API, to be read for a new Ray. This file has configs and algorithms."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ SAC_NEEDS_A_VECTOR = not hasattr(configs, "MultiStreamEncoderConfig")
 
 
 def seed_replay_buffer(*, algorithm: Any, **_: Any) -> None:
-    """An `on_algorithm_init` callback. RLlib leaves the replay buffer's generator unseeded."""
+    """Seeds the replay buffer's generator, which RLlib does not. It is an `on_algorithm_init` callback."""
     buffer: Any = getattr(algorithm, "local_replay_buffer", None)
     if algorithm.config.seed is not None and isinstance(getattr(buffer, "rng", None), np.random.Generator):
         buffer.rng = np.random.default_rng(algorithm.config.seed)
@@ -56,7 +56,7 @@ def syncs_after_each_iteration(config: Any) -> bool:
 
 
 def leaves_observations_to_rllib(config: Any) -> bool:
-    """Whether no connector, module or catalog of the user's can read them first."""
+    """Tells whether no connector, module or catalog of the user's can read them first."""
     spec = vars(config).get(MODULE_SPEC)
     has_own_module = spec is not None and any(
         getattr(spec, name, None) for name in ("module_class", "catalog_class", "observation_space")

@@ -1,4 +1,4 @@
-"""The layout of an Algorithm's checkpoint."""
+"""Knows the layout of an Algorithm's checkpoint."""
 
 import pickle
 from collections.abc import Container
@@ -60,19 +60,19 @@ class SavedAlgorithm:
         return _arguments(self._to_module)[0][0] if self._to_module.is_dir() else None
 
     def spaces_by_agent(self) -> dict[Any, tuple[Any, Any]]:
-        """The env's observation and action spaces, if the run is multi-agent."""
+        """Gives the env's observation and action spaces, if the run is multi-agent."""
         if not any(cls is env_to_module.AgentToModuleMapping for cls, _, _ in _pieces(self._to_module)):
             return {}
         observations, actions = _arguments(self._to_module)[0]
         return {agent: (space, actions[agent]) for agent, space in observations.items()}
 
     def foreign_connectors(self, known: Container[type]) -> list[str]:
-        """The names of the pieces in either pipeline that are neither RLlib's defaults nor `known`."""
+        """Names the pieces in either pipeline that are neither RLlib's defaults nor `known`."""
         classes = [cls for pipeline in (self._to_module, self._to_env) for cls, _, _ in _pieces(pipeline)]
         return [cls.__name__ for cls in classes if cls not in _STOCK_PIECES and cls not in known]
 
     def env_to_module_pieces(self) -> list[Any]:
-        """Those that RLlib did not add itself, with their states."""
+        """Gives the pieces that RLlib did not add itself, with their states."""
         pieces = []
         for cls, args, kwargs in _pieces(self._to_module):
             if cls not in _STOCK_PIECES:
@@ -82,7 +82,7 @@ class SavedAlgorithm:
         return pieces
 
     def action_scaling(self) -> tuple[bool, bool]:
-        """`normalize_actions` and `clip_actions`."""
+        """Gives `normalize_actions` and `clip_actions`."""
         found = [kw for cls, _, kw in _pieces(self._to_env) if cls is module_to_env.NormalizeAndClipActions]
         if self._to_env.is_dir() and not found:
             return False, False

@@ -1,4 +1,4 @@
-"""RLlib's own connector pieces: the default ones, their options, and their work on a whole batch."""
+"""Knows RLlib's own connector pieces: the default ones, their options, and their work on a batch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ MODULE_TO_ENV_DEFAULTS = [
 
 
 def batched_form(connector: Any) -> Callable[[Any], Any] | None:
-    """What one of RLlib's own env-to-module pieces does, as a function of a whole batch, if we have it."""
+    """Gives what one of RLlib's own env-to-module pieces does as a function of a batch, if we have it."""
     if type(connector) is env_to_module.MeanStdFilter:
         if not connector._multi_agent and isinstance(connector.input_observation_space, gym.spaces.Box):
             return lambda observations: _filter_batch(connector, observations)
@@ -48,7 +48,7 @@ def _flatten_batch(connector: Any, observations: Any) -> np.ndarray:
 
 
 def _filter_batch(connector: Any, batch: np.ndarray) -> np.ndarray:
-    """MeanStdFilter, bit for bit: each row joins the statistics and is then normalised with them."""
+    """Does MeanStdFilter bit for bit: each row joins the statistics and is then normalised with them."""
     if connector._filters is None:
         connector._init_new_filters()
     filter_ = connector._filters[None]
@@ -83,7 +83,7 @@ def _filter_batch(connector: Any, batch: np.ndarray) -> np.ndarray:
 
 
 def _running_means(mean: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The mean before the first row and after each. A closed form would round differently."""
+    """Gives the mean before the first row and after each. A closed form would round differently."""
     means = [mean]
     for row, count in zip(rows, counts.tolist(), strict=True):
         mean = mean + (row - mean) / count
@@ -96,7 +96,7 @@ def _running_sums(start: np.ndarray, terms: np.ndarray) -> np.ndarray:
 
 
 def stock_flatten_options(connector: Any) -> tuple[Any, ...] | None:
-    """For RLlib's own FlattenObservations, the options that make it do more than flatten everything."""
+    """Gives the options that make RLlib's own FlattenObservations do more than flatten everything."""
     if type(connector) is not FlattenObservations:
         return None
     return connector._agent_ids, getattr(connector, "_keys_to_remove", None)

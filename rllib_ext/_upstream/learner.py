@@ -1,4 +1,4 @@
-"""The private steps of a learner's update."""
+"""Defines the private steps of a learner's update."""
 
 import inspect
 import math
@@ -16,7 +16,7 @@ from ray.rllib.utils.torch_utils import clip_gradients, convert_to_torch_tensor
 
 
 def inherits(cls: type, method: str, base: type) -> bool:
-    """Whether `cls` has the method of `base`. Ray wraps every method of an actor's class."""
+    """Tells whether `cls` has the method of `base`. Ray wraps every method of an actor's class."""
     return inspect.unwrap(getattr(cls, method)) is inspect.unwrap(getattr(base, method))
 
 
@@ -61,7 +61,7 @@ class LearnerSteps(TorchLearner):
         self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
 
     def plain_optimizers(self) -> list[Any] | None:
-        """None if a step needs more than their `step`: a loss scale, or torch's own schedulers."""
+        """Gives None if a step needs more than their `step`: a loss scale, or torch's own schedulers."""
         is_plain = self._grad_scalers is None and self._lr_scheduler_classes is None
         return list(self._named_optimizers.values()) if is_plain else None
 

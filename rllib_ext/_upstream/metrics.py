@@ -1,4 +1,4 @@
-"""RLlib's metrics with less work per value. A small update logs and merges some sixty."""
+"""Logs RLlib's metrics with less work per value. A small update logs and merges some sixty."""
 
 import math
 from typing import Any
@@ -53,7 +53,7 @@ def make_quick(logger: MetricsLogger) -> None:
 
 
 def aggregate(logger: MetricsLogger, results: list[dict[str, Any]], key: str) -> None:
-    """`logger.aggregate`, without a search from the top for each value that it knows already."""
+    """Does `logger.aggregate`, without a search from the top for each value that it knows already."""
     if len(results) != 1:
         logger.aggregate(results, key=key)
     elif rest := _merge_known(logger.stats.get(key, {}), results[0]):

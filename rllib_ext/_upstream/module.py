@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 @contextlib.contextmanager
 def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[str, Any]]]:
-    """The module's forward pass, for many calls in a row.
+    """Gives the module's forward pass, for many calls in a row.
 
     Recent releases switch every submodule to eval mode and back in each call, which takes longer than a small
     network does. Here that happens once.

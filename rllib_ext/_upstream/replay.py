@@ -1,4 +1,4 @@
-"""The metrics, settings and saved state of RLlib's episode replay buffers."""
+"""Knows the metrics, settings and saved state of RLlib's episode replay buffers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +26,7 @@ _DEFAULT_CONNECTORS = [
 
 
 class ReplayMetrics(EpisodeReplayBuffer):
-    """A buffer that stores nothing, and logs under RLlib's names what another one reports."""
+    """Is a buffer that stores nothing, and logs under RLlib's names what another one reports."""
 
     def __init__(self, window: int) -> None:
         super().__init__(metrics_num_episodes_for_smoothing=window)
@@ -76,7 +76,7 @@ class StockReplayState:
         self.counts = state["_num_timesteps_added"], state["sampled_timesteps"]
 
     def priorities(self) -> tuple[np.ndarray, float] | None:
-        """Of the episodes' steps in order, raised to alpha; and the largest so far, not raised."""
+        """Gives the steps' priorities in order, raised to alpha; and the largest so far, not raised."""
         if "_sum_segment" not in self._state:
             return None
         sums = self._state["_sum_segment"]
@@ -103,7 +103,7 @@ def has_default_learner_connectors(algorithm: Any) -> bool:
 
 
 def set_training_step(algorithm: Any, step: Callable[[], None]) -> None:
-    """On the instance: Tune and `from_checkpoint` choose the class, and checkpoints name it."""
+    """Patches the instance, because Tune and `from_checkpoint` choose the class, and checkpoints name it."""
     algorithm._training_step_new_api_stack = step
 
 

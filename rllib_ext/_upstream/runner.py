@@ -1,4 +1,4 @@
-"""The private state of RLlib's env runners, and of their group."""
+"""Reaches the private state of RLlib's env runners, and of their group."""
 
 import inspect
 from collections.abc import Callable
@@ -37,13 +37,13 @@ _RUNNER_FIELDS = [
 
 
 class RunnerInternals:
-    """The private state of a SingleAgentEnvRunner, under names of our own."""
+    """Offers the private state of a SingleAgentEnvRunner under names of our own."""
 
     def __init__(self, runner: SingleAgentEnvRunner) -> None:
         self._runner = runner
 
     def moved_api(self) -> str | None:
-        """The first private name that is no longer what this module expects."""
+        """Gives the first private name that is no longer what this module expects."""
         for name, parameters in _RUNNER_METHODS.items():
             method = getattr(SingleAgentEnvRunner, name, None)
             if method is None or _parameters(method) != parameters:
@@ -97,7 +97,7 @@ class RunnerInternals:
         return result
 
     def step_env(self, actions: Any) -> Any:
-        """The step's results, or None if the env failed and has been replaced."""
+        """Gives the step's results, or None if the env failed and has been replaced."""
         result = self._runner._try_env_step(actions)
         return None if result is ENV_STEP_FAILURE else result
 
@@ -145,7 +145,7 @@ def _fields(instance: Any) -> set[str]:
 
 
 def raise_from_remote_runners(group: Any, kind: type[Exception]) -> None:
-    """Make an EnvRunnerGroup raise its runners' errors of this kind, which it would log and retry."""
+    """Makes an EnvRunnerGroup raise its runners' errors of this kind, which it would log and retry."""
     manager = group._worker_manager
 
     def raising(fetch: Callable[..., Any]) -> Callable[..., Any]:

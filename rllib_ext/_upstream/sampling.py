@@ -1,4 +1,4 @@
-"""RLlib's two runners with true episode metrics, and with checks around their env."""
+"""Gives RLlib's two runners true episode metrics, and checks around their env."""
 
 import math
 from collections.abc import Iterable
@@ -27,12 +27,12 @@ class CheckedSampling:
     env: Any
     num_envs: int
     quota: Quota | None = None
-    """That of the sample under way, if it has one."""
+    """It is the quota of the sample under way, if that has one."""
     _is_evaluating = _has_evaluated = _was_reset = False
     _done_episodes_for_metrics: list[Any]
 
     def set_evaluating(self, is_evaluating: bool) -> None:
-        """For a training runner, which evaluates where the algorithm has no other."""
+        """Tells a training runner that it evaluates, as it does where the algorithm has no other."""
         self._is_evaluating = is_evaluating
         self._has_evaluated |= is_evaluating
 
@@ -122,7 +122,7 @@ class CheckedSampling:
 
 @dataclass
 class _Totals:
-    """All that the episode metrics need of an earlier chunk."""
+    """Holds all that the episode metrics need of an earlier chunk."""
 
     steps: int
     reward: Any

@@ -22,7 +22,7 @@ Config = TypeVar("Config", bound=AlgorithmConfig)
 
 
 def use_batching(config: Config) -> Config:
-    """Keep the data in columns from the envs to the loss. Changes `config` and returns it.
+    """Keeps the data in columns from the envs to the loss. Changes `config` and returns it.
 
     It selects BatchedEnvRunner, a leaner learner for PPO, APPO, IMPALA, DQN and SAC, and a columnar replay
     buffer. A `learner_class` of your own keeps its methods and gets the rest.

@@ -39,7 +39,7 @@ def blank_config(cls: type, *keepers: type) -> Any:
 
 
 def with_callbacks(config: AlgorithmConfig, ours: Mapping[str, list[Callable[..., Any]]]) -> dict[str, Any]:
-    """By attribute of the config, its callbacks with ours first, so that the others find everything ready."""
+    """Gives the config's callbacks by attribute, ours first, so that the others find everything ready."""
     return {event: with_first(functions, getattr(config, event)) for event, functions in ours.items()}
 
 

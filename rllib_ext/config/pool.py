@@ -1,4 +1,4 @@
-"""One EnvPool pool per env runner."""
+"""Gives each env runner one EnvPool pool."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ def use_envpool(
     eval_kwargs: Mapping[str, Any] | None = None,
     **envpool_kwargs: Any,
 ) -> Config:
-    """Give each env runner a pool of `num_envs` envs, and select what `use_batching` does. Returns `config`.
+    """Gives each env runner a pool of `num_envs` envs and what `use_batching` selects, and returns `config`.
 
     Seeds follow from `config.debugging(seed=...)`, and threads from the CPUs that Ray gives the runner. A
     task that has an action mask also gets `use_spaces`, so that the policy follows it.

@@ -90,7 +90,7 @@ def use_spaces(
     action_roles: ActionRoles = None,
     action_mask: ActionMask = None,
 ) -> Config:
-    """Make `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
+    """Makes `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
 
     Each keyword may be, or hold, a search space of Tune's. A later call changes only those that it names.
 
@@ -161,7 +161,7 @@ class KeepsSpaces(KeepsCallbacks):
 
 
 def _install(config: Any, requested: Settings) -> None:
-    """Safe to repeat: each piece first sheds its earlier self. Nothing changes if anything fails."""
+    """Is safe to repeat: each piece first sheds its earlier self. Nothing changes if anything fails."""
     if is_frozen(config):
         raise ValueError("This config is frozen. Call use_spaces(config.copy(copy_frozen=False)).")
     requested = dataclasses.replace(requested, registrations=requested.registrations.copy())
@@ -280,7 +280,7 @@ def _with_spaces(spec: Any, settings: Settings) -> Any:
 
 
 def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
-    """Spaces that the user spelt out, for offline data or for one module, in the form that modules see."""
+    """Encodes the spaces that the user spelt out, for offline data or for one module."""
     if settings.searched and (holder.observation_space is not None or holder.action_space is not None):
         raise ValueError(
             f"Tune cannot search over {list(settings.searched)} while the config spells out spaces, which "

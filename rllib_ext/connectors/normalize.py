@@ -1,4 +1,4 @@
-"""The connector behind `use_spaces(config, normalize=True)`, and how runners pool their statistics."""
+"""Normalises for `use_spaces(config, normalize=True)`, and pools the runners' statistics."""
 
 import uuid
 from typing import Any

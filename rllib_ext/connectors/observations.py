@@ -1,4 +1,4 @@
-"""ConnectorV2 pieces that check and encode observations."""
+"""Offers ConnectorV2 pieces that check and encode observations."""
 
 import dataclasses
 import logging
@@ -24,7 +24,7 @@ logger = logging.getLogger("rllib_ext")
 
 
 class BatchedConnector(ConnectorV2):
-    """An env-to-module piece that rewrites each episode's newest observation.
+    """Is an env-to-module piece that rewrites each episode's newest observation.
 
     BatchedEnvRunner runs it on all sub-envs at once. The one agent of a single-agent env is named None.
     """
@@ -46,15 +46,15 @@ class BatchedConnector(ConnectorV2):
         super().__init__(input_observation_space, input_action_space)
 
     def prepare(self, spaces_by_agent: dict[Any, Space]) -> dict[Any, Space]:
-        """Get ready for these input spaces, and return the output spaces."""
+        """Gets ready for these input spaces, and returns the output spaces."""
         return spaces_by_agent
 
     def transform_batch(self, observations: Any) -> Any:
-        """The newest observations of all sub-envs, batched, as this piece rewrites them."""
+        """Gives the newest observations of all sub-envs, batched, as this piece rewrites them."""
         raise NotImplementedError
 
     def transform_each(self, observations: list[Any], agent: Any) -> list[Any] | None:
-        """The same for a list of one agent's observations. None leaves them as they are."""
+        """Does the same for a list of one agent's observations. None leaves them as they are."""
         raise NotImplementedError
 
     def recompute_output_observation_space(
@@ -69,7 +69,7 @@ class BatchedConnector(ConnectorV2):
         return self.prepare({None: input_observation_space})[None]
 
     def refuse_mangled_values(self) -> None:
-        """For pieces that a single-agent runner feeds."""
+        """Raises for the values that a single-agent runner has scrambled."""
         if self._has_ragged_input:
             raise SpaceError(self._ragged_advice())
 

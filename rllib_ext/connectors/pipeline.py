@@ -29,7 +29,7 @@ logger = logging.getLogger("rllib_ext")
 
 UserFactory = Callable[..., Any] | None
 BUILD_ERROR = "__space_error__"
-"""The one entry in the spaces of a remote runner that a SpaceError kept from being built."""
+"""It is the one entry in the spaces of a remote runner that a SpaceError kept from being built."""
 
 
 class ConnectorFactory:

@@ -60,7 +60,7 @@ def encoded_env_class(env: Any, settings: Settings) -> Any:
 
 
 def _looked_up(name: str, context: Any) -> Any:
-    """Tune's creator of that name, or else the name as a Gymnasium id.
+    """Gives Tune's creator of that name, or else the name as a Gymnasium id.
 
     The process of an async sub-env cannot ask Ray, and if spawned has neither registry. The runner makes one
     env before it starts those, so what it finds then goes to them with the context.

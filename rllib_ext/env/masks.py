@@ -99,7 +99,7 @@ def agent_method(env: Any, agent: Any, name: str) -> Callable[[], Any] | None:
 
 def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]) -> dict[Any, Probe]:
     def first_info(agent: Any) -> Any:
-        """One that is not yet on turn shows the info of one that acts alike."""
+        """Gives an agent that is not yet on turn the info of one that acts alike."""
         inner = env.unwrapped
         alike = (one for one in agents if inner.get_action_space(one) == inner.get_action_space(agent))
         return next(filter(None, (agent_info(env, first_infos(), one) for one in (agent, *alike))), {})

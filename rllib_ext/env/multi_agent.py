@@ -23,12 +23,12 @@ from rllib_ext.settings import Settings
 
 
 def _of_the_inner_env(name: str) -> Any:
-    """For what MultiAgentEnv defines itself, and so `__getattr__` never sees."""
+    """Forwards what MultiAgentEnv defines itself, and so `__getattr__` never sees."""
     return property(lambda self: getattr(self.env.unwrapped, name))
 
 
 class EncodedMultiAgentEnv(MultiAgentEnv):
-    """No gymnasium.Wrapper, since RLlib reads a multi-agent env's spaces from `.unwrapped`.
+    """Is no gymnasium.Wrapper, since RLlib reads a multi-agent env's spaces from `.unwrapped`.
 
     Callbacks reach for the user's env through `.unwrapped` too, so all other attributes are that env's.
     """

@@ -31,7 +31,7 @@ class EncodeVectorEnv:
     def __init__(self, settings: Settings, requested: Settings) -> None:
         self.settings = settings
         self.requested = requested
-        """What the user passed, before the rest of the config had its say."""
+        """It is what the user passed, before the rest of the config had its say."""
 
     def __call__(self, *, env_runner: Any, **kwargs: Any) -> None:
         # The runner's outermost wrapper turns infos into a list. Ours go beneath it.
@@ -61,7 +61,7 @@ class EncodeVectorEnv:
             self.give_hints(config, outer.single_observation_space, outer.single_action_space)
 
     def give_hints(self, config: Any, observations: Any, actions: Any) -> None:
-        """For the encoded spaces of an env, or of its agents."""
+        """Warns of likely oversights, given the encoded spaces of an env or of its agents."""
         settings, hints = self.settings.of_trial(config.env_config), []
         by_agent = config.is_multi_agent and isinstance(observations, gym.spaces.Dict)
         for own, acts in (

@@ -1,1 +1,1 @@
-"""From episodes to an update, in columns: the replay buffer, train batches and lean learners."""
+"""Leads from episodes to an update, in columns: the replay buffer, train batches and lean learners."""

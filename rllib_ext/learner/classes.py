@@ -1,4 +1,4 @@
-"""Which learner class stands in a config."""
+"""Decides which learner class stands in a config."""
 
 from functools import cache
 from typing import Any
@@ -48,14 +48,14 @@ _PER_ITEM: dict[type, type] = {LeanPPOLearner: LeanPerItemPPOLearner, PPOTorchLe
 
 
 def lean_class(learner_class: type) -> type:
-    """For the classes in LEAN and their subclasses."""
+    """Extends the classes in LEAN and their subclasses."""
     return _extended(
         learner_class, *next(pair for pair in LEAN.items() if issubclass(learner_class, pair[0]))
     )
 
 
 def per_item_class(learner_class: Any) -> Any:
-    """One that clips a ratio for each item, if this one has PPO's loss."""
+    """Gives a class that clips a ratio for each item, if this one has PPO's loss."""
     for base, ours in _PER_ITEM.items() if isinstance(learner_class, type) else ():
         if issubclass(learner_class, base) and not issubclass(learner_class, PerItemPPOLearner):
             return _extended(learner_class, base, ours)

@@ -1,4 +1,4 @@
-"""One field of many episode chunks, end to end."""
+"""Joins one field of many episode chunks, end to end."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from rl_bridges.nests import map_arrays
 
 
 def concatenated(fields: Sequence[Any]) -> Any:
-    """The rows of InfiniteLookbackBuffers without their lookback, as an array or a nest of arrays."""
+    """Joins the rows of InfiniteLookbackBuffers without their lookback, as an array or a nest of arrays."""
     return map_arrays(lambda *parts: np.concatenate(parts), *map(_own_rows, fields))
 
 

@@ -1,4 +1,4 @@
-"""A learner that makes RLlib's update with fewer calls."""
+"""Defines a learner that makes RLlib's update with fewer calls."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""RLlib's minibatches, by row numbers and not by slicing and joining whole batches."""
+"""Takes RLlib's minibatches by row numbers, and not by slicing and joining whole batches."""
 
 from collections.abc import Iterator
 from functools import partial

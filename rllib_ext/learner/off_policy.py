@@ -1,4 +1,4 @@
-"""DQN's and SAC's training step on a columnar replay buffer."""
+"""Defines DQN's and SAC's training step on a columnar replay buffer."""
 
 import logging
 from collections.abc import Callable
@@ -29,7 +29,7 @@ class LeanReplayLearner(LeanLearner):
 
 
 def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
-    """An `on_algorithm_init` callback."""
+    """Swaps our buffer in, as an `on_algorithm_init` callback."""
     stock, config = getattr(algorithm, "local_replay_buffer", None), algorithm.config
     if not isinstance(algorithm, DQN) or stock is None or algorithm.env_runner_group is None:
         return

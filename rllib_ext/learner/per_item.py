@@ -1,4 +1,4 @@
-"""PPO for one action per item."""
+"""Defines PPO for one action per item."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""PPO's loss without its metrics, of which RLlib keeps only the last minibatch's."""
+"""Defines PPO's loss without its metrics, of which RLlib keeps only the last minibatch's."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Replay buffers that keep columns, and give train batches."""
+"""Defines replay buffers that keep columns, and give train batches."""
 
 from operator import itemgetter
 from typing import Any
@@ -19,7 +19,7 @@ _MOST_DRAWS_AT_ONCE = 2**16
 
 
 class ColumnarReplayBuffer:
-    """In place of RLlib's EpisodeReplayBuffer: each stored step is as likely as any other."""
+    """Replaces RLlib's EpisodeReplayBuffer. Each stored step is as likely as any other."""
 
     def __init__(self, capacity: int, metrics_window: int = 100, seed: int | None = None) -> None:
         if not 1 <= capacity < 2**30:
@@ -35,7 +35,7 @@ class ColumnarReplayBuffer:
         self._add(force_list(episodes))
 
     def train_batch(self, size: int, n_step: NStep, gamma: float, beta: float = 0.0) -> dict[str, Any]:
-        """The columns that RLlib's learner connectors make of its own buffer's sample."""
+        """Gives the columns that RLlib's learner connectors make of its own buffer's sample."""
         if not len(self):
             raise ValueError("The replay buffer is empty.")
         path = self._stored.follow(self._draw(size), self._n_steps(n_step, size), longest_run(n_step))
@@ -59,7 +59,7 @@ class ColumnarReplayBuffer:
     def sample(
         self, num_items: int, *, n_step: NStep | None = 1, gamma: float = 0.99, beta: float = 0.0, **_: Any
     ) -> list[SingleAgentEpisode]:
-        """An episode of one step for each transition, as RLlib's buffers give them to its algorithms."""
+        """Gives an episode of one step for each transition, as RLlib's buffers do."""
         batch = self.train_batch(num_items, n_step or 1, gamma, beta or 0.0)
         return [
             SingleAgentEpisode(
@@ -76,7 +76,7 @@ class ColumnarReplayBuffer:
         ]
 
     def update_priorities(self, priorities: Any, module_id: Any = None) -> None:
-        """Of the last sample's rows. A uniform buffer has no use for them."""
+        """Takes those of the last sample's rows. A uniform buffer has no use for them."""
 
     def __len__(self) -> int:
         return self._stored.num_steps
@@ -101,7 +101,7 @@ class ColumnarReplayBuffer:
         return {"columnar_format": FORMAT, "transitions": self._stored.get_state(), "counts": counts}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Also takes the state of either of RLlib's buffers."""
+        """Takes its own state, or that of either of RLlib's buffers."""
         if state.get("columnar_format", FORMAT) != FORMAT:
             raise ValueError(
                 f"This replay buffer has the format {state['columnar_format']}, and this release of "
@@ -120,7 +120,7 @@ class ColumnarReplayBuffer:
         self._restore_priorities(steps, priorities)
 
     def _add(self, episodes: list[Any]) -> tuple[np.ndarray, list[int]]:
-        """The slots that were filled, and those that were then freed."""
+        """Returns the slots that were filled, and those that were then freed."""
         stored, chunks = self._stored, [chunk for chunk in episodes if len(chunk)]
         episodes_before = stored.num_episodes
         if chunks:  # for learner connectors
@@ -137,7 +137,7 @@ class ColumnarReplayBuffer:
         return steps, freed
 
     def _draw(self, size: int) -> np.ndarray:
-        """The slots of `size` steps. Those of episodes' last observations and free ones are drawn in vain."""
+        """Draws the slots of `size` steps. Free ones and those of last observations are drawn in vain."""
         found, missing = [], size
         while missing:
             count = min(int(1.15 * missing / self._share_accepted) + 16, _MOST_DRAWS_AT_ONCE)
@@ -161,7 +161,7 @@ class ColumnarReplayBuffer:
 
 
 class PrioritizedColumnarReplayBuffer(ColumnarReplayBuffer):
-    """In place of RLlib's PrioritizedEpisodeReplayBuffer, which never draws an episode's last n - 1 steps."""
+    """Replaces RLlib's PrioritizedEpisodeReplayBuffer, which never draws an episode's last n - 1 steps."""
 
     def __init__(
         self, capacity: int, alpha: float, metrics_window: int = 100, seed: int | None = None

@@ -21,7 +21,7 @@ _OURS = (
 
 
 def guard_replay(algorithm: Any) -> None:
-    """On the instance: Tune and `from_checkpoint` choose the class, and checkpoints name it."""
+    """Patches the instance, because Tune and `from_checkpoint` choose the class, and checkpoints name it."""
     for name, guard in (
         ("training_step", _training_step),
         ("get_state", _get_state),

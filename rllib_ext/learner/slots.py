@@ -1,4 +1,4 @@
-"""One field of a replay buffer, with a row for each slot."""
+"""Defines one field of a replay buffer, with a row for each slot."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ class SlotArray:
 
 
 class Field:
-    """A SlotArray for each array of a nest."""
+    """Holds a SlotArray for each array of a nest."""
 
     def __init__(self, arrays: Any) -> None:
         self._arrays = arrays
@@ -89,7 +89,7 @@ def _unpacked(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _packed(values: np.ndarray) -> np.ndarray | None:
-    """None if bytes would lose anything."""
+    """Gives None if bytes would lose anything."""
     with np.errstate(invalid="ignore", over="ignore"):
         scaled = values * np.float32(255) + np.float32(0.5) if values.dtype == np.float32 else values
         candidates = scaled.astype(np.uint8)

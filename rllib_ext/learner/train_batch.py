@@ -1,4 +1,4 @@
-"""The train batch of PPO, APPO and IMPALA, joined from whole arrays."""
+"""Joins the train batch of PPO, APPO and IMPALA from whole arrays."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -45,7 +45,7 @@ def obstacle_to_joining(pieces: list[Any], module: Any, episodes: Sequence[Any])
 
 
 def joined_batch(pieces: list[Any], module: Any, episodes: Sequence[Any], metrics: Any) -> MultiAgentBatch:
-    """What a pipeline of these pieces gives and logs. Unlike it, this leaves the episodes as they are."""
+    """Gives and logs what a pipeline of these pieces does, but leaves the episodes as they are."""
     prefix = ALL_MODULES, names.LEARNER_CONNECTOR
     timers = [
         (*prefix, names.TIMERS, names.CONNECTOR_TIMERS, to_snake_case(type(p).__name__)) for p in pieces
@@ -94,7 +94,7 @@ def _columns(episodes: Sequence[Any], last_flags: dict[str, np.ndarray]) -> dict
 
 
 def _last_flags(pieces: list[Any], module: Any) -> dict[str, np.ndarray]:
-    """The flags of the last step and of the extra row, by ending. They differ between releases of Ray."""
+    """Gives the flags of the last step and of the extra row, by ending. They vary with Ray's release."""
     episodes = [
         SingleAgentEpisode(
             observations=[0.0, 0.0],

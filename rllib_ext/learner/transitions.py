@@ -1,4 +1,4 @@
-"""The episodes in a replay buffer, as chains of slots."""
+"""Defines the episodes in a replay buffer, as chains of slots."""
 
 from array import array
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ UNFINISHED, TERMINATED, TRUNCATED, FREE = -1, -2, -3, -4
 
 
 class Tail(NamedTuple):
-    """Where an unfinished episode goes on."""
+    """Describes where an unfinished episode goes on."""
 
     slot: int
     t: int
@@ -32,7 +32,7 @@ class Transitions:
         self.fields: dict[str, Field] = {}
         self.links = np.zeros(0, np.int32)
         self.tags = np.zeros(0, np.uint16)
-        """Each slot's episode number, in as few bits as tell the stored episodes apart."""
+        """It has each slot's episode number, in as few bits as tell the stored episodes apart."""
         self.num_steps = self.num_slots_used = self.num_episodes_added = self.num_episodes = 0
         # Each episode's first slot. The stored ones are the last `num_episodes`.
         self._firsts = array("i")
@@ -78,7 +78,7 @@ class Transitions:
         return steps
 
     def evict(self) -> list[int]:
-        """Drop the oldest episodes until the steps fit, and of the last one its oldest steps.
+        """Drops the oldest episodes until the steps fit, and of the last one its oldest steps.
 
         Returns their slots.
         """

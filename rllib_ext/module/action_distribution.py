@@ -1,4 +1,4 @@
-"""`ActionDistribution` as a distribution of RLlib's."""
+"""Defines `ActionDistribution` as a distribution of RLlib's."""
 
 from typing import Any, ClassVar
 

@@ -116,7 +116,8 @@ class _ValueCatalog(SpacesCatalog):
         if not isinstance(space, self.acts_in):
             kinds = " or ".join(cls.__name__ for cls in self.acts_in)
             raise SpaceError(
-                f"{self.algorithm} cannot act in {brief_space(actions.env_space)}: it needs one {kinds}. Use PPO."
+                f"{self.algorithm} cannot act in {brief_space(actions.env_space)}: it needs one {kinds}. "
+                "Use PPO."
             )
         if self.plan and not self.plan.lone_choice:
             raise SpaceError(f"{self.algorithm} cannot choose one action for each item. Use PPO.")
@@ -200,7 +201,7 @@ if find_spec("ray.rllib.algorithms.tqc"):
 
 
 def with_our_catalog(spec: Any, default: Any, module_ids: Any) -> Any:
-    """A copy of the user's module spec, in which each default module with no catalog gets ours."""
+    """Gives a copy of the user's module spec, in which each default module with no catalog gets ours."""
     if not isinstance(default, RLModuleSpec):
         return spec
     if isinstance(spec, MultiRLModuleSpec):

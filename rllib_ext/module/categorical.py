@@ -1,18 +1,18 @@
-"""RLlib's distribution of one Discrete in fewer calls. Torch's own costs as much as a small network."""
+"""Computes RLlib's distribution of one Discrete in fewer calls. Torch's costs as much as a small network."""
 
 import torch
 from torch import Tensor
 
 
 def draw(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """An action for each row and its log-probability. The arithmetic is torch's, so that a seed repeats."""
+    """Draws an action and its log-probability for each row, by torch's arithmetic, so that a seed repeats."""
     logps = logits - logits.logsumexp(-1, keepdim=True)
     actions = torch.multinomial(logps.softmax(-1), 1, replacement=True)
     return actions[:, 0], logps.gather(1, actions)[:, 0]
 
 
 class LossTerms:
-    """What a loss asks of a TorchCategorical, within rounding."""
+    """Gives what a loss asks of a TorchCategorical, within rounding."""
 
     def __init__(self, logits: Tensor) -> None:
         # A module may mask with minus infinity.

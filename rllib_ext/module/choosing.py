@@ -49,7 +49,7 @@ class RecurrentPolicyEncoder(TorchModel, Encoder):
 
 
 class OnFeatures(nn.Module):
-    """One of RLlib's own heads."""
+    """Wraps one of RLlib's own heads."""
 
     def __init__(self, head: nn.Module) -> None:
         super().__init__()

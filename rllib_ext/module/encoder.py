@@ -160,7 +160,7 @@ def _initialise(model_config: dict[str, Any], layer: Any) -> None:
 
 
 def _warn(codec: Codec, message: str) -> None:
-    """Once, although runners and learners each build a module."""
+    """Warns once, although runners and learners each build a module."""
     if message not in _warned_of.setdefault(codec, set()):
         _warned_of[codec].add(message)
         warnings.warn(message, stacklevel=2)

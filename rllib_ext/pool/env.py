@@ -1,4 +1,4 @@
-"""The vector env that use_envpool gives each runner."""
+"""Defines the vector env that use_envpool gives each runner."""
 
 import math
 import os
@@ -33,7 +33,7 @@ _pools_built_by: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictiona
 
 
 class RunnerPool(VectorEnv):
-    """An EnvPool task, made from an `env_config` of `task_id`, `eval_kwargs` and EnvPool's options.
+    """Is an EnvPool task, made from an `env_config` of `task_id`, `eval_kwargs` and EnvPool's options.
 
     RLlib tells a vector env nothing about the runner it is for, and EnvPool takes its seeds and threads only
     when built. So the pool itself is built at the first reset, after `attach_pool`.
@@ -96,7 +96,7 @@ class RunnerPool(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
     def first_infos(self) -> dict[str, Any]:
-        """Those of another pool's reset, so that this one's episodes stay as their seeds make them."""
+        """Gives the infos of another pool's reset, so that this one's episodes stay as they were seeded."""
         return _first_infos(self._task, self._options)
 
     def render(self) -> Any:
@@ -150,7 +150,7 @@ class _SubEnvView:
 
 
 def attach_pool(*, env_runner: Any, env: Any, **_: Any) -> None:
-    """An `on_environment_created` callback."""
+    """Completes a runner's pool, as an `on_environment_created` callback."""
     if isinstance(env, RunnerPool):
         env.runner = env_runner
         _require_an_encoder(env_runner.config, env.single_observation_space)
@@ -178,7 +178,7 @@ def check_options(options: Mapping[str, Any]) -> None:
 
 
 def task_spaces(task: str, options: Mapping[str, Any]) -> tuple[gym.Space, gym.Space]:
-    """One env's observation and action space. Raises for a task or an option that EnvPool does not know."""
+    """Gives one env's two spaces. It raises for a task or an option that EnvPool does not know."""
     check_options(options)
     probe = make_vec(task, 1, seed=0, **options)
     probe.close()
@@ -197,7 +197,7 @@ def _first_infos(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def saved_pool_options(config: Mapping[str, Any], in_evaluation: bool = False) -> tuple[str, Any] | None:
-    """The task and the options of the config in a checkpoint, if its env is a pool."""
+    """Gives the task and the options of the config in a checkpoint, if its env is a pool."""
     if getattr(config["env"], "source", config["env"]) is not RunnerPool:
         return None
     options = {k: v for k, v in config["env_config"].items() if k not in ("eval_kwargs", "use_spaces")}
@@ -215,7 +215,7 @@ def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[g
 
 
 def _seed_origin(runner: Any) -> tuple[int, ...] | None:
-    """What a pool's seeds follow from. It differs after an env failure, a restore and an actor restart."""
+    """Gives what a pool's seeds follow from. It differs after an env failure, a restore and a restart."""
     earlier_pools = _pools_built_by[runner] = _pools_built_by.get(runner, -1) + 1
     if runner.config.seed is None or (
         _in_actor() and ray.get_runtime_context().was_current_actor_reconstructed

@@ -1,4 +1,4 @@
-"""Which seeds a runner's pool gets.
+"""Decides which seeds a runner's pool gets.
 
 RLlib seeds runner w with `seed + w` and EnvPool seeds env i with `seed + i`, so neighbours would share all
 streams but one. Here the seeds are dealt out like cards: each runner owns every k-th one, and takes a block

@@ -1,4 +1,4 @@
-"""An env runner that samples all sub-envs at once."""
+"""Defines an env runner that samples all sub-envs at once."""
 
 from rllib_ext.runner.runner import BatchedEnvRunner
 

@@ -116,7 +116,7 @@ class ServesSpaces:
 
 @defers_to_stand_in
 class SpacesEnvRunner(ServesSpaces, CheckedSingleAgentRunner):
-    """The runner that RLlib would choose for the config, with ServesSpaces."""
+    """Is the runner that RLlib would choose for the config, with ServesSpaces."""
 
     _stand_in: Any = None
 
@@ -137,7 +137,7 @@ class SpacesEnvRunner(ServesSpaces, CheckedSingleAgentRunner):
 
 
 def runner_class_for(chosen: Any) -> Any:
-    """What stands in `config.env_runner_cls` for the user's choice."""
+    """Gives what stands in `config.env_runner_cls` for the user's choice."""
     if is_grid(chosen):
         return {"grid_search": [runner_class_for(one) for one in chosen["grid_search"]]}
     if chosen is None:

@@ -1,4 +1,4 @@
-"""Preallocated storage for one field of a rollout: a row per step, a column per sub-env."""
+"""Preallocates one field of a rollout: a row per step, a column per sub-env."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -37,7 +37,7 @@ class ArrayColumn:
         return self._data[row].copy() if self._dtypes is None else self._data[row].astype(self._dtypes[row])
 
     def stacked(self, rows: slice, env: int) -> Any:
-        """A copy: a view would keep the whole rollout alive, and the rows are used again."""
+        """Gives a copy: a view would keep the whole rollout alive, and the rows are used again."""
         if self._dtypes is None:
             return self._data[rows, env].copy()
         return self._data[rows, env].astype(np.result_type(*set(self._dtypes[rows])))
@@ -49,7 +49,7 @@ class ArrayColumn:
         return [value.astype(dtype) for value, dtype in zip(values, self._dtypes[rows], strict=True)]
 
     def keep(self, rows: slice, capacity: int) -> None:
-        """Move `rows` to the top, and have room for `capacity` rows."""
+        """Moves `rows` to the top, and makes room for `capacity` rows."""
         kept, dtype = self._data[rows], self._data.dtype
         if self._dtypes is not None:
             self._dtypes = self._dtypes[rows]
@@ -61,7 +61,7 @@ class ArrayColumn:
 
 
 class NestedColumn:
-    """A column for each part of a dict or a tuple."""
+    """Holds a column for each part of a dict or a tuple."""
 
     def __init__(self, path: str, example: dict | tuple, capacity: int, num_envs: int) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""A vector env's infos as one dict per sub-env."""
+"""Turns a vector env's infos into one dict per sub-env."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 
 
 class QuickInfoToList(DictInfoToList):
-    """The same lists as DictInfoToList makes, with less work per value."""
+    """Makes the same lists as DictInfoToList, with less work per value."""
 
     def __init__(self, replaced: DictInfoToList) -> None:
         super().__init__(replaced.env)

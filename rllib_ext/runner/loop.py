@@ -1,4 +1,4 @@
-"""The sampling loop."""
+"""Defines the sampling loop."""
 
 import math
 from typing import Any

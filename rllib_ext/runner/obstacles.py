@@ -1,4 +1,4 @@
-"""What keeps a runner on the stock loop."""
+"""Finds what keeps a runner on the stock loop."""
 
 import itertools
 from typing import Any

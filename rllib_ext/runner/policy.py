@@ -1,4 +1,4 @@
-"""RLlib's connector pipelines and module, applied to whole batches."""
+"""Applies RLlib's connector pipelines and module to whole batches."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ from rllib_ext.module import categorical
 
 
 def batch_transform(connector: Any) -> Callable[[Any], Any] | None:
-    """What an env-to-module piece does to a batch of observations; None if it needs the episodes."""
+    """Gives what an env-to-module piece does to a batch of observations, or None if it needs the episodes."""
     if isinstance(connector, BatchedConnector):
         # A subclass from elsewhere may do more in __call__ than transform_batch does.
         call_is_ours = type(connector).__call__.__module__.startswith("rllib_ext.")
@@ -29,7 +29,7 @@ def batch_transform(connector: Any) -> Callable[[Any], Any] | None:
 
 
 class BatchedPolicy:
-    """For a runner in which `find_obstacle` has found nothing."""
+    """Acts for a runner in which `find_obstacle` has found nothing."""
 
     def __init__(self, runner: Any, internals: RunnerInternals, forward: Callable, explore: bool) -> None:
         self._forward, self._explore = forward, explore
@@ -52,7 +52,7 @@ class BatchedPolicy:
         return observations
 
     def act(self, observations: Any, timestep: int, states: Any = None) -> tuple[Any, Any, dict[str, Any]]:
-        """The actions in the module's space, the same for the env, and the module's other outputs."""
+        """Gives the actions in the module's space, the same for the env, and the module's other outputs."""
         batch = {Columns.OBS: self._to_tensors(observations)}
         if states is not None:
             batch = tree.map_structure(lambda rows: rows[:, None], batch)
@@ -93,7 +93,7 @@ class BatchedPolicy:
 
 
 def _to_arrays(value: Any) -> Any:
-    """`convert_to_numpy`, with a short cut for the two usual types."""
+    """Does `convert_to_numpy`, with a short cut for the two usual types."""
     if type(value) is torch.Tensor and value.ndim:
         if value.dtype is torch.float32:
             return value.numpy(force=True)

@@ -1,4 +1,4 @@
-"""The steps of all sub-envs, and how they are cut into episode chunks."""
+"""Keeps the steps of all sub-envs, and cuts them into episode chunks."""
 
 import itertools
 import time
@@ -49,7 +49,7 @@ class Rollout:
         return self._observations.batch(self._row)
 
     def states(self, initial: Any) -> Any:
-        """A recurrent module's last outputs, and `initial` for the episodes that have yet to take a step."""
+        """Gives a recurrent module's last outputs, and `initial` for the episodes that have yet to step."""
         if self._newest_states is None:
             return tree.map_structure(lambda one: np.repeat(one[None], self.num_envs, axis=0), initial)
         fresh = np.flatnonzero(np.greater_equal(self._starts, self._row) & np.equal(self._t_started, 0))
@@ -62,12 +62,12 @@ class Rollout:
         return tree.map_structure(restarted, self._newest_states, initial)
 
     def reserve(self, steps: int) -> None:
-        """Make room for this many more steps of each sub-env."""
+        """Makes room for this many more steps of each sub-env."""
         if self._row + steps >= self._capacity:
             self._keep_rows_from(0, self._row + steps + 1)
 
     def add_actions(self, actions: Any, outputs: dict[str, Any]) -> None:
-        """Called before the env steps, since it may change the actions in place."""
+        """It is called before the env steps, since that may change the actions in place."""
         if self._row + 1 == self._capacity:
             first = max(0, min(min(self._starts), self._row) - self.lookback)
             self._keep_rows_from(first, max(self._capacity, (self._row - first) * 3 // 2 + 8))
@@ -87,7 +87,7 @@ class Rollout:
         self._newest_states = outputs.get(Columns.STATE_OUT)
 
     def add_results(self, observations: Any, rewards: Any, infos: list[dict]) -> int:
-        """Complete the row. Returns how many sub-envs took a step, as opposed to a reset."""
+        """Completes the row. Returns how many sub-envs took a step, as opposed to a reset."""
         row = self._row + 1
         self._observations.write(row, observations)
         if self._rewards is None:
@@ -106,7 +106,7 @@ class Rollout:
         return np.less(self._starts, self._row)
 
     def finish(self, env: int, as_arrays: bool) -> SingleAgentEpisode:
-        """The last chunk of the episode that has just ended."""
+        """Gives the last chunk of the episode that has just ended."""
         chunk = self._chunk(env, as_arrays)
         self.begin_episode(env)
         return chunk
@@ -118,7 +118,7 @@ class Rollout:
         self._num_resetting += 1
 
     def cut(self, as_arrays: bool) -> list[SingleAgentEpisode]:
-        """A chunk of each episode under way. Only the rows that the next chunks look back on stay."""
+        """Gives a chunk of each episode under way. Only the rows that the next chunks look back on stay."""
         chunks = []
         for env in range(self.num_envs):
             if self.has_stepped(env):

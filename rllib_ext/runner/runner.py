@@ -1,4 +1,4 @@
-"""The runner: it chooses between the batched loop and the stock one."""
+"""Chooses between the batched loop and the stock one."""
 
 import logging
 from typing import Any

@@ -1,4 +1,4 @@
-"""Multi-agent and recording runs, whose runners RLlib stops choosing once `env_runner_cls` is set."""
+"""Serves multi-agent and recording runs, whose runners RLlib stops choosing once `env_runner_cls` is set."""
 
 import functools
 import inspect
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def stand_in_for(config: Any) -> tuple[type, str] | None:
-    """The runner class that RLlib would choose in place of the single-agent one, and why."""
+    """Gives the runner class that RLlib would choose in place of the single-agent one, and why."""
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError(
             "This env runner needs RLlib's new API stack. Leave config.api_stack() at its defaults."
@@ -28,7 +28,7 @@ def stand_in_for(config: Any) -> tuple[type, str] | None:
 
 
 def defers_to_stand_in(cls: Any) -> Any:
-    """Send every public method to the instance's `_stand_in`, if it has one.
+    """Sends every public method to the instance's `_stand_in`, if it has one.
 
     Ray makes an actor without showing `__new__` its arguments, and then calls the methods of the class it was
     given. So a remote runner cannot become another class; it can only pass the calls on.

@@ -45,7 +45,7 @@ def _trial_failure(version: str) -> str | None:
 
 
 class _Walk(gym.Env):
-    """Episodes of several lengths, which end in both ways and depend on every action."""
+    """Has episodes of several lengths, which end in both ways and depend on every action."""
 
     observation_space = gym.spaces.Dict(
         place=gym.spaces.Box(-np.inf, np.inf, (2,)), parity=gym.spaces.Discrete(2)

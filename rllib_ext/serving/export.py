@@ -1,4 +1,4 @@
-"""A checkpoint's policy as an ONNX model."""
+"""Exports a checkpoint's policy as an ONNX model."""
 
 import os
 from typing import Any
@@ -19,7 +19,7 @@ def export_policy(
     agent_id: Any = None,
     max_len: Any = None,
 ) -> None:
-    """Write the greedy policy of a checkpoint into a folder, for `rl_bridges.ExportedPolicy` or any language.
+    """Writes a checkpoint's greedy policy into a folder, for `rl_bridges.ExportedPolicy` or any language.
 
     Args:
         checkpoint: What `algorithm.save()` or `save_to_path()` returned, or its path.

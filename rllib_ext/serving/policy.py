@@ -1,4 +1,4 @@
-"""A checkpoint's policy, from raw observations to the env's actions."""
+"""Serves a checkpoint's policy, from raw observations to the env's actions."""
 
 import dataclasses
 from typing import Any
@@ -29,7 +29,7 @@ _NOT_ENCODED = "Its observations were not encoded by use_spaces, PadObservations
 
 
 def get_codec(algorithm_or_checkpoint: Any, module_id: str | None = None) -> Codec:
-    """The codec of a module's observations, for a network or a conversion of your own.
+    """Gives the codec of a module's observations, for a network or a conversion of your own.
 
     Args:
         algorithm_or_checkpoint: An Algorithm, a checkpoint or its path, or a module's observation space.
@@ -69,12 +69,12 @@ class ServedPolicy:
         self._rows_of_state = 0
 
     def __call__(self, obs: Any, info: Any = None) -> Any:
-        """The action for one observation. `info` is the env's, and only a mask is read from it."""
+        """Gives the action for one observation. `info` is the env's, and only a mask is read from it."""
         return self.batch([obs], [info])[0]
 
     @torch.no_grad()
     def batch(self, observations: Any, infos: Any = None) -> list[Any]:
-        """One action for each observation of a list. With an LSTM, each row goes on with its own episode."""
+        """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
         observations = as_column(observations)
         if infos is not None and not isinstance(infos, dict) and len(infos) != len(observations):
             raise ValueError(
@@ -92,7 +92,7 @@ class ServedPolicy:
         return self.bridge.act(actions)
 
     def choose(self, inputs: Any, state: Any) -> tuple[Any, Any]:
-        """The module's actions for encoded tensors, and its next state if it has one."""
+        """Gives the module's actions for encoded tensors, and its next state if it has one."""
         batch = {Columns.OBS: inputs}
         if stateful := self.module.is_stateful():
             batch = {Columns.OBS: map_arrays(lambda tensor: tensor[:, None], inputs), Columns.STATE_IN: state}
@@ -132,7 +132,7 @@ def load_policy(
     explore: bool = False,
     max_len: MaxLen = None,
 ) -> ServedPolicy:
-    """A function from a raw observation to the env's action. Needs no Ray cluster and no env.
+    """Gives a function from a raw observation to the env's action. It needs no Ray cluster and no env.
 
     It converts, encodes, normalises and maps actions as training did.
 

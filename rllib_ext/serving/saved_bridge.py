@@ -68,7 +68,7 @@ def _spec_of_agent(saved: SavedAlgorithm, spec: Spec, action_space: Space, agent
 
 
 class WithoutStart(ActionMap):
-    """For a run whose env got choices that counted from 0. Adding the start would change their meaning."""
+    """Serves a run whose env got choices that counted from 0. Adding the start would change their meaning."""
 
     def leaf(self, space: Any) -> tuple[Space, Any]:
         return (space, None) if has_a_start(space) else super().leaf(space)

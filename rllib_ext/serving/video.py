@@ -1,4 +1,4 @@
-"""Videos of a checkpoint's policy."""
+"""Records videos of a checkpoint's policy."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def record_video(
     max_steps: int = 2000,
     fps: float | None = None,
 ) -> list[float]:
-    """Record the greedy play of a single-agent checkpoint, and return each episode's return.
+    """Records the greedy play of a single-agent checkpoint, and returns each episode's return.
 
     Args:
         checkpoint: What `algorithm.save()` or `save_to_path()` returned, or its path.
@@ -83,7 +83,7 @@ def _env_of(config: dict[str, Any]) -> Any:
 
 
 class _Single:
-    """A vector env of one as an env."""
+    """Shows a vector env of one as an env."""
 
     def __init__(self, envs: gym.vector.VectorEnv) -> None:
         if envs.num_envs != 1:

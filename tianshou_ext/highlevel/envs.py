@@ -1,4 +1,4 @@
-"""An experiment's envs, in `use_spaces`."""
+"""Puts an experiment's envs into `use_spaces`."""
 
 import inspect
 import pickle

@@ -1,4 +1,4 @@
-"""An experiment's networks, for any space. They are those that `make_algorithm` builds."""
+"""Builds an experiment's networks for any space, as `make_algorithm` does."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -45,7 +45,7 @@ class _WithEncoder:
 
 
 class SpacesActorFactory(_WithEncoder, ActorFactory):
-    """For `with_actor_factory`. The actor follows the masks and roles of a SpacesEnvFactory.
+    """Builds actors for `with_actor_factory`, which follow the masks and roles of a SpacesEnvFactory.
 
     Args:
         encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
@@ -95,7 +95,7 @@ class SpacesActorFactory(_WithEncoder, ActorFactory):
 
 
 class SpacesCriticFactory(_WithEncoder, CriticFactory):
-    """For `with_critic_factory` and `with_common_critic_factory`.
+    """Builds critics for `with_critic_factory` and `with_common_critic_factory`.
 
     Args:
         encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
@@ -116,7 +116,7 @@ class SpacesCriticFactory(_WithEncoder, CriticFactory):
 
 
 class SpacesModelFactory(_WithEncoder, IntermediateModuleFactory):
-    """For DQN's `with_model_factory`.
+    """Builds models for DQN's `with_model_factory`.
 
     Args:
         encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.

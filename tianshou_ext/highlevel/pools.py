@@ -1,4 +1,4 @@
-"""EnvPool in Tianshou's high-level experiment API."""
+"""Brings EnvPool into Tianshou's high-level experiment API."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +27,7 @@ class _BatchedCollectors(CollectorFactory):
 
 
 class EnvPoolEnvFactory(_upstream.MakesOnlyVectorEnvs, _BatchedCollectors):
-    """An env factory for any single-player task, which Gymnasium need not know.
+    """Is an env factory for any single-player task, which Gymnasium need not know.
 
     Its envs are in `use_spaces`. To give that keywords, wrap this factory in a SpacesEnvFactory. Pass it to
     `with_collector_factory` too, to collect with BatchedCollector.
@@ -68,7 +68,7 @@ class EnvPoolEnvFactory(_upstream.MakesOnlyVectorEnvs, _BatchedCollectors):
 
 
 class EnvPoolFactory(stock.EnvPoolFactory, _BatchedCollectors):
-    """Tianshou's factory of this name, which makes EnvPoolVectorEnvs and keeps the render mode.
+    """Is Tianshou's factory of this name, which makes EnvPoolVectorEnvs and keeps the render mode.
 
     Pass it to `EnvFactoryRegistered(envpool_factory=...)`, and to `with_collector_factory` as well to collect
     with BatchedCollector. `envpool_kwargs` go to EnvPool alone, and `batch_size` only to the training envs.

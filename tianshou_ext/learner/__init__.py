@@ -1,1 +1,1 @@
-"""What updates read from: the replay buffers."""
+"""Holds the replay buffers, and what builds and speeds up an algorithm."""

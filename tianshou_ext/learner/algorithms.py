@@ -1,4 +1,4 @@
-"""Tianshou's algorithms, with networks that fit the envs' spaces."""
+"""Defines Tianshou's algorithms, with networks that fit the envs' spaces."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -53,7 +53,7 @@ def make_algorithm(
     policy_kwargs: Mapping[str, Any] | None = None,
     **algorithm_kwargs: Any,
 ) -> Algorithm:
-    """An algorithm of Tianshou's whose policy and critics fit the spaces, masks and roles of `envs`.
+    """Builds an algorithm of Tianshou's whose networks fit the spaces, masks and roles of `envs`.
 
     Args:
         algorithm_class: PPO, A2C, DQN, SAC, DiscreteSAC, TD3, DDPG, or a subclass of one. For one Discrete,

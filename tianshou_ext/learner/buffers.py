@@ -1,4 +1,4 @@
-"""Tianshou's vector buffers without loops over sub-buffers, and with a cheap `hasnull()`."""
+"""Defines Tianshou's vector buffers without loops over sub-buffers, and with a cheap `hasnull()`."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -43,12 +43,12 @@ class WatchedBuffer(stock.ReplayBufferManager):
         return self._watch.only_reading()
 
     def reads_as_stock(self) -> bool:
-        """False for a subclass that changes how rows are read."""
+        """Is False for a subclass that changes how rows are read."""
         own = (WatchedBuffer.__getitem__, WatchedBuffer.next)
         return (type(self).__getitem__, type(self).next) == own and _upstream.buffers_are_known()
 
     def next_observations(self, indices: np.ndarray) -> Any:
-        """`self[indices].obs_next`, without the other fields."""
+        """Gives `self[indices].obs_next`, without the other fields."""
         if self.options["ignore_obs_next"]:
             return self.get(self.next(indices), "obs", stock.Batch())
         return self.get(indices, "obs_next", stock.Batch())
@@ -87,7 +87,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
         super().set_array_at_key(seq, key, index, default_value)
 
     def hasnull(self) -> bool:
-        """Whether a stored value is NaN or None, or an observation, action or reward infinite.
+        """Tells whether a stored value is NaN or None, or an observation, action or reward infinite.
 
         It reads only what may have changed since the last call.
         """
@@ -97,7 +97,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
         return self._watch.has_null(columns, self.subbuffer_edges[:-1], lengths)
 
     def unfinished_index(self) -> np.ndarray:
-        """As Tianshou's, which every update calls, without its loop over the sub-buffers."""
+        """Equals Tianshou's, which every update calls, without its loop over the sub-buffers."""
         if not _upstream.buffers_are_known():
             return super().unfinished_index()
         last = self.last_index[_upstream.stored_lengths(self) > 0]
@@ -117,7 +117,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
         return (before - starts + (self.done[before] | (before == newest))) % lengths + starts
 
     def _places(self, index: Any) -> tuple[Any, Any, Any, Any]:
-        """The rows, and for each the first row, the length and the newest row of its sub-buffer."""
+        """Gives the rows, and for each the first row, the length and the newest row of its sub-buffer."""
         edges = self.subbuffer_edges
         rows = np.asarray(index) % edges[-1]
         owners = edges.searchsorted(rows, side="right") - 1
@@ -130,14 +130,14 @@ class WatchedBuffer(stock.ReplayBufferManager):
 
 
 def _taken(column: Any, rows: np.ndarray) -> Any:
-    """`column[rows]`. NumPy's `take` is several times quicker for short rows."""
+    """Gives `column[rows]`. NumPy's `take` is several times quicker for short rows."""
     if type(column) is stock.Batch:
         return _upstream.unchecked_batch({key: _taken(part, rows) for key, part in column.items()})
     return column.take(rows, axis=0) if type(column) is np.ndarray else column[rows]
 
 
 class VectorReplayBuffer(WatchedBuffer, stock.VectorReplayBuffer):
-    """Tianshou's buffer of this name, whose `hasnull()` costs only what was written since the last call."""
+    """Is Tianshou's buffer of this name, whose `hasnull()` reads only the rows that are new."""
 
     def sample_indices(self, batch_size: int | None) -> np.ndarray:
         """Draws from all sub-buffers at once. The distribution is Tianshou's, but not the random stream."""
@@ -157,7 +157,7 @@ class VectorReplayBuffer(WatchedBuffer, stock.VectorReplayBuffer):
 
 
 class PrioritizedVectorReplayBuffer(WatchedBuffer, stock.PrioritizedVectorReplayBuffer):
-    """Tianshou's buffer of this name, whose `hasnull()` costs only what was written since the last call."""
+    """Is Tianshou's buffer of this name, whose `hasnull()` reads only the rows that are new."""
 
     def hasnull(self) -> bool:
         # A NaN priority reaches the root of the sum tree.

@@ -1,4 +1,4 @@
-"""n-step returns at a cost that does not depend on the buffer's size."""
+"""Computes n-step returns at a cost that does not depend on the buffer's size."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -15,7 +15,7 @@ from tianshou_ext.learner.buffers import WatchedBuffer
 def compute_nstep_return(
     batch: Any, buffer: Any, indices: np.ndarray, target_q_fn: Callable, gamma: float = 0.99, n_step: int = 1
 ) -> Any:
-    """Tianshou's, which copies the whole `done` column. For a `target_q_fn` that reads only `obs_next`."""
+    """Equals Tianshou's, which copies the whole `done` column, if `target_q_fn` reads only `obs_next`."""
     if not isinstance(buffer, WatchedBuffer) or not buffer.reads_as_stock() or len(indices) != len(batch):
         return Algorithm.compute_nstep_return(batch, buffer, indices, target_q_fn, gamma, n_step)
     with buffer.only_reading():

@@ -29,7 +29,7 @@ class NullWatch:
 
     @property
     def is_listening(self) -> bool:
-        """False while the next look reads everything anyway."""
+        """Is False while the next look reads everything anyway."""
         return bool(self._trusted)
 
     def note_rows(self, rows: np.ndarray, capacity: int) -> None:

@@ -1,4 +1,4 @@
-"""What an algorithm has learnt besides its weights, and what Tianshou's `state_dict` leaves out."""
+"""Saves what an algorithm has learnt besides its weights, which Tianshou's `state_dict` leaves out."""
 
 from typing import Any
 

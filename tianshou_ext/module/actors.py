@@ -64,7 +64,7 @@ class LogitsActor(_Network):
 
 
 class CategoricalActor(LogitsActor):
-    """For one Discrete, and Tianshou's own Categorical."""
+    """Acts in one Discrete, through Tianshou's own Categorical."""
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> Any:
         return self.scores(obs, with_one_legal), state
@@ -76,7 +76,7 @@ class QModel(LogitsActor):
 
 
 def _best_is_legal(logits: Tensor) -> Tensor:
-    """Q-values of which no illegal one is higher. Tianshou 2.0's plain targets take the best, unmasked."""
+    """Keeps illegal Q-values below the best legal one. Tianshou 2.0's plain targets ignore the mask."""
     best = q_values(logits.detach().amax(-1, keepdim=True))
     # Twice, because its mask takes off a margin of 1, which large values round away.
     return torch.where(is_legal(logits), logits, 2 * best.clamp(max=0))
@@ -88,7 +88,7 @@ class QCritic(LogitsActor):
 
 
 class Critic(_Network):
-    """The value of a state or, given `action_size`, of a continuous action in it."""
+    """Gives the value of a state or, with `action_size`, of a continuous action in it."""
 
     only_values = True
 
@@ -106,7 +106,7 @@ class Critic(_Network):
 
 
 class Features(_Network):
-    """A `preprocess_net` for Tianshou's own continuous actors."""
+    """Is a `preprocess_net` for Tianshou's own continuous actors."""
 
     def get_output_dim(self) -> int:
         return self.encoder.output_dim

@@ -21,7 +21,7 @@ from tianshou_ext.spaces.keys import StorableKeys
 
 
 class BatchDistribution(Distribution):
-    """An ActionDistribution of Batches. `by_factor` gives each item's own log-probability and entropy."""
+    """Is an ActionDistribution of Batches. `by_factor` gives each item's log-probability and entropy."""
 
     def __init__(self, plan: ActionPlan, logits: Tensor, by_factor: bool = False) -> None:
         super().__init__(logits.shape[:-1], validate_args=False)
@@ -39,7 +39,7 @@ class BatchDistribution(Distribution):
 
     @property
     def stddev(self) -> Tensor:
-        """For collectors' statistics. Such an action has none, so this is its entropy."""
+        """Gives the entropy, because collectors' statistics ask for a deviation that such an action lacks."""
         return self.whole.entropy().detach()[:, None]
 
     def log_prob(self, value: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""Policies that explore while they train, also under a Collector that was not told `exploration_noise`."""
+"""Makes policies explore while they train, also under a Collector without `exploration_noise`."""
 
 from typing import Any
 

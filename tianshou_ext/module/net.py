@@ -1,4 +1,4 @@
-"""A preprocessing network for any space."""
+"""Defines a preprocessing network for any space."""
 
 import warnings
 from collections.abc import Sequence
@@ -25,9 +25,9 @@ _MOST_FIRST_STEPS_IN_A_ROW = 100
 
 
 class SpaceNet(ModuleWithVectorOutput):
-    """A `preprocess_net` for the observations of `use_spaces`, `FlattenObservation` or `PadObservation`.
+    """Is a `preprocess_net` for the observations of `use_spaces`, `FlattenObservation` or `PadObservation`.
 
-    `codec` is that of the envs, and `kind` is "ordered", "set" or "attention", as in `rl_bridges.nn.SpaceEncoder`.
+    `codec` is that of the envs, and `kind` is "ordered", "set" or "attention", as in `SpaceEncoder`.
     Give `action_shape` for a Q critic (SAC, TD3, DDPG), which appends the action to a flat observation.
     Give the buffer's `stack_num` if it stacks observations that the env does not: the net then reads that
     many, and remembers the earlier ones in its state while it acts. `sizes` are the keywords of
@@ -105,7 +105,7 @@ class SpaceNet(ModuleWithVectorOutput):
             raise
 
     def _with_earlier_ones(self, features: torch.Tensor, state: Any) -> tuple[torch.Tensor, Any]:
-        """As the buffer stacks: oldest first, and an episode's first observation in place of missing ones."""
+        """Stacks as the buffer does: oldest first, and an episode's first observation for missing ones."""
         if features.ndim > 2:
             if features.shape[1:-1] != (self.stack_num,):
                 raise SpaceError(

@@ -1,4 +1,4 @@
-"""What an algorithm's networks are built from, for the envs of `use_spaces`."""
+"""Holds what an algorithm's networks are built from, for the envs of `use_spaces`."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,1 +1,1 @@
-"""EnvPool as a Tianshou vector env."""
+"""Offers EnvPool as a Tianshou vector env."""

@@ -1,4 +1,4 @@
-"""An EnvPool pool as one of Tianshou's vector envs."""
+"""Wraps an EnvPool pool as one of Tianshou's vector envs."""
 
 import copy
 from collections import deque
@@ -72,7 +72,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
     def reset_columns(
         self, env_id: Any = None, seed: Any = None, **kwargs: Any
     ) -> tuple[Any, dict[str, Any]]:
-        """`reset`, with dicts of arrays instead of arrays of dicts."""
+        """Does `reset`, with dicts of arrays instead of arrays of dicts."""
         if kwargs and (unknown := [key for key, value in kwargs.items() if key != "options" or value]):
             raise TypeError(f"EnvPool's reset takes a seed and nothing else, found {unknown}")
         if not self._waiting and seed is None:
@@ -87,7 +87,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         return result
 
     def step(self, action: Any, id: Any = None) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        """Step the envs `id`. On an async pool, `action=None` only returns all that is in flight."""
+        """Steps the envs `id`. On an async pool, `action=None` only returns all that is in flight."""
         if self.is_async:
             step = self._step_async(action, id)
         elif action is None:
@@ -97,7 +97,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         return to_rows(step.obs), step.reward, step.terminated, step.truncated, to_rows(step.info)
 
     def seed(self, seed: Seed = None) -> list[list[int] | None]:
-        """Reseed every env and its action space. A reset must follow."""
+        """Reseeds every env and its action space. A reset must follow."""
         seeds = spread_seed(seed, self.env_num)
         self.pool.reseed(dict(enumerate(seeds)))
         self._waiting.clear()
@@ -108,7 +108,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         return self.pool.render(**kwargs)
 
     def get_env_attr(self, key: str, id: Any = None) -> list[Any]:
-        """The spaces, `metadata`, `render_mode`, `spec`, or an entry of EnvPool's config."""
+        """Gives the spaces, `metadata`, `render_mode`, `spec`, or an entry of EnvPool's config."""
         ids = self.pool.ids(id).tolist()
         if key == "action_space":
             return [self._action_space(env) for env in ids]
@@ -142,7 +142,7 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         self.is_closed = True
 
     def _action_space(self, env: int) -> Space:
-        """One per env, seeded as the env is, so that random actions repeat with the seed."""
+        """Gives one per env, seeded as the env is, so that random actions repeat with the seed."""
         if env not in self._action_spaces:
             self._action_spaces[env] = copy.copy(self.pool.action_space)
             self._action_spaces[env].seed(self.pool.recipe.seeds[env] % 2**32)

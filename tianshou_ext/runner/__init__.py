@@ -1,1 +1,1 @@
-"""`BatchedCollector` and its parts."""
+"""Defines `BatchedCollector` and its parts."""

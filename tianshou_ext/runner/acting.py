@@ -1,4 +1,4 @@
-"""From observations to actions, in the order of Tianshou's Collector."""
+"""Leads from observations to actions, in the order of Tianshou's Collector."""
 
 import functools
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tianshou_ext.module.exploring import Explores
 
 class Decision(NamedTuple):
     act: Any
-    """As the policy chose it, with exploration noise. The buffer stores this one."""
+    """It is as the policy chose it, with exploration noise. The buffer stores this one."""
     env_act: Any
     policy_entry: dict[str, Columns]
     dist: Any
@@ -101,7 +101,7 @@ def _traits(cls: Any) -> _Traits:
 
 
 def cleared(hidden: Any, rows: np.ndarray) -> Any:
-    """A copy of a recurrent state in which `rows` start afresh."""
+    """Gives a copy of a recurrent state in which `rows` start afresh."""
     if isinstance(hidden, torch.Tensor):
         hidden = hidden.clone()
         hidden[rows] = 0

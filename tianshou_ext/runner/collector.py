@@ -1,4 +1,4 @@
-"""A Collector that keeps data in columns from the envs to the buffer."""
+"""Defines a Collector that keeps data in columns from the envs to the buffer."""
 
 import time
 import warnings
@@ -36,7 +36,7 @@ from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
 class BatchedCollector(Collector[TCollectStats]):
-    """Tianshou's Collector, with the same arguments, data and statistics, and no per-env Python.
+    """Is Tianshou's Collector, with the same arguments, data and statistics, and no per-env Python.
 
     `env` is an EnvPoolVectorEnv, a raw pool, `use_spaces` or VectorEnvNormObs around either, or any other
     Tianshou vector env, sync or async.
@@ -109,7 +109,7 @@ class BatchedCollector(Collector[TCollectStats]):
         return super().reset(False, reset_stats, gym_reset_kwargs)
 
     def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Reset the envs. Their unfinished episodes end in the buffer as truncated."""
+        """Resets the envs. Their unfinished episodes end in the buffer as truncated."""
         obs, info = self._restart_envs(gym_reset_kwargs or {})
         return to_rows(obs), to_rows(info)
 
@@ -128,7 +128,7 @@ class BatchedCollector(Collector[TCollectStats]):
         reset_before_collect: bool = False,
         gym_reset_kwargs: dict[str, Any] | None = None,
     ) -> TCollectStats:
-        """Collect `n_step` steps, rounded up to as many from each env, or exactly `n_episode` episodes."""
+        """Collects `n_step` steps, rounded up to as many from each env, or exactly `n_episode` episodes."""
         _check_amount(n_step, n_episode, self.env_num)
         if reset_before_collect:
             self.reset(reset_buffer=False, gym_reset_kwargs=gym_reset_kwargs)

@@ -1,4 +1,4 @@
-"""One call of `BatchedCollector.collect`: the loop from the policy to the envs to the buffer."""
+"""Runs one call of `BatchedCollector.collect`: the loop from the policy to the envs to the buffer."""
 
 import copy
 import math
@@ -23,7 +23,7 @@ from tianshou_ext.runner.writer import Writer, episode_rows
 
 
 class Lane:
-    """Envs that step together. While one lane simulates, the policy works on the next."""
+    """Holds envs that step together. While one lane simulates, the policy works on the next."""
 
     def __init__(self, ids: np.ndarray, obs: Any, info: Any, hidden: Any = None) -> None:
         self.ids = ids
@@ -42,12 +42,12 @@ class Lane:
 
 @dataclass
 class Progress:
-    """What a collector carries from one collect to the next."""
+    """Holds what a collector carries from one collect to the next."""
 
     lanes: list[Lane]
     games: GameScores | None
     needs_reset: bool = False
-    """Set while the envs are ahead of `lanes` or of the buffer."""
+    """It is set while the envs are ahead of `lanes` or of the buffer."""
     finished_games: list[tuple[int, float, int]] = field(default_factory=list)
 
 
@@ -139,7 +139,7 @@ class Rollout:
                 self._start(lane)
 
     def _land(self) -> None:
-        """Store what is in flight. After a failure in mid-step it is dropped, and a reset follows."""
+        """Stores what is in flight. After a failure in mid-step it is dropped, and a reset follows."""
         try:
             for lane in self._lanes:
                 if lane.in_flight is not None and not self._progress.needs_reset:
@@ -163,7 +163,7 @@ class Rollout:
         lane.in_flight = self._source.send(decision.env_act, lane.ids), obs, decision
 
     def _waiting_for(self, call: Callable[..., Any], *args: Any) -> Any:
-        """For the user's code, which may hang."""
+        """Lets an interrupt end the user's code, which may hang."""
         self._gate.leave_ajar()
         try:
             return call(*args)
@@ -171,7 +171,7 @@ class Rollout:
             self._gate.close()
 
     def _finish(self, lane: Lane) -> np.ndarray:
-        """Store the lane's step and reset its finished envs, whose rows it returns."""
+        """Stores the lane's step and resets its finished envs, whose rows it returns."""
         assert lane.in_flight is not None
         progress, ids = self._progress, lane.ids
         progress.needs_reset = True

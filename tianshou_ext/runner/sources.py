@@ -1,4 +1,4 @@
-"""Where the collector's steps come from: a pool, read in columns, or any other Tianshou vector env."""
+"""Gives the collector its steps: from a pool, read in columns, or from any other Tianshou vector env."""
 
 import copy
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class PoolSource:
 
     layout_is_fixed = True
     can_hang = False
-    """Whether an interrupt could end a wait. It cannot get into EnvPool's C++."""
+    """It tells whether an interrupt could end a wait. It cannot get into EnvPool's C++."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class PoolSource:
         return self._observed(obs, info, ids), info
 
     def recover(self, options: dict[str, Any]) -> tuple[Any, Any]:
-        """Start all envs again after a failure."""
+        """Starts all envs again after a failure."""
         return self.reset(None, options)
 
     def send(self, actions: Any, ids: np.ndarray) -> Any:
-        """Either raises and leaves the envs as they were, or starts the step."""
+        """Starts the step, or raises and leaves the envs as they were."""
         if self._spaces is not None:
             actions = self._spaces.env_actions(actions, ids)
         return self._pool.send(actions, ids)
@@ -113,7 +113,7 @@ class VectorEnvSource:
         return copy.copy(obs), info
 
     def recover(self, options: dict[str, Any]) -> tuple[Any, Any]:
-        """Start all envs again after a failure, unless they have done so themselves."""
+        """Starts all envs again after a failure, unless they have done so themselves."""
         if (first := self._next_pass) is None:
             return self.reset(None, options)
         # Through the wrappers, which have not seen it yet.

@@ -1,4 +1,4 @@
-"""A collect's statistics, gathered in lists and turned into arrays once."""
+"""Gathers a collect's statistics in lists, and turns them into arrays once."""
 
 import functools
 from dataclasses import dataclass, field
@@ -20,14 +20,14 @@ class GameCollectStats(CollectStats):
     """With `episodic_life` and `reward_clip`, `returns` is clipped and per life. These are per game."""
 
     game_returns: np.ndarray = field(default_factory=lambda: np.array([], dtype=float))
-    """The unclipped scores of the games that ended during this collect."""
+    """These are the unclipped scores of the games that ended during this collect."""
     game_returns_stat: SequenceSummaryStats | None = None
     game_lens: np.ndarray = field(default_factory=lambda: np.array([], dtype=int))
     game_lens_stat: SequenceSummaryStats | None = None
 
 
 class Tally:
-    """What `CollectStats.update_at_step_batch` and `update_at_episode_done` would record."""
+    """Holds what `CollectStats.update_at_step_batch` and `update_at_episode_done` would record."""
 
     def __init__(self) -> None:
         self._episodes: list[tuple[np.ndarray, np.ndarray]] = []
@@ -68,7 +68,7 @@ class Tally:
         return np.concatenate(returns, dtype=float), np.concatenate(lengths, dtype=int)
 
     def _reduce_probabilities(self) -> None:
-        """`get_stddev_from_dist` for many Categoricals: the same arithmetic in half the operations."""
+        """Does `get_stddev_from_dist` for many Categoricals: the same arithmetic in half the operations."""
         if not self._probabilities:
             return
         pending = self._probabilities
@@ -87,7 +87,7 @@ def _action_numbers(count: int, device: torch.device) -> torch.Tensor:
 
 
 def summarize(stats: CollectStats) -> None:
-    """`refresh_all_sequence_stats` without NumPy's wrappers, which cost more than a short collect's sums."""
+    """Does `refresh_all_sequence_stats` without NumPy's wrappers, which cost more than a few short sums."""
     deviations = stats.pred_dist_std_array
     if type(stats) not in (CollectStats, GameCollectStats) or stats.returns.ndim != 1:
         stats.refresh_all_sequence_stats()
@@ -101,7 +101,7 @@ def summarize(stats: CollectStats) -> None:
 
 
 def _summary(values: np.ndarray) -> SequenceSummaryStats:
-    """The operations of np.mean and np.std, in their order and precision."""
+    """Does the operations of np.mean and np.std, in their order and precision."""
     as_dtype, count = values.dtype.type, len(values)
     mean = as_dtype(float(np.add.reduce(values)) / count)
     centred = values - mean

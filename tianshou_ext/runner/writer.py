@@ -26,7 +26,7 @@ class Writer:
     def write(
         self, step: dict[str, Columns], ids: np.ndarray, envs: slice | np.ndarray, ended: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Store `step`; give the returns and lengths of the episodes that its rows `ended` finish, if any.
+        """Stores `step`; gives the returns and lengths of the episodes that its rows `ended` finish, if any.
 
         `envs` is `ids` as the cheapest index.
         """
@@ -50,7 +50,7 @@ class Writer:
         return cursors.end_episodes(ids[ended]) if len(ended) else None
 
     def add(self, batch: Any, ids: np.ndarray) -> Added:
-        """The buffer's own `add`, after a look for values that it would broadcast or cut down."""
+        """Calls the buffer's own `add`, after a look for values that it would broadcast or cut down."""
         self.flush()
         if _upstream.buffers_are_known():
             observations = {key: from_batch(batch[key]) for key in ("obs", "obs_next")}
@@ -75,7 +75,7 @@ class Writer:
 
 
 def episode_rows(buffer: ReplayBuffer, first: int, last: int, length: int) -> np.ndarray:
-    """The rows that remain of an episode, which may wrap around its sub-buffer or be longer than it."""
+    """Gives the rows that remain of an episode, which may wrap around its sub-buffer or be longer than it."""
     if last < 0:
         # A cached buffer without a main buffer keeps no episode.
         return np.empty(0, int)
@@ -92,7 +92,7 @@ def _last_frame(frames: Columns) -> Columns:
 
 
 def _matches(column: Any, value: Columns) -> bool:
-    """Whether keys, types and shapes agree, and the values fit the dtypes."""
+    """Tells whether keys, types and shapes agree, and the values fit the dtypes."""
     if type(value) is not dict:
         return type(column) is type(value) and column.shape[1:] == value.shape[1:] and can_hold(column, value)
     if type(column) is not Batch or (columns := _upstream.batch_fields(column)).keys() != value.keys():
@@ -117,7 +117,7 @@ def _check_shapes(path: str, column: Any, value: Columns) -> None:
 
 
 def _widen(columns: dict[str, Any], values: dict[str, Columns]) -> bool:
-    """Give each column that cannot hold its values a wider dtype, and tell whether there was one."""
+    """Gives each column that cannot hold its values a wider dtype, and tells whether there was one."""
     changed = False
     for key, value in values.items():
         column = columns.get(key)

@@ -1,4 +1,4 @@
-"""One of Tianshou's policies as an ONNX model."""
+"""Exports one of Tianshou's policies as an ONNX model."""
 
 import copy
 import os
@@ -33,7 +33,7 @@ from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
 def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any = None) -> None:
-    """Write an algorithm's greedy policy into a folder, for `rl_bridges.ExportedPolicy` or any language.
+    """Writes an algorithm's greedy policy into a folder, for `rl_bridges.ExportedPolicy` or any language.
 
     Args:
         algorithm: One of Tianshou's, or its policy. It is left as it is, and can train on.
@@ -65,7 +65,7 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
 
 
 def _forward_of(policy: Any) -> Any:
-    """Without the exploring of `make_algorithm`'s policies."""
+    """Gives the forward method without the exploring of `make_algorithm`'s policies."""
     return next(
         vars(cls)["forward"] for cls in type(policy).__mro__ if "forward" in vars(cls) and cls is not Explores
     )
@@ -107,7 +107,7 @@ class _Unencoded(BatchBridge):
 
 
 def _first_state(bridge: BatchBridge, policy: Policy, choose: Any) -> dict[str, np.ndarray]:
-    """Zeros, which Tianshou's recurrent nets take for no state."""
+    """Gives zeros, which Tianshou's recurrent nets take for no state."""
     found: State = {}
 
     def noting(*arguments: Any) -> tuple[Any, State]:
@@ -135,7 +135,7 @@ def _tensors_in(state: Any) -> State:
 
 
 def _mapped(policy: Any, chosen: Any, bridge: BatchBridge) -> Any:
-    """`policy.map_action`."""
+    """Does `policy.map_action` in torch."""
     space = policy.action_space
     if isinstance(policy, AnySpacePolicy):
         return stages.scaled(bridge.actions.space, chosen, True, False)

@@ -1,4 +1,4 @@
-"""Videos of a policy."""
+"""Records videos of a policy."""
 
 import os
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def record_video(
     max_steps: int = 2000,
     fps: float | None = None,
 ) -> list[float]:
-    """Record an algorithm's greedy play, and return each episode's return.
+    """Records an algorithm's greedy play, and returns each episode's return.
 
     Args:
         algorithm: One of Tianshou's, or its policy.

@@ -24,16 +24,16 @@ SERVED_BY = "rl_bridges_bridge"
 
 
 class BatchBridge(Bridge):
-    """A Bridge whose network's side has keys that a Batch can hold.
+    """Is a Bridge whose network's side has keys that a Batch can hold.
 
     If masks or roles limit one Discrete, an observation is `{"obs": ..., "mask": ...}`, which is how
     Tianshou's Q-learning policies take it.
     """
 
     follows_norm_obs = False
-    """Whether its observations come from a VectorEnvNormObs."""
+    """It tells whether its observations come from a VectorEnvNormObs."""
     precedes_norm_obs = False
-    """Whether its results went through one in training."""
+    """It tells whether its results went through one in training."""
 
     @cached_property
     def observation_space(self) -> Space:
@@ -53,7 +53,7 @@ class BatchBridge(Bridge):
 
     @cached_property
     def codec(self) -> Codec:
-        """The one to build networks from."""
+        """It is the codec to build networks from."""
         return behind_bridge(self.spec.codec, self) if self.normalizer else self.spec.codec
 
     @cached_property

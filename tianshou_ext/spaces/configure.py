@@ -1,4 +1,4 @@
-"""The arguments of `use_spaces`, and what they mean for a given vector env."""
+"""Works out what the arguments of `use_spaces` mean for a given vector env."""
 
 import inspect
 import warnings
@@ -48,7 +48,7 @@ def use_spaces(
     action_mask: ActionMask = None,
     like: SpacesVectorEnv | BatchBridge | None = None,
 ) -> SpacesVectorEnv:
-    """Wrap a vector env or a pool, so that every buffer, collector and net takes its spaces.
+    """Wraps a vector env or a pool, so that every buffer, collector and net takes its spaces.
 
     Pass the result to `make_algorithm`, or build a network from its `codec` and a policy for its
     `action_space`.

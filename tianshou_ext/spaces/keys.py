@@ -1,4 +1,4 @@
-"""Nested values under keys that Tianshou can store.
+"""Puts nested values under keys that Tianshou can store.
 
 A Batch takes neither tuples nor keys that are no strings, and a key such as `values` hides its method. At the
 top, Q-learning policies take `mask` and `obs` for their own. So a tuple becomes a dict by position, and such
@@ -44,7 +44,7 @@ class StorableKeys:
         )
 
     def restored(self, value: Any) -> Any:
-        """Also takes a dict or a Batch whose keys were never changed."""
+        """Restores the keys, also of a dict or a Batch whose keys were never changed."""
         if not (self.is_nested and isinstance(value, dict | Batch)):
             return value
         parts = {
@@ -54,7 +54,7 @@ class StorableKeys:
 
 
 def with_own_keys(obs: Any, codec: Codec) -> Any:
-    """Encoded observations as their codec has them, without the mask and the agent that may stand beside."""
+    """Gives encoded observations as their codec has them, without the mask and the agent beside them."""
     if isinstance(obs, dict | Batch) and {"obs"} < set(obs.keys()) <= {"agent_id", "mask", "obs"}:
         own_keys = getattr(codec.space, "spaces", ())
         # A Dict of just these keys, from PadObservation, is no such pair.

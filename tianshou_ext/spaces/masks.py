@@ -66,7 +66,7 @@ def _class_has(venv: Any, name: str) -> bool:
 
 
 def sub_env_method(venv: Any, env: int, name: str, looks_deeper: bool = True) -> Any:
-    """None if there is none. Tianshou cannot call into another process, so there it is a copy's.
+    """Gives the method, or None. Tianshou cannot call into another process, so there it is a copy's.
 
     Pickling a wrapped env can fail and end its process, so only a name that the user gave `looks_deeper`.
     """
@@ -104,7 +104,7 @@ def _pickles_whole(env: Any) -> bool:
 
 
 def is_petting_zoo(venv: Any) -> bool:
-    """Whether the sub-envs are in Tianshou's PettingZooEnv, whose observations are not of its space."""
+    """Tells whether the sub-envs are in Tianshou's PettingZooEnv, whose observations are not of its space."""
     if not (workers := workers_of(venv)):
         return False
     if isinstance(workers[0], DummyEnvWorker):

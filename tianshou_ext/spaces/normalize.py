@@ -1,4 +1,4 @@
-"""Observation normalisation that also takes Dict observations, encoded ones and async pools."""
+"""Normalises observations, also Dicts, encoded ones and those of async pools."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
 class ObservationStatistics(RunningMeanStd):
-    """A RunningMeanStd that, for a Dict, keeps one per float field: `statistics["position"].mean`.
+    """Is a RunningMeanStd that, for a Dict, keeps one per float field: `statistics["position"].mean`.
 
     Other fields are masks, ids or images, and stay exact, as goals do. The data decides which case applies,
     because Tianshou reports the space of the unwrapped env.
@@ -64,7 +64,7 @@ class ObservationStatistics(RunningMeanStd):
 
 
 def _by_flat_column(name: str, elsewhere: float) -> Any:
-    """A field's `mean` or `var` in each of its columns, for code that saves and sets these arrays."""
+    """Spreads a field's `mean` or `var` over its columns, for code that saves and sets these arrays."""
 
     def read(self: "EncodedStatistics") -> np.ndarray:
         values = np.full(self.spec.codec.flat_space.shape, elsewhere)
@@ -81,7 +81,7 @@ def _by_flat_column(name: str, elsewhere: float) -> Any:
 
 
 class EncodedStatistics(ObservationStatistics):
-    """For the observations of a wrapper. Only real items count, and all slots of a list share statistics."""
+    """Follows a wrapper's layout. Only real items count, and all slots of a list share statistics."""
 
     mean = _by_flat_column("mean", 0.0)
     var = _by_flat_column("var", 1.0)
@@ -134,7 +134,7 @@ class EncodedStatistics(ObservationStatistics):
 
 
 class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
-    """Tianshou's wrapper of this name, also for Dict and encoded observations, async envs and raw pools.
+    """Is Tianshou's wrapper of this name, also for Dicts, encoded observations, async envs and raw pools.
 
     Args:
         venv: A vector env or a pool.
@@ -163,7 +163,7 @@ class VectorEnvNormObs(ForwardsAsyncState, stock.VectorEnvNormObs):
 
 
 def normalized(wrapper: stock.VectorEnvNormObs, obs: Columns) -> Columns:
-    """What `wrapper`, ours or Tianshou's, does to a batch of observations."""
+    """Does to a batch of observations what `wrapper`, ours or Tianshou's, does."""
     statistics = wrapper.obs_rms
     if not statistics:
         return obs
@@ -178,7 +178,7 @@ def normalized(wrapper: stock.VectorEnvNormObs, obs: Columns) -> Columns:
 
 
 def _normalized_parts(spec: Spec) -> list[Measurement]:
-    """Every Box of the flat layout, but only what a Dict would have normalised of the padded one."""
+    """Gives every Box of the flat layout, but only what a Dict would have normalised of the padded one."""
     exact = () if spec.flat else goal_keys(spec.codec.space)
     found = measurements_of(spec.codec)
     return [
@@ -187,7 +187,7 @@ def _normalized_parts(spec: Spec) -> list[Measurement]:
 
 
 def _needs_the_layout(spec: Spec) -> bool:
-    """Whether one float array holds both measured numbers and others."""
+    """Tells whether one float array holds both measured numbers and others."""
     if spec.codec.roles:
         return True
     if not spec.flat:

@@ -1,4 +1,4 @@
-"""Any vector env's observations and actions, in forms that all of Tianshou takes."""
+"""Gives any vector env's observations and actions forms that all of Tianshou takes."""
 
 import copy
 from collections.abc import Callable
@@ -30,10 +30,10 @@ _ADVICE = (
 
 
 class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
-    """What `use_spaces` returns."""
+    """Is what `use_spaces` returns."""
 
     expects_no_mask = False
-    """Whether the sub-envs showed none, so that only the vector env or a wrapper can add one."""
+    """It tells whether the sub-envs showed none, so that only the vector env or a wrapper can add one."""
 
     def __init__(
         self, venv: Any, bridge: BatchBridge, update_obs_rms: bool, action_spaces: list[Space]
@@ -71,7 +71,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         return self.bridge.act_stacked(actions)
 
     def observed_columns(self, obs: Any, infos: dict[str, Any], ids: Any, ended: Any = None) -> Any:
-        """For a pool's results."""
+        """Observes a pool's results."""
         if not self._referee:
             return self.bridge.observe_stacked(obs, self.update_obs_rms)
         outside, envs = self.bridge.spec.outside, ALL if ids is None else ids
@@ -164,7 +164,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         return sub_env_method(self.venv, env, name)()
 
     def _with_agents(self, columns: Any, rows: np.ndarray) -> dict[str, Any]:
-        """In the form of Tianshou's PettingZooEnv, by which its MultiAgentPolicy finds each agent's rows."""
+        """Gives the form of Tianshou's PettingZooEnv, by which its MultiAgentPolicy finds agents' rows."""
         if not (self.bridge.spec.plan and self.bridge.spec.plan.lone_choice):
             columns = {"obs": columns}
         return {"agent_id": np.array([row["agent_id"] for row in rows], object), **columns}

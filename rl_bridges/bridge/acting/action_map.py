@@ -1,4 +1,4 @@
-"""From a network's actions to the env's: scaled to the bounds, offset, reshaped and decoded."""
+"""Maps a network's actions to the env's: scaled to the bounds, offset, reshaped and decoded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
 
 Function = Callable[[Any], Any]
-"""Takes one action, or any number of them stacked."""
+"""It takes one action, or any number of them stacked."""
 
 # An integer with more values than this is a quantity, and no choice among categories.
 _MOST_CHOICES = 2**16
@@ -87,17 +87,17 @@ class ActionMap:
         return ActionMap(env_space, decoder, self.as_vectors, self.clip)
 
     def each(self, actions: Any, count: int) -> list[Any]:
-        """The env's action for each row of a batch."""
+        """Gives the env's action for each row of a batch."""
         return [self(map_arrays(lambda array, row=row: array[row], actions)) for row in range(count)]
 
     def stacked(self, actions: Any) -> Any:
-        """The same, in the form that a vector env takes."""
+        """Gives the same, in the form that a vector env takes."""
         if self.decoder:
             return self.decoder.root.stack(self.each(actions, row_count(actions)))
         return self._fit(actions) if self._fit else actions
 
     def leaf(self, space: Any) -> tuple[Space, Function | None]:
-        """What is offered for one array of the env's action, and what brings its members there."""
+        """Gives what is offered for one array of the env's action, and what brings its members there."""
         is_box = isinstance(space, spaces.Box)
         if is_box and space.dtype.kind == "f":
             return self._numbers(space)
@@ -159,7 +159,7 @@ def can_be_scaled(box: spaces.Box) -> bool:
 
 
 def _real_ends(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """Which lower and upper bounds are finite, and not a float's limit that stands for infinity."""
+    """Tells which lower and upper bounds are finite, and not a float's limit that stands for infinity."""
     if box.low.dtype.kind != "f":
         return box.bounded_below, box.bounded_above
     limit = min(AS_GOOD_AS_OPEN, float(np.finfo(box.low.dtype).max))
@@ -167,7 +167,7 @@ def _real_ends(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def choice_counts(space: Space) -> np.ndarray | None:
-    """How many values each element of an action can have, in its shape. None unless they are choices."""
+    """Counts the values that each element of an action can have. It gives None unless they are choices."""
     if isinstance(space, spaces.Discrete):
         return np.array(space.n, np.int64)
     if isinstance(space, spaces.MultiDiscrete):
@@ -217,7 +217,7 @@ def unscaling(space: Space) -> Function | None:
 def by_leaf(
     space: Any, leaf: Callable[[Any], tuple[Space, Function | None]]
 ) -> tuple[Space, Function | None]:
-    """Join the spaces and the functions that `leaf` gives for the arrays. None means no change."""
+    """Joins the spaces and the functions that `leaf` gives for the arrays. None means no change."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return leaf(space)
     is_dict = isinstance(space, spaces.Dict)
@@ -235,7 +235,7 @@ def by_leaf(
 
 
 def _reshaped(actions: Any, shape: Any, env_space: Any) -> np.ndarray:
-    """Actions that end in `shape`, with the env's shape in its place."""
+    """Gives actions that end in `shape` the env's shape in its place."""
     actions = np.asarray(actions)
     lead = actions.shape[: max(actions.ndim - len(shape), 0)]
     if actions.shape[len(lead) :] == shape:

@@ -1,4 +1,4 @@
-"""How many outputs a network needs for an action, and the most that it may have."""
+"""Counts the outputs that a network needs for an action, and refuses too many."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 
 MOST_LOGITS = 2**20
 MOST_FILLED_LOGITS = 2**24
-"""The limit once each component's row is filled up to that of the widest."""
+"""This is the limit once each component's row is filled up to that of the widest."""
 
 
 def logit_count(node: Node) -> int:
@@ -34,7 +34,7 @@ def logit_count(node: Node) -> int:
 
 
 def outputs_for(piece: Piece) -> int:
-    """How many logits it takes, for each item if it has items."""
+    """Tells how many logits it takes, for each item if it has items."""
     return math.prod(piece.grid[-2:]) if isinstance(piece, Choices) else logit_count(piece.node)
 
 

@@ -1,4 +1,4 @@
-"""An action space cut into the pieces that a network chooses one by one, as `action_roles` describe them."""
+"""Cuts an action space into the pieces that a network chooses one by one, by its `action_roles`."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -26,18 +26,18 @@ from rl_bridges.spaces.tree import compile_space
 
 
 class ItemList(NamedTuple):
-    """A list, Rows or a Graph's nodes in the observation."""
+    """Describes a list, Rows or a Graph's nodes in the observation."""
 
     name: str
     slots: int
     is_list: bool
-    """Whether the env gives the real items alone. Rows always have their full length."""
+    """It tells whether the env gives the real items alone. Rows always have their full length."""
     most: int | None = None
-    """How many items the env's own space allows, if it says so."""
+    """It tells how many items the env's own space allows, if it says so."""
 
 
 class Pointer(NamedTuple):
-    """A choice of which some values name items: value `first` names slot 0, even if it is out of range."""
+    """Describes a choice of which some values name items. `first` names slot 0, even if out of range."""
 
     items: ItemList
     first: int
@@ -53,7 +53,7 @@ class Pointer(NamedTuple):
 
     @property
     def is_end_known(self) -> bool:
-        """Whether the spaces tell which of the values behind the slots name items."""
+        """Tells whether the spaces tell which of the values behind the slots name items."""
         return self.items.most is not None and self.width >= self.first + self.items.most
 
 
@@ -61,32 +61,32 @@ class Pointer(NamedTuple):
 class Piece:
     path: str
     route: Keys
-    """To its value in the space that the network acts in."""
+    """It leads to its value in the space that the network acts in."""
     node: Any
-    """Of its value, or of one item's."""
+    """It is the node of its value, or of one item's."""
     shape: Shape | None
-    """Of the network's value, if that is one array."""
+    """It is the shape of the network's value, if that is one array."""
     items: ItemList | None = None
-    """If it has one value for each item."""
+    """It is set if the piece has one value for each item."""
     list_route: Keys | None = None
-    """To the list that holds those values, unless they are the rows of an array."""
+    """It leads to the list that holds those values, unless they are the rows of an array."""
 
 
 @dataclass(eq=False)
 class Choices(Piece):
-    """An array of discrete choices, its *components*, which masks and IndexOf can apply to."""
+    """Describes an array of discrete choices, its *components*, which masks and IndexOf can apply to."""
 
     widths: list[int] = field(default_factory=list)
     start: Any = 0
-    """The network's value for the first choice of each component."""
+    """It is the network's value for the first choice of each component."""
     dtype: Any = np.int64
     pointers: dict[int, Pointer] = field(default_factory=dict)
     is_joint: bool = False
-    """Whether all combinations of the components are drawn as one choice."""
+    """It tells whether all combinations of the components are drawn as one choice."""
 
     @property
     def grid(self) -> Shape:
-        """The shape of one observation's logits: the last axis has the alternatives."""
+        """Gives the shape of one observation's logits: the last axis has the alternatives."""
         if self.is_joint:
             return 1, math.prod(self.widths)
         return *([self.items.slots] if self.items else []), len(self.widths), max(self.widths)

@@ -1,4 +1,4 @@
-"""Which actions an encoded observation allows. It needs no torch, so envs and networks follow one plan."""
+"""Tells which actions an encoded observation allows. It needs no torch, so envs and networks share it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -30,14 +30,14 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 
 
 class Target(NamedTuple):
-    """What one array of a mask applies to."""
+    """Describes what one array of a mask applies to."""
 
     piece: Choices
     component: int | None
 
     @property
     def pointer(self) -> Pointer | None:
-        """If it is a single choice, and that names items."""
+        """It is set if the piece is a single choice that names items."""
         is_single = self.component is not None or len(self.piece.widths) == 1
         return self.piece.pointers.get(self.component or 0) if is_single else None
 
@@ -46,9 +46,9 @@ class PlacedMask(NamedTuple):
     place: Place
     targets: list[Target]
     form: int | None
-    """Its number among the forms of a lone target. None if several lie end to end, or its length varies."""
+    """It numbers the form of a lone target. It is None if several lie end to end, or its length varies."""
     is_ambiguous: bool = False
-    """Whether it was read as joint although it could also hold rows."""
+    """It tells whether it was read as joint although it could also hold rows."""
 
 
 class _Length(NamedTuple):
@@ -120,7 +120,7 @@ class ActionPlan:
 
     @property
     def lone_choice(self) -> Choices | None:
-        """If the whole action is one Discrete."""
+        """Gives the piece if the whole action is one Discrete."""
         piece = self.choices[0] if self.choices else None
         return piece if piece and not piece.route and piece.shape == () else None
 

@@ -30,7 +30,7 @@ class EarlyReset:
             self.discard()
 
     def take(self, seed: int | None = None, options: Any = None) -> Any:
-        """The result, once, if a reset with these arguments would have given it. Otherwise None."""
+        """Gives the result, once, if a reset with these arguments would have given it."""
         result, now = self._result, _attributes_of(self._env)
         is_untouched = list(map(id, now)) == list(map(id, self._attributes))
         self.discard()
@@ -41,7 +41,7 @@ class EarlyReset:
 
 
 def _attributes_of(env: Any) -> list[Any]:
-    """The values of an env's attributes and of those that it wraps. `gym.make` sets the spec afterwards."""
+    """Gives the attributes of an env and of those that it wraps. `gym.make` sets the spec afterwards."""
     own = getattr(env, "__dict__", {})
     values = [value for name, value in own.items() if not name.endswith("spec")]
     return [*values, *_attributes_of(own["env"])] if "env" in own else values

@@ -1,4 +1,4 @@
-"""The shapes that a mask can have, and which of its entries belongs to which choice.
+"""Lists the shapes that a mask can have, and which of its entries belongs to which choice.
 
 Nothing here sees a mask's values. `bits` holds the numbers of its entries, in its shape.
 """
@@ -14,7 +14,7 @@ from rl_bridges.spaces.nodes.base import Shape
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 
 ALWAYS, NEVER = 0, 1
-"""The numbers of two bits that no observation changes."""
+"""These are the numbers of two bits that no observation changes."""
 JOINT = "one entry for each combination"
 ROWS = "one row for each component"
 READINGS = {"joint": JOINT, "rows": ROWS}
@@ -25,11 +25,11 @@ class Form(NamedTuple):
     name: str
     shape: Shape
     arrange: Callable[[np.ndarray], np.ndarray]
-    """From the mask's bits to those of the choices: `(..., components, width)`, or joint."""
+    """It turns the mask's bits into those of the choices: `(..., components, width)`, or joint."""
 
 
 def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
-    """Of a mask for the piece, or for one component of it. The first that has a mask's shape counts."""
+    """Lists the mask forms of a piece, or of one component. The first that has a mask's shape counts."""
     if component is not None or (len(piece.widths) == 1 and not piece.items):
         number = component or 0
         is_binary = component is None and isinstance(piece.node, MultiBinaryNode)
@@ -47,13 +47,13 @@ def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
 
 
 def split_reading(text: str) -> tuple[str, str]:
-    """A mask's place without its ending, and that ending's word, or ""."""
+    """Gives a mask's place without its ending, and that ending's word, or ""."""
     place, _, word = text.rpartition(":")
     return (place, word) if word in READINGS else (text, "")
 
 
 def filled(bits: np.ndarray, length: int, axis: int = -1) -> np.ndarray:
-    """Cut to `length`, or filled up to it with illegal entries."""
+    """Cuts a mask to `length`, or fills it up with illegal entries."""
     bits = np.moveaxis(bits, axis, 0)[:length]
     missing = np.full((length - len(bits), *bits.shape[1:]), NEVER)
     return np.moveaxis(np.concatenate([bits, missing]), 0, axis)

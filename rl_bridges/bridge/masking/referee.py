@@ -16,7 +16,7 @@ ALL = slice(None)
 
 
 class Referee:
-    """Actions are those of the network's space, in batches. `envs` picks the envs that the rows are for."""
+    """Refuses illegal actions, in batches of the network's space. `envs` picks the rows' envs."""
 
     def __init__(self, plan: ActionPlan, env_count: int, advice: str) -> None:
         self.plan, self._advice = plan, advice
@@ -47,7 +47,7 @@ class Referee:
                 self._refuse(wrong, flags, envs, f"{_subject(one.path)} has not one entry for each item")
 
     def made_legal(self, actions: Any, rng: np.random.Generator, envs: Any = ALL) -> Any:
-        """Random actions, in which each choice is drawn again among the legal ones."""
+        """Draws each choice of some random actions again, among the legal ones."""
         legal = self.legal[envs]
         for piece in self.plan.choices:
             grid = legal[:, self.plan.spans[piece]].reshape(len(legal), *piece.grid)
@@ -64,7 +64,7 @@ class Referee:
         return actions
 
     def sampling_legally(self, space: Space, env: int | None = None, keys: Any = None) -> Space:
-        """A copy of one env's action space, or of all envs' batched one, that samples only legal actions.
+        """Copies the action space of one env, or of all, so that it samples only legal actions.
 
         Frameworks take their random actions from there. `keys` is for a space whose keys were renamed.
         """
@@ -102,7 +102,7 @@ class _LegalSampler:
 
 
 def _chosen(piece: Choices, values: np.ndarray, count: int) -> np.ndarray:
-    """For each row of the batch's grids, the number of the chosen alternative, or -1 if it has no such."""
+    """Numbers the chosen alternative in each row of the batch's grids, with -1 where there is none."""
     if values.size != count * len(piece.widths) * (piece.items.slots if piece.items else 1):
         raise SpaceError(
             f"{_subject(piece.path)}: expected shape {(count, *(piece.shape or ()))}, found {values.shape}"

@@ -1,4 +1,4 @@
-"""Where `action_mask=` says that the masks are, and how those from outside the observation join it."""
+"""Finds the masks that `action_mask=` names, and joins those from outside to the observation."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -23,12 +23,12 @@ ActionMask = str | Mapping[Any, str] | bool | None
 USUAL_KEYS = ("action_mask", "action_masks", "legal_action_mask", "avail_actions")
 USUAL_METHODS = ("action_masks", "action_mask")
 MASKS, OBSERVATIONS = "action_mask", "observations"
-"""The keys of an observation that masks have joined. They are those of RLlib's own masking module."""
+"""These are the keys of an observation that masks have joined, as in RLlib's own masking module."""
 
 
 class Source(NamedTuple):
     kind: str
-    """"obs", "info" or "env"."""
+    """It is "obs", "info" or "env"."""
     name: str
     reading: str = ""
 
@@ -41,7 +41,7 @@ class Source(NamedTuple):
         return f"{self.kind}.{self.name}"
 
     def read_at(self, path: str) -> str:
-        """How an ActionPlan is told of this mask, once it lies at `path` of the observation."""
+        """Tells how an ActionPlan is told of this mask, once it lies at `path` of the observation."""
         return f"{path}:{self.reading}" if self.reading else path
 
 
@@ -49,17 +49,17 @@ class Probe(NamedTuple):
     """Shows what an env's spaces do not."""
 
     first_info: Callable[[], Mapping[str, Any]]
-    """That of the first reset. Asking for it leaves the env's episodes as they would have been."""
+    """It gives the first reset's info, and leaves the env's episodes as they would have been."""
     method: Callable[[str], Callable[[], Any] | None]
 
 
 def joined_path(path: str) -> str:
-    """Where a part of the raw observation lies once masks have joined it."""
+    """Tells where a part of the raw observation lies once masks have joined it."""
     return f"{OBSERVATIONS}.{path}" if path else OBSERVATIONS
 
 
 def method_of(env: Any, name: str) -> Callable[..., Any] | None:
-    """That of the outermost wrapper that has it. Wrappers do not pass methods on."""
+    """Gives the method of the outermost wrapper that has it. Wrappers do not pass methods on."""
     while env is not None:
         if callable(getattr(type(env), name, None) or vars(env).get(name)):
             return getattr(env, name)
@@ -79,7 +79,7 @@ def needs_no_argument(method: Callable[..., Any] | None) -> bool:
 
 
 def sources_in(action_mask: object) -> dict[str, Source]:
-    """By path of the action. True, False and None name none."""
+    """Gives the sources by path of the action. True, False and None name none."""
     if action_mask is None or isinstance(action_mask, bool):
         return {}
     sources = {}
@@ -95,7 +95,7 @@ def sources_in(action_mask: object) -> dict[str, Source]:
 
 
 def usual_path(root: Node) -> str | None:
-    """The outermost part of an observation that looks like a mask and has a mask's name."""
+    """Gives the outermost part of an observation that looks like a mask and has a mask's name."""
     places = places_in(root)
     found = [
         place
@@ -124,7 +124,7 @@ def usual_source_in(info: Any) -> Source | None:
 
 
 def in_info(info: Any, source: Source) -> Any:
-    """None if it is not there. When serving, a method's result comes in the info too."""
+    """Gives the mask, or None if it is not there. When serving, a method's result comes in the info too."""
     for name in [source.name, *(USUAL_KEYS if source.kind == "env" else ())]:
         value = info
         for key in [name] if hasattr(info, "keys") and name in info else name.split("."):
@@ -185,7 +185,7 @@ class OutsideMasks:
         return self._together(masks)
 
     def read_stacked(self, infos: Mapping[str, Any], count: int, ended: Any = None, call: Any = None) -> Any:
-        """The same for a vector env, whose infos are stacked. `call` gives one result for each env."""
+        """Does the same for a vector env, whose infos are stacked. `call` gives one result for each env."""
         stacked = [call(s.name) if call and s.kind == "env" else in_info(infos, s) for s in self.sources]
         present = [infos.get(f"_{source.name}", np.True_) for source in self.sources]
         if all(
@@ -204,7 +204,7 @@ class OutsideMasks:
         return self.stack(rows)
 
     def with_fixed_shapes(self, info: dict[str, Any]) -> dict[str, Any]:
-        """A copy of the info that a buffer can store: masks of varying length are filled up with zeros."""
+        """Copies the info so that a buffer can store it: masks of varying length are filled up with zeros."""
         for source, space in zip(self.sources, self.mask_spaces, strict=True):
             value = in_info(info, source) if source.kind == "info" else None
             if value is not None and not isinstance(space, spaces.Box):
@@ -230,7 +230,7 @@ def row_of_infos(infos: Any, row: int) -> Any:
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """Of a mask that has one for each part of the action, as Gymnasium's `sample(mask=...)` takes."""
+    """Splits a mask that has a field for each part of the action, as Gymnasium's `sample(mask=...)` takes."""
     if hasattr(value, "keys"):
         return {str(key): value[key] for key in value.keys() if value[key] is not None}  # noqa: SIM118
     is_vectors = isinstance(value, tuple | list) and value and all(np.ndim(part) == 1 for part in value)

@@ -34,7 +34,7 @@ ActionRoles = Role | Mapping[Any, Role] | None
 
 class Wiring(NamedTuple):
     codec: Codec
-    """Also holds the masks from `outside`."""
+    """It also holds the masks from `outside`."""
     plan: ActionPlan | None = None
     outside: OutsideMasks | None = None
 
@@ -75,7 +75,7 @@ def wire(
 
 
 def hint_at_pointer(codec: Codec, actions: ActionMap) -> str | None:
-    """For a user who gave no `action_roles`, where the spaces suggest one."""
+    """Words a hint for a user who gave no `action_roles`, where the spaces suggest one."""
     observed = plan_of(codec)
     choices = [piece for piece in pieces_of(actions, observed, {}, [""]) if isinstance(piece, Choices)]
     widths = {
@@ -97,7 +97,7 @@ def with_roles(codec: Codec, roles: Mapping[str, Role]) -> Codec:
 
 
 def moved(codec: Codec, space: Space, move: Callable[[str], str | None]) -> Codec:
-    """A codec for `space`, in which the parts have the paths that `move` gives. None leaves one out."""
+    """Gives a codec for `space`, in which the parts have the paths that `move` gives. None leaves one out."""
     max_len = codec.max_len
     if isinstance(max_len, dict):
         max_len = {new: bound for path, bound in max_len.items() if (new := move(path)) is not None}
@@ -111,7 +111,7 @@ def moved(codec: Codec, space: Space, move: Callable[[str], str | None]) -> Code
 
 
 def part_codec(codec: Codec, key: Any) -> Codec:
-    """Of one field of a Dict."""
+    """Gives the codec of one field of a Dict."""
 
     def move(path: str) -> str | None:
         return path[len(str(key)) + 1 :] if lies_within(path, str(key)) else None

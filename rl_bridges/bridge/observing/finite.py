@@ -23,16 +23,16 @@ _ADVICE = {
 
 
 class FloatArray(NamedTuple):
-    """One array of floats in an encoded observation."""
+    """Describes one array of floats in an encoded observation."""
 
     keys: Keys
     columns: np.ndarray
-    """Of the flat layout, in the shape of the padded array."""
+    """These are its columns of the flat layout, in the shape of the padded array."""
     steps: tuple[str, ...]
-    """Its path in a raw observation, with a step for each list's slot."""
+    """It is its path in a raw observation, with a step for each list's slot."""
     is_ignored: bool = False
     used: Flags | None = None
-    """Which rows the network reads, if the array lies in Rows."""
+    """It tells which rows the network reads, if the array lies in Rows."""
 
     def values_in(self, encoded: Any, flat: bool) -> np.ndarray:
         return encoded[:, self.columns] if flat else part_at(encoded, self.keys)

@@ -1,4 +1,4 @@
-"""A lone Box of integers as floats, for networks that take nothing else."""
+"""Converts a lone Box of integers to floats, for networks that take nothing else."""
 
 from functools import cached_property
 from typing import Any
@@ -40,7 +40,7 @@ class Frames:
         return np.stack(list(batch.swapaxes(0, 1)), axis=-1) if self.channels_first else batch
 
     def checked(self, values: Column) -> Column:
-        """Convert values of unknown origin. Images that the caller has converted already pass."""
+        """Converts values of unknown origin. Images that the caller has converted already pass."""
         if self.is_image and all(map(self._is_converted, values)):
             return values
         return self(self._raw_codec.pad_batch(values))

@@ -15,7 +15,7 @@ _MOST_ONE_HOT_COLUMNS = 2**16
 
 
 def is_flat(codec: Codec, layout: str, needs_one_array: bool = False, takes_integers: bool = True) -> bool:
-    """What `layout` means for this space.
+    """Tells what `layout` means for this space.
 
     "auto" pads beside an image, so that it stays in bytes. It also pads where one-hots would be huge, if the
     network `takes_integers` in their place.
@@ -29,7 +29,7 @@ def is_flat(codec: Codec, layout: str, needs_one_array: bool = False, takes_inte
 
 
 def warn_if_bloated(codec: Codec) -> None:
-    """For the flat layout."""
+    """Warns if one-hots make the flat layout huge."""
     if _is_bloated(codec):
         warnings.warn(
             f"One flat observation takes {4e-6 * root_of(codec).size:.1f} MB, as each discrete value becomes "

@@ -1,4 +1,4 @@
-"""Where the measured numbers of encoded observations are: every Box but images, links, flags and roles."""
+"""Finds the measured numbers in encoded observations: every Box but images, links, flags and roles."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -19,26 +19,26 @@ _MEASURED = (*PLAIN_NUMBERS, Network.GRID)
 
 
 class Measurement(NamedTuple):
-    """One Box, or one row of it, with its place in both layouts."""
+    """Describes one Box, or one row of it, with its place in both layouts."""
 
     box: Any
     path: str
     keys: Keys
     gates: tuple[tuple[Keys, int], ...]
-    """Padded: a slot is used if each of these arrays (a mask or a OneOf's index) has the given value."""
+    """In the padded layout, a slot is used if each of these masks and indices has the given value."""
     starts: np.ndarray
-    """Flat: where each slot's numbers start."""
+    """In the flat layout, each slot's numbers start at these columns."""
     flags: np.ndarray | None
-    """Flat: the column that tells whether each slot is used."""
+    """In the flat layout, these columns tell whether each slot is used."""
     has_stale_rows: bool = False
-    """Whether unused slots can hold anything but zeros, as those of Rows can."""
+    """It tells whether unused slots can hold anything but zeros, as those of Rows can."""
 
     def columns(self) -> np.ndarray:
-        """Flat: one row of column numbers for each slot."""
+        """Gives one row of flat column numbers for each slot."""
         return self.starts.reshape(-1, 1) + np.arange(self.box.size)
 
     def place_in_flat(self, batch: np.ndarray) -> tuple[Any, Any]:
-        """An index into `batch` that gives the real values, one after another."""
+        """Gives an index into `batch` that gives the real values, one after another."""
         if self.flags is None:
             return slice(None), slice(self.starts.flat[0], self.starts.flat[-1] + self.box.size)
         rows, slots = np.nonzero(batch[:, self.flags.ravel()])
@@ -60,7 +60,7 @@ def measurements_of(codec: Codec, with_roles: bool = True) -> list[Measurement]:
 def mapped(
     batch: Any, flat: bool, measurements: list[Measurement], function: Callable[[int, np.ndarray], np.ndarray]
 ) -> Any:
-    """A copy of an encoded batch, with `function(i, rows)` in place of the real values of measurement i."""
+    """Copies an encoded batch, with `function(i, rows)` in place of the real values of measurement i."""
     if flat:
         batch = np.array(batch, np.float32)
     for index, measurement in enumerate(measurements):

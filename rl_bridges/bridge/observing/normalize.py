@@ -1,4 +1,4 @@
-"""Running standardisation of the measured numbers in encoded observations."""
+"""Standardises the measured numbers in encoded observations by their running statistics."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,14 +16,14 @@ _LEAST_VARIANCE = 1e-8
 
 class Moments(NamedTuple):
     samples: Any
-    """One count for all columns, or one for each once some have held an infinity or a NaN."""
+    """It is one count for all columns, or one for each once some have held an infinity or a NaN."""
     mean: np.ndarray
     squares: np.ndarray
-    """The sum of squared distances from the mean."""
+    """It is the sum of squared distances from the mean."""
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "Moments":
-        """Of the finite numbers, since any other would spoil the statistics for good."""
+        """Counts only the finite numbers, since any other would spoil the statistics for good."""
         finite = np.isfinite(rows)
         if finite.all():
             mean = rows.sum(0, dtype=np.float64) / max(len(rows), 1)
@@ -41,17 +41,17 @@ class Moments(NamedTuple):
 
     @property
     def variance(self) -> np.ndarray:
-        """1 where nothing has been seen."""
+        """It is 1 where nothing has been seen."""
         unseen = self.samples == 0
         return (self.squares + unseen) / (self.samples + unseen)
 
 
 Statistics = list[Moments]
-"""One entry for each measurement."""
+"""It has one entry for each measurement."""
 
 
 def merged_statistics(first: Sequence[Any], *others: Sequence[Any]) -> Statistics:
-    """Also takes the plain lists of a stored state."""
+    """Merges statistics, which may also be the plain lists of a stored state."""
     total = [Moments(*moments) for moments in first]
     for other in others:
         total = [own.merged(Moments(*more)) for own, more in zip(total, other, strict=True)]
@@ -67,9 +67,9 @@ class Normalizer:
     def __init__(self, measurements: list[Measurement], flat: bool) -> None:
         self.measurements, self._flat = measurements, flat
         self.shared = self.no_statistics()
-        """What was last adopted from elsewhere."""
+        """It is what was last adopted from elsewhere."""
         self.own = self.no_statistics()
-        """What has been seen here since."""
+        """It is what has been seen here since."""
 
     def no_statistics(self) -> Statistics:
         return [Moments.of(np.zeros((0, measurement.box.size))) for measurement in self.measurements]
@@ -81,7 +81,7 @@ class Normalizer:
         return space
 
     def __call__(self, batch: Any, update: bool = True) -> Any:
-        """A standardised copy of a batch of encoded observations."""
+        """Gives a standardised copy of a batch of encoded observations."""
 
         def standardised(index: int, rows: np.ndarray) -> np.ndarray:
             if update:
@@ -92,7 +92,7 @@ class Normalizer:
         return mapped(batch, self._flat, self.measurements, standardised)
 
     def scales(self) -> Iterator[tuple[Measurement, np.ndarray, np.ndarray]]:
-        """Each measurement, with the mean and the deviation that now standardise it."""
+        """Gives each measurement, with the mean and the deviation that now standardise it."""
         for measurement, moments in zip(
             self.measurements, merged_statistics(self.shared, self.own), strict=True
         ):

@@ -20,13 +20,13 @@ SLOT = "[*]"
 
 
 class Flags(NamedTuple):
-    """An array of zeros and ones."""
+    """Describes an array of zeros and ones."""
 
     path: str
     keys: Keys
-    """To it in the padded layout."""
+    """These lead to it in the padded layout."""
     columns: np.ndarray
-    """Of the flat layout, in the array's shape."""
+    """These are its columns of the flat layout, in the array's shape."""
 
 
 class Place(NamedTuple):
@@ -34,7 +34,7 @@ class Place(NamedTuple):
     path: str
     keys: Keys
     starts: np.ndarray
-    """The first flat column, for each slot of the lists above."""
+    """It has the first flat column for each slot of the lists above."""
     lists: tuple[str, ...]
     """These are the paths of those lists."""
     steps: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Place(NamedTuple):
         return low <= 0 and high >= 1
 
     def flags(self) -> Flags:
-        """A list's are those of its slots."""
+        """Gives its flags, which for a list are those of its slots."""
         if isinstance(self.node, ListNode):
             columns = np.add.outer(self.starts, np.arange(self.node.max_len))
             return Flags(self.path, (*self.keys, "mask"), columns)

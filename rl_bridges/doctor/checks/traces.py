@@ -15,7 +15,7 @@ Trace = list[Event]
 # Not info, where a healthy env may report the time.
 _COMPARED = ("obs", "reward", "terminated", "truncated")
 NOT_KEPT = "<not kept>"
-"""Stands for an observation that was inspected, but for which a long run has no room."""
+"""It stands for an observation that was inspected, but for which a long run has no room."""
 ENOUGH_ENDS = 3
 
 

@@ -46,7 +46,7 @@ class Event(NamedTuple):
     truncated: Any = None
     info: Any = None
     frame: Any = None
-    """Holds what `render()` gave afterwards, if it was called."""
+    """It holds what `render()` gave afterwards, if it was called."""
 
     @property
     def is_step(self) -> bool:

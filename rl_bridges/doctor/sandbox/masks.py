@@ -47,12 +47,12 @@ class MaskFollower:
         # What a mask for a variable-length action means depends on roles, which the doctor does not know.
         self._applies = not is_ragged(self._space)
         self.not_followed = ""
-        """Holds the path of such a mask, once one has been seen."""
+        """It holds the path of such a mask, once one has been seen."""
         self._keys = _keys_of_the_mask(observations)
         self.method = _mask_method(built, num_envs) if not self._keys else None
         self._sampler: _LegalSampler | None = None
         self.faults: dict[str, str] = {}
-        """Maps a mask's path to why it does not fit. The script's action is then played."""
+        """It maps a mask's path to why it does not fit. The script's action is then played."""
 
     def legal(self, action: Any, obs: Any, info: Any, salt: object) -> Any:
         """The same arguments give the same action, in every process."""

@@ -35,7 +35,7 @@ class Failure:
     activity: str
     cause: str
     place: str = ""
-    """Names the innermost line of Python that was running, if known."""
+    """It names the innermost line of Python that was running, if known."""
 
     def __str__(self) -> str:
         return f"{self.activity} {self.cause}" + (f"\nat {self.place}" if self.place else "")
@@ -44,7 +44,7 @@ class Failure:
 @dataclass(frozen=True)
 class Outcome:
     messages: defaultdict[str, list[Any]]
-    """Holds what the job sent, by kind, up to any failure."""
+    """It holds what the job sent, by kind, up to any failure."""
     failure: Failure | None
 
 

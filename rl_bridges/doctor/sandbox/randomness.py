@@ -43,7 +43,7 @@ class PrivateRandomness:
         self._fresh = random.Random(f"fresh {entropy}")
         self._states: dict[str, Any] = {}
         self.used: list[str] = []
-        """Names the global generators that the last call drew from or seeded."""
+        """It names the global generators that the last call drew from or seeded."""
 
     @contextmanager
     def installed(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The whole way from raw arrays to the env's action as one module, and its export."""
+"""Joins the whole way from raw arrays to the env's action into one module, and exports it."""
 
 import contextlib
 import logging
@@ -31,7 +31,7 @@ from rl_bridges.spaces.plan import Network
 
 State = dict[str, Tensor]
 Choose = Callable[[Any, Tensor | None, State], tuple[Any, State]]
-"""From a network's input, the legal choices and a recurrent state to its greedy action and the next state."""
+"""It maps a network's input, the legal choices and a state to the greedy action and the next state."""
 
 OPSET = 20
 TESTED_TORCH = "2.13"
@@ -120,7 +120,7 @@ def interface_of(bridge: Bridge, first_state: dict[str, np.ndarray]) -> Interfac
 
 
 def _checks_of_floats(bridge: Bridge, interface: Interface) -> Iterator[tuple[str, dict[str, Any]]]:
-    """For the inputs that need not be finite everywhere."""
+    """Describes the checks of the inputs that need not be finite everywhere."""
     spec = bridge.spec
     side = (OBSERVATIONS,) if spec.outside else ()
     names = {side + port.keys: port.name for port in interface.observation_ports}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rl_bridges.export.session import session_for
 
 _ROUNDING = 1e-5
-"""How far two runtimes' results for one layer may lie apart, as a share of its largest output."""
+"""Two runtimes' results for one layer may lie this far apart, as a share of its largest output."""
 _DRAWS = 24
 _TOLERANCE = 1e-3
 
@@ -56,7 +56,7 @@ def _differs(expected: np.ndarray, found: np.ndarray) -> np.ndarray:
 def _spreads_under_rounding(
     network: nn.Module, inputs: Sequence[Tensor], expected: list[np.ndarray]
 ) -> list[np.ndarray]:
-    """How far each output moves when every layer's result is disturbed as little as rounding would."""
+    """Tells how far each output moves when every layer is disturbed as little as rounding would."""
     generator = torch.Generator().manual_seed(0)
 
     def disturbed(layer: nn.Module, given: Any, output: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A bridge's stages in torch, so that they can go into a model. The tests hold them to NumPy's."""
+"""Repeats a bridge's stages in torch, so that they can go into a model. Tests hold them to NumPy's."""
 
 from typing import Any
 
@@ -55,7 +55,7 @@ def normalised(normalizer: Normalizer, padded: Any, flat: bool) -> Any:
 
 
 def flattened(node: Any, padded: Any, lead: tuple[Any, ...]) -> Tensor:
-    """`(*lead, node.size)`. Unused slots become zeros, whatever they held."""
+    """Gives `(*lead, node.size)`. Unused slots become zeros, whatever they held."""
     node = innermost(node)
     if not node.size:
         return torch.zeros(*lead, 0)
@@ -91,7 +91,7 @@ def scaled(space: Space, actions: Any, normalize: bool, clip: bool) -> Any:
 
 
 def fitted(actions: ActionMap, chosen: Any) -> Any:
-    """The env's actions, in their padded layout."""
+    """Gives the env's actions, in their padded layout."""
 
     def leaf(space: Any) -> tuple[Space, Function | None]:
         fit: Any = actions.leaf(space)[1]
@@ -114,7 +114,7 @@ def fitted(actions: ActionMap, chosen: Any) -> Any:
 
 
 def random_padded(node: Any, lead: tuple[int, ...], rng: np.random.Generator, fill: float) -> Any:
-    """To trace and to try a model. About the share `fill` of each list's slots is used."""
+    """Makes a batch to trace and try a model with. About the share `fill` of each list's slots is used."""
     node = innermost(node)
     if isinstance(node, RecordNode):
         return node.build(random_padded(field, lead, rng, fill) for field in node.fields.values())

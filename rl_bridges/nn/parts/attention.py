@@ -1,4 +1,4 @@
-"""Attention among packed items. Its cost follows the lists' real lengths."""
+"""Lets packed items attend to each other. The cost follows the lists' real lengths."""
 
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class CrossAttention(nn.Module):
 
 
 def _sorted(owners: Tensor) -> tuple[Tensor, Tensor]:
-    """A stable sort, which ONNX lacks, so the places break the ties."""
+    """Sorts stably. ONNX cannot, so the places break the ties."""
     order = (owners * owners.shape[0] + torch.arange(owners.shape[0], device=owners.device)).argsort()
     return owners[order], order
 
@@ -65,7 +65,7 @@ def _sorted(owners: Tensor) -> tuple[Tensor, Tensor]:
 def attend(
     queries: Tensor, askers: Tensor, entries: Tensor, owners: Tensor, groups: int, heads: int
 ) -> Tensor:
-    """What each query finds among the entries of its group, or zeros if there are none.
+    """Gives what each query finds among the entries of its group, or zeros if there are none.
 
     An entry is a key and a value side by side. `askers` and `owners` are the sorted group numbers.
     """
@@ -98,7 +98,7 @@ class _Side(NamedTuple):
     owners: Tensor
     counts: Tensor
     length: Any
-    """The largest of the counts."""
+    """It is the largest of the counts."""
 
 
 def _most(counts: Tensor) -> Any:
@@ -118,7 +118,7 @@ def _attend_on_grids(queries: _Side, entries: _Side, heads: int) -> Tensor:
 
 
 def _on_a_grid(side: _Side, heads: int) -> tuple[Tensor, Tensor]:
-    """Each item's place among `groups * length`, and the items as `(groups, heads, length, features)`."""
+    """Gives each item's place among `groups * length`, and the items as `(groups, heads, length, dim)`."""
     items, owners, counts, length = side
     shifts = torch.arange(counts.shape[0], device=counts.device) * length - (counts.cumsum(0) - counts)
     places = torch.arange(items.shape[0], device=counts.device) + shifts[owners]

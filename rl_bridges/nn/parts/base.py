@@ -1,4 +1,4 @@
-"""How the parts of an encoder work together."""
+"""Says how the parts of an encoder work together."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -16,11 +16,11 @@ class PackedItems(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """What is known of some features before there are any."""
+    """Describes what is known of some features before there are any."""
 
     dim: int
     arrays: list[tuple[Hashable, range]]
-    """The columns that hold a vector or a one-hot, each with a key that is equal for equal spaces."""
+    """These columns hold a vector or a one-hot. Each has a key that is equal for equal spaces."""
 
 
 def side_by_side(outlines: Iterable[Outline]) -> Outline:
@@ -32,20 +32,20 @@ def side_by_side(outlines: Iterable[Outline]) -> Outline:
 
 
 class Level(NamedTuple):
-    """What lies beside a part at one level of the space."""
+    """Describes what lies beside a part at one level of the space."""
 
     features: Tensor
     lists: list[PackedItems]
-    """The items of the lists among it, if attention needs them."""
+    """These are the items of the lists among it, if attention needs them."""
     rows: Any = None
-    """For each of the part's values, its row of `features`. None if they have the same rows."""
+    """It has each value's row of `features`, or is None if they have the same rows."""
 
 
 Context = tuple[Level, ...]
 
 
 def within(context: Context, packing: Packing) -> Context:
-    """The context of some values, as that of their items."""
+    """Gives the context of some values, as that of their items."""
     owners = packing.owners
     return tuple(
         Level(features, lists, owners if rows is None else rows[owners]) for features, lists, rows in context
@@ -54,18 +54,18 @@ def within(context: Context, packing: Packing) -> Context:
 
 @dataclass(slots=True)
 class PassState:
-    """What the parts tell each other by name during one pass."""
+    """Holds what the parts tell each other by name during one pass."""
 
     lists: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """Each list's part and reading."""
+    """It has each list's part and reading."""
     indices: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    """Of each IndexOf: the rows of the batch, and the slots that they name."""
+    """It has for each IndexOf the rows of the batch, and the slots that they name."""
     items: dict[str, PackedItems] = field(default_factory=dict)
     item_flags: Any = None
-    """By name of a list: `(batch, max_len, count)`."""
+    """It maps a list's name to `(batch, max_len, count)`."""
     follows_indices: bool = True
     whole: Any = None
-    """The Values of the whole observation."""
+    """These are the Values of the whole observation."""
 
 
 class PartEncoder(nn.Module):
@@ -83,11 +83,11 @@ class PartEncoder(nn.Module):
         raise NotImplementedError
 
     def preview(self, reading: Any, state: PassState) -> Tensor:
-        """Rough features, which need no context."""
+        """Gives rough features, which need no context."""
         return reading
 
     def lists(self, reading: Any, state: PassState) -> list[PackedItems]:
-        """Rough embeddings of the items that other lists may attend to."""
+        """Gives rough embeddings of the items that other lists may attend to."""
         return []
 
     def forward(self, reading: Any, context: Context, state: PassState) -> Tensor:
@@ -97,4 +97,4 @@ class PartEncoder(nn.Module):
         return Outline(self.dim, [])
 
     def connect(self, levels: list[Outline], beside_lists: bool) -> None:
-        """Make room for a context with these levels. Called once, when the whole tree stands."""
+        """Makes room for a context with these levels. It is called once, when the whole tree stands."""

@@ -14,7 +14,7 @@ _SMALLEST_DISTANCE = 0.1
 
 
 class Closeness(nn.Module):
-    """For each pair of like fields, the negative logarithm of their distance."""
+    """Gives the negative logarithm of the distance of each pair of like fields."""
 
     own: Tensor
     others: Tensor

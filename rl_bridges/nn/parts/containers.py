@@ -1,4 +1,4 @@
-"""Parts that hold other parts: records and choices."""
+"""Defines parts that hold other parts: records and choices."""
 
 from typing import Any
 
@@ -83,7 +83,7 @@ class Fields(PartEncoder):
 
 
 class Choice(PartEncoder):
-    """The one-hot index, and the features of the chosen option beside zeros for the others."""
+    """Gives the one-hot index, and the features of the chosen option beside zeros for the others."""
 
     def __init__(self, parts: list[PartEncoder]) -> None:
         super().__init__()

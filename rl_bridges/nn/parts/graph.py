@@ -1,4 +1,4 @@
-"""Message passing over a Graph, or over items that an adjacency matrix joins."""
+"""Passes messages over a Graph, or over items that an adjacency matrix joins."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from rl_bridges.nn.reading.values import Values
 class Edges(NamedTuple):
     packing: Packing
     links: Tensor
-    """The slots of each edge's source and target."""
+    """These are the slots of each edge's source and target."""
     reading: Any
 
 

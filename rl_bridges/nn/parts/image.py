@@ -1,4 +1,4 @@
-"""A CNN sized to its image."""
+"""Defines a CNN sized to its image."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ _GRID_SIDE = 16
 _FINAL_SIDE = 8
 
 Filters = Sequence[Sequence[Any]]
-"""As RLlib's `conv_filters`: for each layer its channels, kernel, stride, and "same" or "valid"."""
+"""As in RLlib's `conv_filters`, each layer has channels, kernel, stride, and "same" or "valid"."""
 
 
 class ImageEncoder(PartEncoder):

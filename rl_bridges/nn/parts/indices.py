@@ -1,4 +1,4 @@
-"""Integers that name items. Each stands for its item's fields, and the item learns that it is named."""
+"""Reads integers that name items. Each stands for its item's fields, and the item learns that it is named."""
 
 import math
 
@@ -54,7 +54,7 @@ def mark_count(shape: tuple[int, ...]) -> int:
 
 
 def marks(rows: Tensor, slots: Tensor, packing: Packing) -> Tensor:
-    """For each item, how often each of a few indices names it. Of more: how often, and how late, any does."""
+    """Tells each item how often each of a few indices names it, or how often and late any of many does."""
     numbers, found = packing.find(rows, slots)
     count, items = slots.shape[1], packing.owners.shape[0]
     if count <= _FEW:

@@ -1,4 +1,4 @@
-"""Encoders for lists and Rows."""
+"""Defines encoders for lists and Rows."""
 
 from typing import Any, NamedTuple
 
@@ -22,11 +22,11 @@ class ListSpec(NamedTuple):
     max_len: int
     width: int
     rows: RowsNode | None
-    """If the items are the rows of arrays."""
+    """It is set if the items are the rows of arrays."""
     named_by: dict[str, int]
-    """The paths of the indices that name these items, each with the number of marks that it leaves."""
+    """It maps the path of each index that names these items to the number of marks that it leaves."""
     route: Keys = ()
-    """From the part's node to the list."""
+    """It leads from the part's node to the list."""
     flags: int = 0
     """The caller gives this many numbers for each slot."""
     sees_order: bool = False
@@ -94,7 +94,7 @@ class ListEncoder(PartEncoder):
         return pool(embeddings, packing)
 
     def embedded(self, items: Tensor, reading: Reading, context: Context, state: PassState) -> Tensor:
-        """The layers after the first."""
+        """Applies the layers after the first."""
         raise NotImplementedError
 
     def _first_layer(self, fields: Tensor, packing: Packing, context: Context, state: PassState) -> Tensor:
@@ -133,7 +133,7 @@ class SetEncoder(ListEncoder):
 
 
 class AttentionEncoder(SetEncoder):
-    """PackedItems know their position, and attend to each other and to those of other lists."""
+    """Lets items know their position, and attend to each other and to those of other lists."""
 
     def __init__(self, item: PartEncoder, spec: ListSpec, heads: int, depth: int) -> None:
         super().__init__(item, spec)

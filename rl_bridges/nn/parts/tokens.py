@@ -1,4 +1,4 @@
-"""Embeddings for symbols: alone, in an array, or in a row like the characters of a text."""
+"""Defines embeddings for symbols: alone, in an array, or in a row like the characters of a text."""
 
 import math
 
@@ -21,7 +21,7 @@ _NARROW = 16
 
 
 class Embeddings(PartEncoder):
-    """One for each element of an array. Elements with the same range share a table."""
+    """Embeds each element of an array. Elements with the same range share a table."""
 
     shifts: Tensor
 
@@ -44,7 +44,7 @@ class Embeddings(PartEncoder):
 
 
 class TextEncoder(PartEncoder):
-    """Character and position embeddings, a convolution that sees short runs of them, then pooling.
+    """Embeds characters and positions, convolves short runs of them, and pools those.
 
     It reads a list of `characters`, or a vector of them.
     """

@@ -1,4 +1,4 @@
-"""The distribution of a whole action. Its logits carry the masks and the used slots, so they suffice."""
+"""Defines the distribution of a whole action. Its logits carry the masks and the used slots."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from rl_bridges.nn.policy.distributions import Draws, Grid, Measure, draws_of, e
 
 
 class ActionDistribution:
-    """A product of independent *factors*: one for each item that gets an action, and one for all the rest.
+    """Is a product of independent *factors*: one for each item that gets an action, and one for the rest.
 
     `space` is the one that the network acts in.
     """
@@ -58,7 +58,7 @@ class ActionDistribution:
         return self._expect(kl_of, other)
 
     def factor_logps(self, action: Any) -> Tensor:
-        """`(..., factors)`, with zeros for unused slots."""
+        """Gives `(..., factors)`, with zeros for unused slots."""
         return self._by_factor(self._logps(action))
 
     def factor_entropies(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The distribution of one part of an action, in which unused slots count for nothing.
+"""Defines the distribution of one part of an action, in which unused slots count for nothing.
 
 A list draws its length, then each item on its own. A OneOf draws its index, then that option.
 """
@@ -27,7 +27,7 @@ from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
 ILLEGAL = -1e30
-"""The logit of an illegal choice. Minus infinity would give NaN where no choice is legal."""
+"""It is the logit of an illegal choice. Minus infinity would give NaN where no choice is legal."""
 _LARGEST_LEGAL = 1e29
 _LOG_STD_LIMIT = 20.0
 
@@ -66,7 +66,7 @@ class Draws(ABC):
 
     @abstractmethod
     def expect(self, measure: Measure, other: Any) -> Tensor:
-        """Sum `measure(own, other's)` over the torch distributions here, weighted by chance of use."""
+        """Sums `measure(own, other's)` over the torch distributions here, weighted by chance of use."""
 
 
 class Grid(Draws):
@@ -233,7 +233,7 @@ def _each(nodes: list[Node], logits: Tensor) -> list[Draws]:
 
 
 def filled(node: Node, values: Any, used: Tensor) -> Any:
-    """`values` with the filler wherever `used` is false."""
+    """Gives `values` with the filler wherever `used` is false."""
 
     numbers = itertools.count()
 
@@ -245,7 +245,7 @@ def filled(node: Node, values: Any, used: Tensor) -> Any:
 
 
 def _filler(node: Node, lead: tuple[int, ...]) -> Any:
-    """The node's own, except that the choices in a Box count from zero."""
+    """Gives the node's own filler, except that the choices in a Box count from zero."""
     node = innermost(node)
     if isinstance(node, ListNode):
         return node.filler(lead) | {"values": _filler(node.item, (*lead, node.max_len))}

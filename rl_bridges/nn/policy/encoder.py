@@ -1,4 +1,4 @@
-"""All that a head needs to act: an observation's features, its items, and which actions are legal."""
+"""Gives a head all that it needs: an observation's features, its items, and the legal actions."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -19,13 +19,13 @@ from rl_bridges.spaces.errors import SpaceError
 
 
 class HeadInput(TypedDict):
-    """Plain containers, because distributed training looks through a module's outputs for tensors."""
+    """Has plain containers, because distributed training looks through a module's outputs for tensors."""
 
     features: Tensor
     items: dict[str, tuple[Tensor, Tensor, Tensor]]
-    """By name: the real items' embeddings, and for each its row of the flattened batch and its slot."""
+    """It has by name the real items' embeddings, and for each its row of the flattened batch and its slot."""
     legal: Tensor
-    """`ActionPlan.legal`, for the flattened batch."""
+    """It is `ActionPlan.legal` for the flattened batch."""
 
 
 class LegalActions(nn.Module):

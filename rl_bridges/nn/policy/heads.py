@@ -22,11 +22,11 @@ from rl_bridges.nn.reading.constants import constant
 from rl_bridges.nn.reading.packing import are_all_there, with_rows_added
 
 _UNUSED = 2 * ILLEGAL
-"""So that where nothing is legal, a real choice still comes before an unused slot."""
+"""Where nothing is legal, this puts a real choice before an unused slot."""
 _NO_SUCH_CHOICE = 3 * ILLEGAL
-"""Fills up the rows of narrower components. It lies outside the space, so it comes last of all."""
+"""It fills up the rows of narrower components. That lies outside the space, so it comes last of all."""
 _FIRST_SCALE = 0.1
-"""Of the last layers, so that a new policy is nearly uniform."""
+"""It scales the last layers, so that a new policy is nearly uniform."""
 
 
 class ActionHead(nn.Module):
@@ -47,7 +47,7 @@ class ActionHead(nn.Module):
         self.hidden = mlp(sizes, activation, layer_norm)
         self.pieces = nn.ModuleList(_head_for(piece, sizes[-1], item_dims) for piece in plan.pieces)
         self.is_free = len(plan.pieces) == 1 and not (plan.items or plan.table.any())
-        """Whether every choice is always legal."""
+        """It tells whether every choice is always legal."""
 
     def forward(self, inputs: HeadInput) -> Tensor:
         features, legal, spans = self.hidden(inputs["features"]), inputs["legal"], self.plan.spans
@@ -71,7 +71,7 @@ class ActionHead(nn.Module):
 
 
 def with_one_legal(logits: Tensor) -> Tensor:
-    """The logits of one choice, for a plain softmax: where none is legal, one is certain."""
+    """Prepares the logits of one choice for a plain softmax: where none is legal, one is certain."""
     best, first = logits.detach().max(-1, keepdim=True)
     return logits.masked_fill(
         (torch.arange(logits.shape[-1], device=logits.device) == first) > is_legal(best), 0
@@ -79,7 +79,7 @@ def with_one_legal(logits: Tensor) -> Tensor:
 
 
 def q_values(logits: Tensor) -> Tensor:
-    """Zero for illegal choices, so that a state without a legal one is worth nothing."""
+    """Gives zero for illegal choices, so that a state without a legal one is worth nothing."""
     return logits.masked_fill(~is_legal(logits), 0)
 
 
@@ -119,7 +119,7 @@ class _Plain(nn.Module):
 
 
 class _PerItem(nn.Module):
-    """One network for every item, on its embedding and the whole observation's features."""
+    """Applies one network to every item's embedding and the whole observation's features."""
 
     def __init__(
         self, items: ItemList, feature_dim: int, item_dims: tuple[int, int], outputs: int, blank: float = 0.0

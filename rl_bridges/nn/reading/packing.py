@@ -1,4 +1,4 @@
-"""The real items of a batch of lists, one after another, so that unused slots cost nothing."""
+"""Keeps the real items of a batch of lists one after another, so that unused slots cost nothing."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,19 +19,19 @@ _ORDER_GAIN = 4.0
 
 @dataclass(eq=False)
 class Packing:
-    """Where each real item came from. Items are in the order of their lists, and of their slots."""
+    """Tells where each real item came from. Items are in the order of their lists, and of their slots."""
 
     owners: Tensor
-    """For each item, the number of its list."""
+    """It has for each item the number of its list."""
     lists: int
     slots: Any = None
-    """None for an option of a OneOf, which a value either has or lacks."""
+    """It is None for an option of a OneOf, which a value either has or lacks."""
     max_len: int = 1
     outer: "Packing | None" = None
-    """That of the lists' owners, if those are items themselves."""
+    """It is the packing of the lists' owners, if those are items themselves."""
 
     lengths: Any = None
-    """`(lists, 1)`, as floats. Only pooling needs it."""
+    """It has the shape `(lists, 1)`, as floats. Only pooling needs it."""
 
     @classmethod
     def full(cls, lists: int, max_len: int, outer: "Packing | None", device: torch.device) -> "Packing":
@@ -54,11 +54,11 @@ class Packing:
 
     @cached_property
     def observations(self) -> Tensor:
-        """For each item, its row of the batch."""
+        """Gives each item's row of the batch."""
         return self.owners if self.outer is None else self.outer.observations[self.owners]
 
     def find(self, lists: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-        """The number of the item in each of these slots, and whether there is one."""
+        """Gives the number of the item in each of these slots, and whether there is one."""
         wanted, fits = (
             lists * self.max_len + slots.clamp(0, self.max_len - 1),
             (slots >= 0) & (slots < self.max_len),
@@ -75,7 +75,7 @@ class Packing:
         return numbers, (keys[numbers] == wanted) & fits
 
     def padded(self, items: Tensor) -> Tensor:
-        """`(batch, ..., max_len, *items.shape[1:])`, with zeros in unused slots."""
+        """Gives `(batch, ..., max_len, *items.shape[1:])`, with zeros in unused slots."""
         index: list[Tensor] = []
         shape: list[int] = []
         level, owners = self, torch.arange(items.shape[0], device=items.device)

@@ -24,24 +24,24 @@ from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
 Array = Any
-"""A tensor, or a NumPy view of one."""
+"""It is a tensor, or a NumPy view of one."""
 
 _TORCH_CANNOT_INDEX = (np.uint16, np.uint32, np.uint64)
 
 
 @dataclass(slots=True)
 class Values(ABC):
-    """The values that one node has in a batch. Every result has one row for each, on the model's device."""
+    """Holds one node's values in a batch. Every result has a row for each, on the model's device."""
 
     node: Any
     data: Any
     """Its first axes are `lead`: the batch's, and then one for each list that lies above."""
     lead: tuple[int, ...]
     index: tuple[Any, ...]
-    """Into those axes, the values that are real. Empty if all are."""
+    """It picks the real values along those axes, and is empty if all are real."""
     packing: Packing | None
     like: Tensor
-    """Has the model's device and dtype."""
+    """It has the model's device and dtype."""
 
     @property
     def count(self) -> int:
@@ -52,15 +52,15 @@ class Values(ABC):
 
     @abstractmethod
     def option(self, number: int) -> tuple[Packing, Self]:
-        """Which values of a OneOf have this option, and those options."""
+        """Tells which values of a OneOf have this option, and gives those options."""
 
     @abstractmethod
     def numbers(self, dtype: torch.dtype | None = None) -> Tensor:
-        """In the flat layout, as floats that are at least float32. The node holds no list."""
+        """Gives the flat layout, as floats that are at least float32. The node holds no list."""
 
     @abstractmethod
     def array(self) -> Tensor:
-        """An array node's values in their own shape, in any exact dtype, and on any device."""
+        """Gives an array node's values in their own shape, in any exact dtype, and on any device."""
 
     @abstractmethod
     def _mask_and_slots(self) -> tuple[Tensor, Any]: ...
@@ -87,7 +87,7 @@ class Values(ABC):
         return array.long()
 
     def items(self) -> tuple[Packing, Self]:
-        """The real items of a list."""
+        """Gives the real items of a list."""
         mask, slots = self._mask_and_slots()
         owners, places = _ones(self._real(mask))
         index = (*(axis[owners] for axis in self.index), places) if self.index else (owners, places)
@@ -99,7 +99,7 @@ class Values(ABC):
         return packing, type(self)(innermost(self.node.item), slots, lead, index, packing, self.like)
 
     def rows(self, node: RowsNode) -> tuple[Packing, "Values"]:
-        """The real items of Rows that are made of arrays below this node."""
+        """Gives the real items of Rows that are made of arrays below this node."""
         arrays = {key: self.at(route).array() for key, (route, _) in enumerate(node.arrays)}
         if not node.used:
             packing = Packing.full(self.count, node.max_len, self.packing, self.like.device)
@@ -207,7 +207,7 @@ class _Padded(Values):
 
 
 def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tuple[int, ...]]:
-    """Flat or padded observations as one batch, and the leading axes that they had."""
+    """Takes flat or padded observations as one batch, and also gives the leading axes that they had."""
     node = innermost(root)
     if isinstance(observations, Tensor | np.ndarray) and not _is_padded_array(node, observations):
         if observations.shape[-1:] != (root.size,):
@@ -231,7 +231,7 @@ def checks_values(array: Array) -> bool:
 
 
 def _is_mere_data(tensor: Tensor) -> bool:
-    """Whether nothing follows what is done with it, as autograd and exporters do."""
+    """Tells whether nothing follows what is done with it, as autograd and exporters do."""
     if torch.jit.is_tracing() or torch.compiler.is_compiling() or tensor.requires_grad:
         return False
     return type(tensor) is Tensor and tensor.is_cpu and tensor.dtype is torch.float32
@@ -254,7 +254,7 @@ def _is_padded_array(node: Node, array: Tensor | np.ndarray) -> bool:
 
 
 def _padded_batch_shape(node: Any, padded: Any) -> tuple[int, ...]:
-    """Read off the first array."""
+    """Reads the shape off the first array."""
     if isinstance(node, RecordNode):
         key = next(key for key, field in node.fields.items() if field.size)
         return _padded_batch_shape(innermost(node.fields[key]), _field_of(node, padded, key))

@@ -1,1 +1,1 @@
-"""One kind of space per file. `rl_bridges.spaces.tree` picks the node for a space."""
+"""Has one kind of space per file. `rl_bridges.spaces.tree` picks the node for a space."""

@@ -1,4 +1,4 @@
-"""What the spaces whose value is one array have in common."""
+"""Defines what the spaces whose value is one array have in common."""
 
 import math
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ class ArrayNode(Node):
         return np.zeros(lead + self.shape, self.dtype)
 
     def column(self, values: Column) -> np.ndarray:
-        """The values as one fresh array of the space's dtype. Never broadcasts, wraps or truncates."""
+        """Gives the values as a fresh array of the space's dtype. It never broadcasts, wraps or cuts."""
         if not len(values):
             return np.zeros((0, *self.shape), self.dtype)
         array = self._stacked(values)
@@ -85,11 +85,11 @@ class ArrayNode(Node):
         return all(map(self.holds_one, values))
 
     def holds_one(self, value: Any) -> bool:
-        """Gymnasium's verdict, which differs between its versions for unusual dtypes."""
+        """Gives Gymnasium's verdict, which differs between its versions for unusual dtypes."""
         return not hides_numbers(value) and bool(self.space.contains(value))
 
     def out_of_range(self, array: np.ndarray, mode: str) -> tuple[np.ndarray, Any, Any] | None:
-        """Where `array` leaves the range that `mode` enforces, with that range's two ends."""
+        """Tells where `array` leaves the range that `mode` enforces, with that range's two ends."""
         return None
 
     def faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
@@ -138,7 +138,7 @@ class ArrayNode(Node):
 
 
 def hides_numbers(value: Any) -> bool:
-    """Whether `value` is or holds a masked array with masked entries, whose mask NumPy would drop."""
+    """Tells whether `value` is or holds a masked array with masked entries, whose mask NumPy would drop."""
     if isinstance(value, (list, tuple)):
         return not _PLAIN.issuperset(map(type, value)) and any(map(hides_numbers, value))
     if type(value) is np.ndarray:
@@ -152,7 +152,7 @@ def masked_numbers(path: str) -> Mismatch:
 
 
 def _cast(array: np.ndarray, dtype: np.dtype, originals: Column) -> np.ndarray:
-    """Convert `array`, which NumPy made from `originals`. Floats may round; nothing else may change."""
+    """Converts `array`, which NumPy made from `originals`. Floats may round; nothing else may change."""
     kind = array.dtype.kind
     if kind == "f" and dtype.kind != "f" and (np.abs(array, dtype=np.float64) >= EXACT_IN_FLOAT64).any():
         # NumPy rounds large integers when it finds them beside floats.

@@ -1,4 +1,4 @@
-"""What every kind of space can do."""
+"""Defines what every kind of space can do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from rl_bridges.spaces.bounds import Bounds
 from rl_bridges.spaces.errors import Mismatch, brief_space
 
 Column = Any
-"""A list or an array with the values that one node gets from a whole batch."""
+"""It is a list or an array with the values that one node gets from a whole batch."""
 Shape = tuple[int, ...]
 Compile = Callable[[Space], "Node"]
 
@@ -22,7 +22,7 @@ class Refused(Exception):
 
 
 class Node(ABC):
-    """One part of a compiled space.
+    """Describes one part of a compiled space.
 
     The fast methods take a column, so Python does work per node and not per value. They only tell that
     something is wrong; `faults` walks one value slowly to say where. Constructors stay cheap, because
@@ -31,24 +31,24 @@ class Node(ABC):
 
     space: Any
     size: int
-    """Width in the flat layout, known after `bind`."""
+    """It is the width in the flat layout, known after `bind`."""
 
     def children(self) -> list[tuple[str, "Node"]]:
-        """The parts directly below, in layout order, each with its step in a path."""
+        """Gives the parts directly below, in layout order, each with its step in a path."""
         return []
 
     def descendants(self) -> Iterator["Node"]:
-        """This node and all below it."""
+        """Gives this node and all below it."""
         yield self
         for _, child in self.children():
             yield from child.descendants()
 
     def offsets(self) -> list[int]:
-        """Where each child starts in this node's flat layout (in the first slot, for a list's item)."""
+        """Tells where each child starts in this node's flat layout (in the first slot, for a list's item)."""
         return []
 
     def traits(self) -> dict[str, Any]:
-        """What `diff` compares, apart from the type and the children."""
+        """Gives what `diff` compares, apart from the type and the children."""
         return {}
 
     def summary(self) -> str:
@@ -56,51 +56,51 @@ class Node(ABC):
 
     @abstractmethod
     def holds(self, values: Column) -> bool:
-        """Whether the space contains all values. Raising counts as no."""
+        """Tells whether the space contains all values. Raising counts as no."""
 
     @abstractmethod
     def faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
-        """Why the method named by `mode` ("holds", "pad" or "flatten") does not accept `value`."""
+        """Tells why the method named by `mode` ("holds", "pad" or "flatten") does not accept `value`."""
 
     @abstractmethod
     def bind(self, bounds: Bounds, path: str) -> None:
-        """Fix the bounds and `size`. Everything below needs this first. Allocates nothing large."""
+        """Fixes the bounds and `size`, and allocates nothing large. Everything below needs this first."""
 
     @abstractmethod
     def padded_space(self, lead: Shape, holds_filler: bool | None) -> Space:
-        """The padded space of `lead` stacked values.
+        """Gives the padded space of `lead` stacked values.
 
         `holds_filler` tells whether unused slots can occur here; None keeps bounds as they are throughout.
         """
 
     @abstractmethod
     def filler(self, lead: Shape) -> Any:
-        """The padded form of `lead` unused slots."""
+        """Gives the padded form of `lead` unused slots."""
 
     @abstractmethod
     def pad(self, values: Column) -> Any:
-        """Fresh arrays whose first axis runs over the values."""
+        """Gives fresh arrays whose first axis runs over the values."""
 
     @abstractmethod
     def flatten(self, values: Column, out: np.ndarray) -> None:
-        """Write one row per value into `out`, which is all zeros and `size` wide."""
+        """Writes one row per value into `out`, which is all zeros and `size` wide."""
 
     @abstractmethod
     def unpad(self, padded: Any) -> Any:
-        """Decode one padded value whose shapes and dtypes were checked."""
+        """Decodes one padded value whose shapes and dtypes were checked."""
 
     @abstractmethod
     def unflatten(self, row: np.ndarray) -> Any:
-        """Decode one flat value."""
+        """Decodes one flat value."""
 
     def unstack(self, stacked: Any) -> Column:
-        """The items of Gymnasium's stacked form, which is a tuple unless a node knows better."""
+        """Gives the items of Gymnasium's stacked form, which is a tuple unless a node knows better."""
         if not isinstance(stacked, list | tuple) and not (isinstance(stacked, np.ndarray) and stacked.ndim):
             raise Refused
         return stacked
 
     def column_of(self, stacked: Any) -> Column:
-        """`unstack` for a whole batch. It need not take the arrays apart."""
+        """Does `unstack` for a whole batch. It need not take the arrays apart."""
         return self.unstack(stacked)
 
     def stack(self, items: list[Any]) -> Any:
@@ -108,7 +108,7 @@ class Node(ABC):
 
 
 def pad_into_slots(node: Node, values: Column, used: np.ndarray) -> Any:
-    """Pad `values` into the slots where `used` is true, and fill the others."""
+    """Pads `values` into the slots where `used` is true, and fills the others."""
 
     def place(slots: np.ndarray, items: np.ndarray) -> np.ndarray:
         slots[used] = items
@@ -124,5 +124,5 @@ def flatten_into_slots(node: Node, values: Column, used: np.ndarray, slots: np.n
 
 
 def widened(holds_filler: bool | None) -> bool | None:
-    """`holds_filler` for the parts below a slot that may be unused."""
+    """Gives `holds_filler` for the parts below a slot that may be unused."""
     return None if holds_filler is None else True

@@ -1,4 +1,4 @@
-"""Box, and RLlib's Simplex."""
+"""Defines Box, and RLlib's Simplex."""
 
 from operator import attrgetter
 from typing import Any
@@ -77,7 +77,7 @@ class BoxNode(ArrayNode):
         return self.image_channel_axis() is not None
 
     def image_channel_axis(self) -> int | None:
-        """For an image, the axis of its channels: -3 or -1, or 0 if it has none. Otherwise None.
+        """Gives an image's `channel_axis`, and None for any other array.
 
         An image is a uint8 Box of rank 3, or any Box of rank 3 (uint8: also 2) with sides of 16 or more.
         """
@@ -93,7 +93,7 @@ class BoxNode(ArrayNode):
 
 
 def channel_axis(shape: Shape) -> int:
-    """Of an array of rank 2 or 3, read as an image: -3 or -1, or 0 if it has no channels."""
+    """Reads an array of rank 2 or 3 as an image, and gives -3 or -1, or 0 if it has no channels."""
     if len(shape) == 2:
         return 0
     return -3 if shape[0] < shape[2] and shape[0] <= shape[1] else -1

@@ -1,4 +1,4 @@
-"""Spaces that are encoded as another space: registered ones, and the base for graphs."""
+"""Defines spaces that are encoded as another space: registered ones, and the base for graphs."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -91,7 +91,7 @@ class RegisteredNode(ConvertedNode):
 
 
 class UnknownNode(ConvertedNode):
-    """Can be checked, by asking the space itself, but not encoded."""
+    """Checks values by asking the space itself, but cannot encode them."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -130,7 +130,7 @@ class UnknownNode(ConvertedNode):
 
 
 def innermost(node: Node) -> Node:
-    """The node whose layout `node` has."""
+    """Gives the node whose layout `node` has."""
     return innermost(node.inner) if isinstance(node, ConvertedNode) else node
 
 

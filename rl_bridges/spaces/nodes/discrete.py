@@ -1,4 +1,4 @@
-"""Discrete, MultiDiscrete and MultiBinary."""
+"""Defines Discrete, MultiDiscrete and MultiBinary."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _PLAIN_INTEGERS = {int, np.int64}
 
 
 class CategoricalNode(ArrayNode):
-    """An array of choices, each among `counts` values from `start` on. Flat, one one-hot after another."""
+    """Holds choices among `counts` values from `start` on. Flat, it has one one-hot after another."""
 
     counts: Any
     start: Any
@@ -29,7 +29,7 @@ class CategoricalNode(ArrayNode):
         self.firsts = np.cumsum([0, *self.widths])[:-1]
 
     def owners_and_values(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each flat column: which choice it belongs to, and which value switches it on."""
+        """Tells for each flat column which choice it belongs to, and which value switches it on."""
         owners = np.repeat(np.arange(len(self.widths)), self.widths)
         return owners, np.arange(self.size) - self.firsts[owners] + np.ravel(self.start).astype(np.int64)[
             owners

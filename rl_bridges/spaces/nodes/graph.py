@@ -1,4 +1,4 @@
-"""Graph: a list of nodes, and a list of edges that each name two of them."""
+"""Defines Graph: a list of nodes, and a list of edges that each name two of them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +20,7 @@ _MOST_NODES = 2**24  # the flat layout holds node numbers as float32
 
 
 class LinkNode(BoxNode):
-    """The two node numbers of an edge. They are addresses, so nothing may scale them."""
+    """Holds the two node numbers of an edge. They are addresses, so nothing may scale them."""
 
     def __init__(self, node_count: int = _MOST_NODES) -> None:
         super().__init__(spaces.Box(0, node_count - 1, (2,), np.int32))
@@ -72,7 +72,7 @@ class GraphNode(ConvertedNode):
         return {"edges": [edge for _, edge in self._kept_edges(value, "pad")], "nodes": value.nodes}
 
     def _kept_edges(self, value: Any, mode: str) -> list[tuple[int, dict[str, Any]]]:
-        """The numbered edges, without those that lead to a node lost to truncation."""
+        """Gives the numbered edges, without those that lead to a node lost to truncation."""
         if self.features is None or value.edges is None:
             return []
         links = np.asarray(value.edge_links).reshape(-1, 2)
@@ -99,7 +99,7 @@ class GraphNode(ConvertedNode):
                 yield from self.edge.fields["features"].faults(edge["features"], f"{path}.edges[{i}]", mode)
 
     def _own_faults(self, value: Any, path: str, mode: str) -> Iterator[Mismatch]:
-        """Faults in how nodes, edges and links fit together."""
+        """Gives faults in how nodes, edges and links fit together."""
         if not isinstance(value, GraphInstance):
             yield wrong_type(path, "GraphInstance", value)
         elif value.edges is None and value.edge_links is None:

@@ -1,4 +1,4 @@
-"""OneOf: an index and a value of the option that it names."""
+"""Defines OneOf: an index and a value of the option that it names."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -23,7 +23,7 @@ from rl_bridges.spaces.nodes.discrete import DiscreteNode, hot_index
 
 
 class OneOfNode(Node):
-    """Padded, `Dict(index, options)`. Flat, the one-hot index, then every option (zeros if unchosen)."""
+    """Pads to `Dict(index, options)`, and flattens to the one-hot index and then every option."""
 
     def __init__(self, space: Any, compile_part: Compile) -> None:
         self.space = space

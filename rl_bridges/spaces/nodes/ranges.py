@@ -1,4 +1,4 @@
-"""What an array's shape and bounds tell about the numbers in it."""
+"""Tells from an array's shape and bounds what the numbers in it are like."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _MOST_GRID_CHANNELS = 32
 
 
 def ends(node: ArrayNode) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest value of each element."""
+    """Gives the lowest and the highest value of each element."""
     if isinstance(node, CategoricalNode):
         return np.asarray(node.start), np.asarray(node.start + (node.counts - 1))
     if isinstance(node, BoxNode):
@@ -29,13 +29,13 @@ def value_range(node: ArrayNode) -> tuple[int, int]:
 
 
 def reach(node: ArrayNode) -> np.ndarray:
-    """For each element in flat order, the size of its larger bound. An open end counts as 0."""
+    """Gives for each element in flat order the size of its larger bound. An open end counts as 0."""
     sizes = np.abs(np.array([end.ravel() for end in ends(node)], np.float64))
     return np.where(sizes < AS_GOOD_AS_OPEN, sizes, 0).max(0)
 
 
 def is_wide(node: ArrayNode) -> np.ndarray:
-    """For each element in flat order, whether it could saturate a network if it entered as it is."""
+    """Tells for each element in flat order whether it could saturate a network if it entered as it is."""
     return reach(node) > (_WIDEST_RAW_FLOAT if node.dtype.kind == "f" else 1)
 
 

@@ -1,4 +1,4 @@
-"""Dict (with RLlib's FlexDict) and Tuple: a fixed set of named fields."""
+"""Defines Dict (with RLlib's FlexDict) and Tuple: a fixed set of named fields."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,15 +17,15 @@ from rl_bridges.spaces.nodes.base import Column, Compile, Node, Refused, Shape
 class RecordNode(Node):
     _usual_type: type
     fields: dict[Any, Node]
-    """In layout order."""
+    """They are in layout order."""
 
     @abstractmethod
     def build(self, parts: Iterable[Any]) -> Any:
-        """A dict or a tuple of one part per field."""
+        """Builds a dict or a tuple of one part per field."""
 
     @abstractmethod
     def is_container(self, value: Any, mode: str) -> bool:
-        """Whether `value` has a type that `mode` accepts."""
+        """Tells whether `value` has a type that `mode` accepts."""
 
     def children(self) -> list[tuple[str, Node]]:
         return [(f"[{key!r}]", node) for key, node in self.fields.items()]
@@ -64,10 +64,10 @@ class RecordNode(Node):
 
     @abstractmethod
     def _own_fault(self, value: Any, path: str) -> Mismatch | None:
-        """What is wrong with the keys or the length of a container of the right type."""
+        """Tells what is wrong with the keys or the length of a container of the right type."""
 
     def _columns(self, values: Column, mode: str) -> list[Column]:
-        """One for each field."""
+        """Gives one column for each field."""
         if type(values) is StackedRecords:
             return values.columns
         self._require_records(values, mode)
@@ -117,7 +117,7 @@ class RecordNode(Node):
 
 
 class StackedRecords:
-    """A column of dicts that is kept as one column per field. Only the slow walks look at single dicts."""
+    """Keeps a column of dicts as one column per field. Only the slow walks look at single dicts."""
 
     def __init__(self, node: RecordNode, columns: list[Column]) -> None:
         self.node, self.columns = node, columns
@@ -162,7 +162,7 @@ class DictNode(RecordNode):
 
 
 class FieldsNode(DictNode):
-    """A Dict of nodes that exist already."""
+    """Is a Dict of nodes that exist already."""
 
     def __init__(self, fields: dict[Any, Node]) -> None:
         self.space, self.fields = spaces.Dict(), fields

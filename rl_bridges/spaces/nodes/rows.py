@@ -1,4 +1,4 @@
-"""Parallel arrays, seen as a list. No value is stored in this form: only networks and statistics use it."""
+"""Sees parallel arrays as a list. Only networks and statistics use this form, and nothing stores it."""
 
 import numpy as np
 from gymnasium import spaces
@@ -16,7 +16,7 @@ Located = tuple[Keys, ArrayNode]
 
 
 class RowsNode(ListNode):
-    """Its item has one field for each array, numbered from 0."""
+    """Has an item with one field for each array, numbered from 0."""
 
     item: FieldsNode
 

@@ -1,4 +1,4 @@
-"""Sequence, BoundedSequence and RLlib's Repeated: a list of like items."""
+"""Defines Sequence, BoundedSequence and RLlib's Repeated: a list of like items."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -25,13 +25,13 @@ _PLAIN_LISTS = {list, tuple}
 
 
 class ListNode(Node):
-    """Padded, `Dict(mask, values)`. Flat, the mask and then slot after slot."""
+    """Pads to `Dict(mask, values)`, and flattens to the mask and then slot after slot."""
 
     min_len = 0
     forced_len = 0
-    """The fewest items that `unpad` returns. Set for actions, where a policy may switch all slots off."""
+    """`unpad` returns at least so many items. A policy may switch off all slots of an action."""
     max_len: int
-    """The number of slots, known after `bind`."""
+    """It is the number of slots, known after `bind`."""
 
     def __init__(self, space: Any, item: Node, own_bound: int | None, form: str) -> None:
         """`form` is how values are given back: "list", "tuple" or "stacked"."""
@@ -65,7 +65,7 @@ class ListNode(Node):
         return [self.items_of(value) for value in values]
 
     def _split(self, values: Column) -> tuple[list[int], Column]:
-        """Each value's length, and the column of all their items."""
+        """Gives each value's length, and the column of all their items."""
         lists = self._as_lists(values)
         lengths = list(map(len, lists))
         if lengths and max(lengths) > self.max_len:

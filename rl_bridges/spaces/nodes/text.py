@@ -1,4 +1,4 @@
-"""Text: a list of characters, each numbered by its place in the sorted charset."""
+"""Defines Text: a list of characters, each numbered by its place in the sorted charset."""
 
 from collections.abc import Iterator
 from typing import Any
