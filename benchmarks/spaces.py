@@ -116,7 +116,7 @@ def rllib_sampling(quick: bool) -> Table:
         "Ready-made vector",
         "`use_spaces`, same MLP",
         "Ratio",
-        "With the set encoder",
+        "With the encoder",
     ]
     table = Table("RLlib sampling of 1 to 32 entities (steps/s)", header)
     for runner_class in (SingleAgentEnvRunner, BatchedEnvRunner):
@@ -126,7 +126,7 @@ def rllib_sampling(quick: bool) -> Table:
                 {
                     "ready": entity_sampler(*case, codec.flat_space, list(codec.flatten_batch(values))),
                     "mlp": entity_sampler(*case, space, values, encoder=None),
-                    "set": entity_sampler(*case, space, values, encoder="set"),
+                    "encoder": entity_sampler(*case, space, values),
                 },
                 repeats=1 if quick else 15,
             )

@@ -23,7 +23,6 @@ from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
 
-WIDTH = 64
 _NO_OPTIONS = "self", "codec", "kind", "__class__"
 
 
@@ -70,7 +69,7 @@ class SpaceEncoder(StoredByName):
         hidden_sizes: Sequence[int] = (128, 128),
         activation: Callable[[], nn.Module] = nn.ReLU,
         layer_norm: bool = False,
-        width: int = WIDTH,
+        width: int = 64,
         attention_heads: int = 4,
         attention_layers: int = 1,
         graph_rounds: int = 3,

@@ -17,7 +17,7 @@ from rl_bridges.nn.storing import StoredByName
 from rl_bridges.upgrade.weights import Conversion, moved_state, old_feature_count
 
 State = dict[str, Any]
-_OLD_ATTRIBUTES = "_options", "_has_host", "_is_as_format_1", "_root", "item_dim", "_is_plain_mask"
+_OLD_ATTRIBUTES = "_options", "_has_host", "_is_as_format_1", "_root", "_is_plain_mask"
 
 
 class OldPart(nn.Module):
@@ -42,7 +42,6 @@ class OldNetworks:
         elif isinstance(instance, PolicyEncoder):
             instance._buffers.clear()
             instance.legal = LegalActions(instance.plan).to(next(instance.parameters()).device)
-            instance.item_dims = (state["item_dim"],) * 2
         else:
             instance._recipe = _recipe_of(instance)
         for name in _OLD_ATTRIBUTES:

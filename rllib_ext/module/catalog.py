@@ -19,7 +19,7 @@ from rl_bridges.bridge.acting.action_map import action_map_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.notes import noted
 from rl_bridges.bridge.spec import spec_of
-from rl_bridges.nn.policy.encoder import item_dims_for
+from rl_bridges.nn.policy.encoder import POINTER_WIDTH
 from rl_bridges.nn.policy.heads import ActionHead
 from rl_bridges.spaces.errors import brief_space
 from rllib_ext._upstream import model_config_of
@@ -35,7 +35,6 @@ from rllib_ext.module.choosing import (
 )
 from rllib_ext.module.encoder import (
     FramesEncoderConfig,
-    SpaceEncoderConfig,
     activation_named,
     encoder_config,
     has_image_frames,
@@ -91,7 +90,9 @@ class SpacesCatalog:
         config, keywords = model_config_of(self), spec_of(self.observation_space).encoder_kwargs  # type: ignore[union-attr]
         layers = config["head_fcnet_hiddens"] or (), activation_named(config["head_fcnet_activation"])
         layer_norm = keywords.get(HEAD_LAYER_NORM, config.get("head_fcnet_use_layernorm"))
-        return cls(self.plan, self.latent_dims[0], item_dims_for(keywords), *layers, bool(layer_norm))
+        return cls(
+            self.plan, self.latent_dims[0], keywords.get("width", POINTER_WIDTH), *layers, bool(layer_norm)
+        )
 
 
 class _PolicyCatalog(SpacesCatalog):
@@ -131,18 +132,6 @@ class _ValueCatalog(SpacesCatalog):
 
 
 class SpacesPPOCatalog(_PolicyCatalog, PPOCatalog):
-    def build_actor_critic_encoder(self, framework: str) -> Any:
-        encoder = super().build_actor_critic_encoder(framework)
-        config = self.actor_critic_encoder_config.base_encoder_config
-        if (
-            self.plan
-            and self.plan.items
-            and isinstance(config, SpaceEncoderConfig)
-            and getattr(encoder, "critic_encoder", None)
-        ):
-            encoder.critic_encoder = replace(config, only_values=True).build()
-        return encoder
-
     def build_vf_head(self, framework: str) -> Any:
         head = super().build_vf_head(framework)
         return OnFeatures(head) if self.plan else head

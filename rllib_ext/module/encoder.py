@@ -34,7 +34,6 @@ _warned_of: weakref.WeakKeyDictionary[Codec, set[str]] = weakref.WeakKeyDictiona
 class SpaceEncoderConfig(ModelConfig):
     spec: Any = None
     options: Any = None
-    only_values: bool = False
 
     @property
     def output_dims(self) -> tuple[int]:
@@ -53,7 +52,7 @@ class TorchSpaceEncoder(TorchModel, Encoder):
         spec, options = config.spec, config.options
         self._takes_frames = has_image_frames(spec)
         self.net: Any = (
-            PolicyEncoder(spec.codec, spec.plan, spec.encoder, config.only_values, **options)
+            PolicyEncoder(spec.codec, spec.plan, spec.encoder, **options)
             if spec.plan
             else SpaceEncoder(spec.codec, spec.encoder, **options)
         )

@@ -20,8 +20,6 @@ from tianshou_ext.spaces.keys import with_own_keys
 class _Network(StoredByName):
     """`keywords` are those of a SpaceEncoder."""
 
-    only_values = False
-
     def __init__(
         self, bridge: BatchBridge, kind: str | None, keywords: Mapping[str, Any], **own: Any
     ) -> None:
@@ -31,9 +29,7 @@ class _Network(StoredByName):
 
     def _build(self, **recipe: Any) -> None:
         bridge, kind = recipe["bridge"], recipe["kind"]
-        self.encoder = PolicyEncoder(
-            bridge.codec, bridge.spec.any_plan, kind, self.only_values, **recipe["keywords"]
-        )
+        self.encoder = PolicyEncoder(bridge.codec, bridge.spec.any_plan, kind, **recipe["keywords"])
 
     def encoded(self, obs: Any) -> HeadInput:
         return self.encoder(from_batch(with_own_keys(obs, self.encoder.plan.codec)))
@@ -53,7 +49,7 @@ class LogitsActor(_Network):
 
     def _build(self, **recipe: Any) -> None:
         super()._build(**recipe)
-        self.head = ActionHead(self.encoder.plan, self.encoder.output_dim, self.encoder.item_dims)
+        self.head = ActionHead(self.encoder.plan, self.encoder.output_dim, self.encoder.item_dim)
 
     def forward(self, obs: Any, state: Any = None, info: Any = None) -> Any:
         return self.head(self.encoded(obs)), state
@@ -89,8 +85,6 @@ class QCritic(LogitsActor):
 
 class Critic(_Network):
     """Gives the value of a state or, with `action_size`, of a continuous action in it."""
-
-    only_values = True
 
     def _build(self, **recipe: Any) -> None:
         super()._build(**recipe)

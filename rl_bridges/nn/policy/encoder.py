@@ -1,7 +1,7 @@
 """Gives a head all that it needs: an observation's features, its items, and the legal actions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 import torch
@@ -12,10 +12,13 @@ from rl_bridges.bridge.masking.action_plan import ActionPlan, Rule
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.nn.layers import apply_initializer, mlp
 from rl_bridges.nn.reading.values import as_tensor
-from rl_bridges.nn.space_encoder import WIDTH, SpaceEncoder
+from rl_bridges.nn.space_encoder import SpaceEncoder
 from rl_bridges.nn.statistics import carry_statistics
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
+
+POINTER_WIDTH = 32
+"""With action roles the actor, its head and the critic each run on every item, so they are narrower."""
 
 
 class HeadInput(TypedDict):
@@ -51,20 +54,18 @@ class LegalActions(nn.Module):
 class PolicyEncoder(nn.Module):
     """Is a SpaceEncoder in which each item also sees its own mask bits, or without a kind a mere MLP.
 
-    `options` are SpaceEncoder's keywords. One that `only_values` feeds a critic, and no head for items.
+    `options` are SpaceEncoder's keywords.
     """
 
-    def __init__(
-        self, codec: Codec, plan: ActionPlan, kind: str | None, only_values: bool = False, **options: Any
-    ) -> None:
+    def __init__(self, codec: Codec, plan: ActionPlan, kind: str | None, **options: Any) -> None:
         super().__init__()
         check_encoder_kwargs(options, only_mlp=kind is None)
         self.plan, self.legal = plan, LegalActions(plan)
         if kind is None and plan.items:
             raise SpaceError("action_roles need the items' embeddings, which encoder=None does not give.")
-        self.item_dims = item_dims_for(options)
         if plan.items:
-            options["width"] = self.item_dims[only_values]
+            options.setdefault("width", POINTER_WIDTH)
+        self.item_dim: int = options.get("width", POINTER_WIDTH)
         flags = self._item_flags(torch.zeros(1, len(plan.table), dtype=torch.bool))
         sizes = {name: own.shape[2] for name, own in flags.items()}
         self.net: Any = (
@@ -86,13 +87,6 @@ class PolicyEncoder(nn.Module):
             for items, own in _flags_of(piece, legal[:, self.plan.spans[piece]]):
                 flags.setdefault(items.name, []).append(own)
         return {name: torch.cat(each, 2) for name, each in flags.items()}
-
-
-def item_dims_for(options: Mapping[str, Any]) -> tuple[int, int]:
-    """Gives the width of an item's embedding, and that of the heads and the critic that run on every item."""
-    if "width" in options or WIDTH // 2 % options.get("attention_heads", 1):
-        return (options.get("width", WIDTH),) * 2
-    return WIDTH, WIDTH // 2
 
 
 def _flags_of(piece: Choices, legal: Tensor) -> list[tuple[ItemList, Tensor]]:

@@ -36,16 +36,15 @@ class ActionHead(nn.Module):
         self,
         plan: ActionPlan,
         feature_dim: int,
-        item_dims: tuple[int, int],
+        item_dim: int,
         hidden_sizes: Sequence[int] = (),
         activation: Callable[[], nn.Module] = nn.ReLU,
         layer_norm: bool = False,
     ) -> None:
-        """`item_dims` has the size of an item's embedding, and that of the layer that scores it."""
         super().__init__()
         self.plan, sizes = plan, [feature_dim, *hidden_sizes]
         self.hidden = mlp(sizes, activation, layer_norm)
-        self.pieces = nn.ModuleList(_head_for(piece, sizes[-1], item_dims) for piece in plan.pieces)
+        self.pieces = nn.ModuleList(_head_for(piece, sizes[-1], item_dim) for piece in plan.pieces)
         self.is_free = len(plan.pieces) == 1 and not (plan.items or plan.table.any())
         """It tells whether every choice is always legal."""
 
@@ -91,11 +90,11 @@ def _beyond_the_widths(piece: Choices, device: torch.device) -> Tensor:
     return constant(piece, "beyond", make, device)
 
 
-def _head_for(piece: Piece, feature_dim: int, item_dims: tuple[int, int]) -> nn.Module:
+def _head_for(piece: Piece, feature_dim: int, item_dim: int) -> nn.Module:
     if piece.items:
-        return _PerItem(piece.items, feature_dim, item_dims, outputs_for(piece))
+        return _PerItem(piece.items, feature_dim, item_dim, outputs_for(piece))
     if isinstance(piece, Choices) and piece.pointers:
-        return _Pointers(piece, feature_dim, item_dims)
+        return _Pointers(piece, feature_dim, item_dim)
     return _Plain(feature_dim, outputs_for(piece))
 
 
@@ -122,13 +121,13 @@ class _PerItem(nn.Module):
     """Applies one network to every item's embedding and the whole observation's features."""
 
     def __init__(
-        self, items: ItemList, feature_dim: int, item_dims: tuple[int, int], outputs: int, blank: float = 0.0
+        self, items: ItemList, feature_dim: int, item_dim: int, outputs: int, blank: float = 0.0
     ) -> None:
         super().__init__()
         self.items, self.blank = items, blank
-        self.own = initialised(nn.Linear(*item_dims))
-        self.context = initialised(nn.Linear(feature_dim, item_dims[1], bias=False))
-        self.last = _last_layer(item_dims[1], outputs)
+        self.own = initialised(nn.Linear(item_dim, item_dim))
+        self.context = initialised(nn.Linear(feature_dim, item_dim, bias=False))
+        self.last = _last_layer(item_dim, outputs)
 
     def forward(self, features: Tensor, items: Any) -> Tensor:
         embeddings, rows, slots = items[self.items.name]
@@ -146,12 +145,12 @@ class _PerItem(nn.Module):
 class _Pointers(nn.Module):
     """Scores each item that a component can name, and its other choices from the features alone."""
 
-    def __init__(self, piece: Choices, feature_dim: int, item_dims: tuple[int, int]) -> None:
+    def __init__(self, piece: Choices, feature_dim: int, item_dim: int) -> None:
         super().__init__()
         self.piece, pointers = piece, piece.pointers
         self.scorers = nn.ModuleDict(
             {
-                str(i): _PerItem(pointer.items, feature_dim, item_dims, 1, _UNUSED)
+                str(i): _PerItem(pointer.items, feature_dim, item_dim, 1, _UNUSED)
                 for i, pointer in pointers.items()
             }
         )
