@@ -1,13 +1,9 @@
-"""Makes an optimiser's step in few calls. It uses torch's private kernels for many tensors at once."""
+"""Makes an optimiser's step in few calls. Clipping uses torch's private kernels for many tensors at once."""
 
 import math
-from importlib import import_module
 from typing import Any
 
 import torch
-
-# `torch.optim` deletes its attribute of this name.
-base: Any = import_module("torch.optim.optimizer")
 
 _OTHER_ADAMS = ("amsgrad", "maximize", "weight_decay", "differentiable", "capturable", "foreach", "fused")
 
@@ -32,41 +28,30 @@ def scale(tensors: list[torch.Tensor], factor: torch.Tensor) -> None:
 
 def step(optimizer: Any) -> None:
     """A plain Adam takes its step in one kernel. Its options and its state are as torch would leave them."""
-    tensors = _for_the_fused_kernel(optimizer)
-    if tensors is None:
+    if not _can_fuse(optimizer):
         optimizer.step()
         return
-    (group,), (*moving, steps) = optimizer.param_groups, map(list, zip(*tensors, strict=True))
-    options = {"lr": group["lr"], "beta1": group["betas"][0], "beta2": group["betas"][1], "eps": group["eps"]}
-    numbers: Any = {name: float(value) for name, value in options.items()}
-    with torch.no_grad():
-        torch._foreach_add_(steps, 1)
-        torch._fused_adam_(*moving, [], steps, weight_decay=0.0, amsgrad=False, maximize=False, **numbers)  # type: ignore[call-overload]
-
-
-def _for_the_fused_kernel(optimizer: Any) -> list[tuple[torch.Tensor, ...]] | None:
-    if type(optimizer) is not torch.optim.Adam or len(optimizer.param_groups) != 1:
-        return None
-    # A scheduler wraps `step` only to see that it has been called once.
-    if "step" in vars(optimizer) and not getattr(optimizer, "_opt_called", False):
-        return None
     (group,) = optimizer.param_groups
-    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-        return None
-    if base._global_optimizer_pre_hooks or base._global_optimizer_post_hooks:
-        return None
-    if any(group[option] for option in _OTHER_ADAMS):
-        return None
-    found: list[tuple[torch.Tensor, ...]] = []
-    for one in group["params"]:
-        if (gradient := one.grad) is None:
-            continue
-        if not (state := optimizer.state.get(one)) or not one.is_cpu or one.dtype is not torch.float32:
-            return None
-        found.append((one, gradient, state["exp_avg"], state["exp_avg_sq"], state["step"]))
-        # The kernel reads raw memory, so it would mix up tensors whose shapes or layouts differ.
-        if not one.shape == state["exp_avg"].shape == state["exp_avg_sq"].shape:
-            return None
-        if not all(map(torch.Tensor.is_contiguous, found[-1])) or state["step"].dtype is not torch.float32:
-            return None
-    return found or None
+    before, group["fused"] = group["fused"], True
+    try:
+        optimizer.step()
+    finally:
+        group["fused"] = before
+
+
+def _can_fuse(optimizer: Any) -> bool:
+    if type(optimizer) is not torch.optim.Adam or len(optimizer.param_groups) != 1:
+        return False
+    (group,) = optimizer.param_groups
+    return not any(group[option] for option in _OTHER_ADAMS) and all(
+        one.grad is None or _suits_the_kernel(one, one.grad, optimizer.state.get(one))
+        for one in group["params"]
+    )
+
+
+def _suits_the_kernel(weight: torch.Tensor, gradient: torch.Tensor, state: Any) -> bool:
+    """The kernel reads raw memory, so it would mix up tensors whose shapes or layouts differ."""
+    if not (state and weight.is_cpu and weight.dtype is state["step"].dtype is torch.float32):
+        return False
+    tensors = weight, gradient, state["exp_avg"], state["exp_avg_sq"]
+    return all(one.shape == weight.shape and one.is_contiguous() for one in tensors)
