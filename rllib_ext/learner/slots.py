@@ -22,8 +22,10 @@ class SlotArray:
         )
 
     def write(self, slots: np.ndarray, values: np.ndarray) -> None:
-        if self.rows.dtype == values.dtype == np.uint8 and values.ndim == 4:
-            self.dtype = values.dtype  # a restored buffer's frames may have come as floats
+        if values.ndim == 4 and {self.dtype.name, values.dtype.name} == {"uint8", "float32"}:
+            # After a restore, a pool's frames may come in the other of their two forms.
+            self.dtype = np.dtype(np.float32)
+            values = _unpacked(values, self.dtype)
         dtype = np.result_type(self.dtype, values.dtype)
         is_packed = self.rows.dtype != dtype and self.rows.dtype == np.uint8
         if is_packed and values.dtype.kind == self.dtype.kind and (as_bytes := _packed(values)) is not None:
