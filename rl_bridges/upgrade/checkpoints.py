@@ -81,7 +81,7 @@ def _is_unnoted_pool(folder: Path) -> bool:
 
 
 def _choices_in(checkpoint: Path) -> tuple[Choices, list[Spec]]:
-    choices, specs = Choices(), []
+    choices, specs = Choices(normalize=any(checkpoint.glob("env_runner/*/NormalizeObservations"))), []
     for folder in _module_folders(checkpoint):
         data = (folder / ARGUMENTS).read_bytes()
         stored = Upgrade(keeps_missing=True).loads(data)
@@ -150,12 +150,15 @@ def _upgrade_module(folder: Path, checkpoint: Path, upgrade: Upgrade) -> Any:
             )
     with torch.random.fork_rng(devices=[]):
         module = stored["class"](*stored["ctor_args_and_kwargs"][0], **arguments)
+        trained = set(dict(module.named_children()))
         if hasattr(module, "make_target_networks") and any(
             "target" in name or "_old_" in name for name in old
         ):
             module.make_target_networks()
     converted = ModuleState(module, old)
     _write_state(folder / "module_state", converted.state)
+    for name in dict(module.named_children()).keys() - trained:
+        delattr(module, name)  # a learner makes its optimisers before the target networks
     return module, converted
 
 

@@ -13,9 +13,9 @@ from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.notes import NOTE, note_on
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.bridge.spec import POOL, WRAPPER, Spec, spec_of
-from rl_bridges.formats import FORMAT
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.codec import Codec
+from rl_bridges.spaces.formats import FORMAT
 from rl_bridges.spaces.registry import pack
 
 State = dict[str, Any]
@@ -36,6 +36,8 @@ class Choices:
     """It has the changes to each spec, under the `repr` of its codec."""
     layout: str | None = None
     has_masks: bool = False
+    normalize: bool = False
+    """Format 1 did not note it in the spec."""
 
     def keywords(self) -> State:
         keywords: State = {}
@@ -100,9 +102,8 @@ def _space(state: State) -> State:
 def _spec(state: State, choices: Choices) -> Spec:
     codec, plan, outside = state["codec"], state.get("plan"), state.get("outside")
     pool = spec_of(outside.raw_space if outside else codec.space, POOL)
-    fields: State = {
-        name: state[name] for name in ("validate", "normalize", "encoder", "encoder_kwargs") if name in state
-    }
+    fields: State = {name: state[name] for name in ("validate", "encoder", "encoder_kwargs") if name in state}
+    fields["normalize"] = state.get("normalize", choices.normalize)
     if plan:
         fields |= {"actions": plan.actions, "action_roles": plan.roles, "masks": plan.mask_paths}
     changes = choices.by_codec.get(repr(codec), {})
