@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from rl_bridges import roles as roles
 from rl_bridges import stored as stored
-from rl_bridges.formats import publish
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.check import contains, validate
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.compare import diff
 from rl_bridges.spaces.errors import Mismatch, SpaceError
+from rl_bridges.spaces.formats import publish
 from rl_bridges.spaces.registry import register_space
 from rl_bridges.upgrade.old_names import refuse_old_names
 
@@ -32,7 +32,7 @@ __all__ = [
     "validate",
 ]
 publish(__name__, BoundedSequence, Codec)
-refuse_old_names()
+refuse_old_names(__name__)
 
 
 def __getattr__(name: str) -> Any:

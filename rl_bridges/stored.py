@@ -6,6 +6,6 @@ They are part of the stored format. A class may move or change its name only if 
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.spec import FlatBox, Spec
-from rl_bridges.formats import publish
+from rl_bridges.spaces.formats import publish
 
 publish(__name__, Spec, ActionMap, FlatBox, Bridge)

@@ -1,7 +1,8 @@
 """Offers any space and any EnvPool task on RLlib's new API stack."""
 
 from rl_bridges._extras import require_extra
-from rl_bridges.formats import publish
+from rl_bridges.spaces.formats import publish
+from rl_bridges.upgrade.old_names import refuse_old_names
 from rllib_ext._versions import ray_advice
 
 require_extra("rllib", "ray", "tree", "torch")
@@ -34,6 +35,5 @@ __all__ = [
     "use_envpool",
     "use_spaces",
 ]
-
-
 publish(__name__, *map(globals().get, __all__))
+refuse_old_names(__name__)

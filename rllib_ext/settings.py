@@ -17,10 +17,10 @@ from rl_bridges.bridge.builder import Agent, specs_for
 from rl_bridges.bridge.masking.sources import Source
 from rl_bridges.bridge.observing.layouts import is_flat
 from rl_bridges.bridge.spec import Spec
-from rl_bridges.formats import FORMAT, require_format
 from rl_bridges.keywords import check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.roles import Role
+from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.registry import PackedRegistrations, carrying
 from rllib_ext._upstream import SAC_NEEDS_A_VECTOR
 

@@ -3,7 +3,7 @@
 They are part of the stored format. A class may move or change its name only if its entry here stays.
 """
 
-from rl_bridges.formats import publish
+from rl_bridges.spaces.formats import publish
 from rllib_ext._upstream import seed_replay_buffer
 from rllib_ext._upstream.sampling import CheckedMultiAgentRunner, CheckedSingleAgentRunner
 from rllib_ext.callbacks import begin_evaluation, begin_run, end_evaluation, end_iteration

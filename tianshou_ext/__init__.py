@@ -1,10 +1,11 @@
 """Offers EnvPool at full speed, and variable-length observations, for Tianshou."""
 
 from rl_bridges._extras import require_extra
+from rl_bridges.spaces.formats import publish
+from rl_bridges.upgrade.old_names import refuse_old_names
 
 require_extra("tianshou", "tianshou", "torch")
 
-from rl_bridges.formats import publish  # noqa: E402
 from tianshou_ext import stored as stored  # noqa: E402
 from tianshou_ext.highlevel.envs import SpacesEnvFactory  # noqa: E402
 from tianshou_ext.highlevel.networks import SpacesActorFactory, SpacesCriticFactory, SpacesModelFactory  # noqa: E402
@@ -37,6 +38,5 @@ __all__ = [
     "record_video",
     "use_spaces",
 ]
-
-
 publish(__name__, *map(globals().get, __all__))
+refuse_old_names(__name__)

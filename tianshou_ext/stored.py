@@ -3,7 +3,7 @@
 They are part of the stored format. A class may move or change its name only if its entry here stays.
 """
 
-from rl_bridges.formats import publish
+from rl_bridges.spaces.formats import publish
 from tianshou_ext._upstream import (
     ClipsEachFactor,
     QuickOptimizer,

@@ -18,10 +18,10 @@ from rl_bridges.bridge.observing.finite import (
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
 from rl_bridges.bridge.observing.normalize import Normalizer
 from rl_bridges.bridge.spec import Spec
-from rl_bridges.formats import FORMAT, require_format
 from rl_bridges.nests import batch_of_one, row_count
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import as_column, root_of
+from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.base import Column
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.record import StackedRecords

@@ -14,12 +14,12 @@ from rl_bridges.bridge.masking.wiring import part_codec
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
-from rl_bridges.formats import FORMAT, require_format
 from rl_bridges.nests import Keys
 from rl_bridges.roles import Role
 from rl_bridges.spaces.codec import Codec, is_shifted, marked
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.formats import FORMAT, require_format
 
 USE_SPACES, WRAPPER, POOL = "use_spaces", "wrapper", "pool"
 

@@ -14,9 +14,9 @@ from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.export.space_json import described, space_from
 from rl_bridges.export.value_json import Json, NotPlain, value_from_json, value_to_json
-from rl_bridges.formats import FORMAT, refuse_newer
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.codec import Codec, all_bounds, registrations_of, root_of
+from rl_bridges.spaces.formats import FORMAT, refuse_newer
 from rl_bridges.spaces.registry import carrying
 from rl_bridges.spaces.tree import is_ragged
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl_bridges.formats import FORMAT
 from rl_bridges.keywords import DEFAULT_ENCODER
 from rl_bridges.nn.encoded import Encoded, ItemEmbeddings
 from rl_bridges.nn.keywords import check_encoder_kwargs
@@ -22,6 +21,7 @@ from rl_bridges.nn.weights import require_current_weights
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
+from rl_bridges.spaces.formats import FORMAT
 
 _NO_OPTIONS = "self", "codec", "kind", "__class__"
 
@@ -111,7 +111,7 @@ class SpaceEncoder(StoredByName):
                 # It starts at zero, so that order costs nothing until the task rewards it.
                 nn.init.zeros_(part.order.weight)
         # It also follows `.to(...)`, so that inputs can be brought to the model's device and dtype.
-        self.register_buffer("format", torch.tensor(float(FORMAT)))
+        self.register_buffer("format", torch.tensor([float(FORMAT)]))
 
     def forward(self, observations: Any) -> Tensor:
         return self._encode(observations, None)[0]

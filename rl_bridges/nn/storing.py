@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from rl_bridges.formats import FORMAT, require_format
+from rl_bridges.spaces.formats import FORMAT, require_format
 
 _PRIVATE = "rl_bridges.nn.parts.", "rl_bridges.nn.policy."
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from rl_bridges.formats import OldFormatError, refuse_newer
+from rl_bridges.spaces.formats import OldFormatError, refuse_newer
 
 
 def require_finite_weights(network: nn.Module) -> None:

@@ -9,12 +9,12 @@ import cloudpickle
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.formats import FORMAT, refuse_newer
 from rl_bridges.nests import map_arrays
 from rl_bridges.roles import Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.check import raise_faults
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
+from rl_bridges.spaces.formats import FORMAT, refuse_newer
 from rl_bridges.spaces.nodes.base import Column, Node, Refused
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.converted import RegisteredNode

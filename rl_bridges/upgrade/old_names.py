@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from rl_bridges.formats import UPGRADE_A_FILE, OldFormatError
+from rl_bridges.spaces.formats import UPGRADE_A_FILE, OldFormatError
 
 _BRIDGE, _NN, _RLLIB, _TIANSHOU = "rl_bridges.bridge", "rl_bridges.nn", "rllib_ext", "tianshou_ext"
 _CATALOGS = " ".join(f"Spaces{name}Catalog" for name in ("", "PPO", "BC", "DQN", "SAC", "TQC"))
@@ -85,11 +85,12 @@ RENAMED = {
 }
 
 
-def refuse_old_names() -> None:
+def refuse_old_names(package: str) -> None:
     """A missing module would give an ImportError, which names no remedy and which RLlib swallows."""
     for name, (_, names) in MOVED.items():
-        vars(module := ModuleType(name))["__getattr__"] = partial(refuse, name, names.split())
-        sys.modules[name] = module
+        if name.startswith(package):
+            vars(module := ModuleType(name))["__getattr__"] = partial(refuse, name, names.split())
+            sys.modules[name] = module
 
 
 def refuse(module: str, names: list[str], name: str) -> Any:

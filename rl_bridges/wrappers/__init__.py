@@ -1,4 +1,4 @@
-from rl_bridges.formats import publish
+from rl_bridges.spaces.formats import publish
 from rl_bridges.wrappers.align import AlignObservation
 from rl_bridges.wrappers.encode import FlattenObservation, PadAction, PadObservation
 from rl_bridges.wrappers.sort_keys import SortKeys

@@ -300,7 +300,7 @@ def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
     if observations is None or actions is None:  # rules need both
         settings = dataclasses.replace(settings, action_mask=False, action_roles=None)
     probe = earlier.outside.as_probe() if earlier and earlier.outside else None
-    observed, chosen = (Discrete(1) if space is None else space for space in (observations, actions))
-    spec = settings.specs({None: Agent(observed, chosen, probe)}, complete=False)[None]
+    both: list[Any] = [Discrete(1) if space is None else space for space in (observations, actions)]
+    spec = settings.specs({None: Agent(both[0], both[1], probe)}, complete=False)[None]
     encoded = {"observation_space": spec.space(), "action_space": spec.actions.space}
     return {name: space for name, space in encoded.items() if getattr(holder, name) is not None}

@@ -15,11 +15,11 @@ from tianshou.utils.net.continuous import ContinuousActorProbabilistic
 from rl_bridges import SpaceError
 from rl_bridges.bridge.observing.finite import require_finite
 from rl_bridges.bridge.spec import WRAPPER, spec_of
-from rl_bridges.formats import FORMAT, require_format
 from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.pool.scores import GameScores
 from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.sequence import ListNode
 from tianshou_ext import _upstream

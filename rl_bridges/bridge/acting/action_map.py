@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.notes import note_on, noted
-from rl_bridges.formats import FORMAT, require_format
 from rl_bridges.nests import map_arrays, row_count
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
+from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
 

@@ -43,8 +43,8 @@ class ImageEncoder(PartEncoder):
         axis = channel_axis(shape)
         self.shape = shape if axis else (1, *shape)
         self.channels_last, self.is_bytes, self.dim = axis == -1, is_bytes, dim
-        self.register_buffer("divisor", torch.tensor(divisor))
-        self.register_buffer("knees", knees_for(np.array(is_open)))
+        self.register_buffer("divisor", torch.tensor([divisor]))
+        self.register_buffer("knees", knees_for(np.array([is_open])))
         depth, *sides = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
         self.is_grid = max(sides) < _GRID_SIDE
         layers: list[nn.Module] = []

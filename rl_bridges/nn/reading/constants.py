@@ -13,7 +13,7 @@ _kept: WeakKeyDictionary[Any, dict[tuple[str, torch.device], Tensor]] = WeakKeyD
 
 def constant(owner: Any, name: str, make: Callable[[], Any], device: torch.device) -> Tensor:
     """Gives `make()` as a tensor, which lives as long as `owner`."""
-    if torch.compiler.is_compiling():  # a traced tensor must not outlive its trace
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # a traced tensor must not outlive its trace
         return torch.tensor(np.array(make()), device=device)
     own = _kept.setdefault(owner, {})
     if (name, device) not in own:
