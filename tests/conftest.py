@@ -6,6 +6,7 @@ import pytest
 
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  On a busy machine, Ray's workers would starve.
 
 
 @pytest.fixture(autouse=True)

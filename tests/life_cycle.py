@@ -11,6 +11,7 @@ from tests.spaces.oracle import reference_flatten
 
 # Parts of each env's observations that take roles.
 SHELVES = {"shelves": Box(200, 300, (3, 2)), "stocked": MultiBinary(3), "picked": Box(-1, 2, (), np.int32)}
+CLOCK = Box(1.7e9, 1.7e9 + 9, (), np.float64)  # float32 cannot tell its values apart
 
 
 def pairs_in(case):
@@ -73,8 +74,11 @@ class Reference:
                 result[~self._real_rows(observation, path)] = 0
             return result
 
-        if self.normalize:
-            observations = [with_boxes(partial(standardised, one), self.space, one) for one in observations]
+        def shifted(observation, path, numbers):
+            return numbers - CLOCK.low if path[-1] == "clock" else numbers
+
+        convert = standardised if self.normalize else shifted
+        observations = [with_boxes(partial(convert, one), self.space, one) for one in observations]
         leads = (one[self.leading_flags] if self.leading_flags else () for one in observations)
         return [
             [*lead, *reference_flatten(self.space, one)]

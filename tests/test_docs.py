@@ -1,5 +1,6 @@
 """The manual's snippets run, and its links lead somewhere."""
 
+import ast
 import doctest
 import importlib
 import os
@@ -45,8 +46,14 @@ def test_snippets_run_without_a_warning_of_ours(page, environment, tmp_path):
 
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=str)
 def test_docstring_examples_hold(path):
-    results = doctest.testmod(importlib.import_module(".".join(path.with_suffix("").parts)))
-    assert results.attempted and not results.failed
+    """Doctest's own search passes over whatever pickles know under another module's name."""
+    names = vars(importlib.import_module(".".join(path.with_suffix("").parts)))
+    runner = doctest.DocTestRunner()
+    for node in ast.walk(ast.parse((ROOT / path).read_text())):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            text = ast.get_docstring(node) or ""
+            runner.run(doctest.DocTestParser().get_doctest(text, dict(names), str(path), None, None))
+    assert runner.tries and not runner.failures
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

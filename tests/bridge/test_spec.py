@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from rl_bridges import SpaceError, diff
+from rl_bridges import SpaceError
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent, spec_for
 from rl_bridges.bridge.masking.sources import Probe
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.export.spec_json import spec_from_json, spec_to_json
 from rl_bridges.roles import Rows
+from rl_bridges.spaces.compare import diff_but_key_order
 from tests.masked import CASES, Strict, keywords_for, situations
 from tests.spaces.oracle import assert_same
 
@@ -35,7 +36,7 @@ def test_a_copy_gives_the_same_inputs_and_legal_actions(case, source, copied):
     own, other = (Bridge(one).observe(observations, update=True, infos=infos) for one in (spec, twin))
     assert_same(other, own)
     assert_same(twin.plan.legal(other), spec.plan.legal(own))
-    assert diff(twin.actions.space, spec.actions.space) == []
+    assert diff_but_key_order(twin.actions.space, spec.actions.space) == []
     assert (twin.encoder, twin.encoder_kwargs) == ("ordered", {"hidden_sizes": [8]})
 
 

@@ -166,7 +166,7 @@ def test_weights_that_knew_no_mask_do_not_load_in_silence(tmp_path):
         algorithm.save_to_path(str(tmp_path))
     with (
         built(rllib_ext.use_spaces(small(env=StrictTaxi))) as algorithm,
-        pytest.raises(SpaceError, match=r"trained without masks.*action_mask=False"),
+        pytest.raises(SpaceError, match=r"another encoder.*action_mask=False"),
     ):
         algorithm.restore_from_path(str(tmp_path))
 

@@ -124,7 +124,8 @@ def test_every_way_of_serving_answers_alike(ways_of_serving, change, is_refused)
 
 
 def test_an_input_that_overflows_the_network_gets_no_illegal_or_infinite_action(tmp_path):
-    config = {"observations": Dict(x=OPEN, action_mask=MultiBinary(3)), "actions": Tuple([Discrete(3), OPEN])}
+    config = {"observations": Dict(x=Box(-1, 1, (2,)), action_mask=MultiBinary(3))}  # so x enters as it is
+    config["actions"] = Tuple([Discrete(3), OPEN])
     config["observe"] = lambda _: {"x": [0, 0], "action_mask": [1, 1, 1]}
     for actions in (config["actions"], Discrete(3)):
         envs = scripted_envs(config | {"actions": actions})

@@ -42,7 +42,7 @@ def logits(algorithm, envs, observations):
 
 
 @pytest.mark.parametrize("cls", [PPO, DQN])
-@pytest.mark.parametrize("encoder", ["set", None])
+@pytest.mark.parametrize("encoder", ["ordered", None])
 @pytest.mark.parametrize("part", [lambda algorithm: algorithm, lambda algorithm: algorithm.policy])
 def test_the_statistics_travel_with_the_weights(cls, encoder, part):
     envs, fresh = (scripted_envs(far_from_zero(), normalize=True) for _ in range(2))

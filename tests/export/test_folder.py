@@ -16,10 +16,12 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 
 from rl_bridges import Codec, ExportedPolicy, SpaceError, diff, register_space
 from rl_bridges.cli.main import main
-from rl_bridges.export.folder import Interface, read, upgrade, write
+from rl_bridges.export.folder import Interface, write
 from rl_bridges.export.space_json import described, space_from
 from rl_bridges.spaces import registry
 from rl_bridges.spaces.codec import root_of
+from rl_bridges.upgrade.command import upgrade
+from rl_bridges.upgrade.exports import read_export
 from tests.export.actions import assert_same_actions
 from tests.spaces.catalogue import MAX_LEN, SPACES, random_space
 from tests.stored.contents import Lamp, decode_lamp, encode_lamp, lamp_space
@@ -205,19 +207,19 @@ def test_odd_numbers_survive_another_tool_and_a_changed_one_does_not(version, ho
         edited(as_version_1)(tmp_path)
     changed = shutil.copytree(tmp_path, tmp_path / "changed")
     save_again(tmp_path, how)
-    interface, _ = read(tmp_path)
+    interface, _ = read_export(tmp_path)
     assert [one for one in diff(ODD_NUMBERS, interface.observations.space) if one.what != "key order"] == []
     assert interface.checks == checks
     edited(lambda one: one["observation"]["space"]["fields"][2]["space"].update(high=1.0000001))(changed)
     with pytest.raises(ValueError, match="has been changed"):
-        read(changed)
+        read_export(changed)
 
 
 def test_an_untouched_version_1_opens_however_its_zeros_are_signed(tmp_path):
     space = Box(np.float32([-0.0, 0.0]), 1)
     write(tmp_path, Interface(Codec(space), Codec(Discrete(2))), b"model")
     edited(sign_as_version_1)(tmp_path)
-    assert read(tmp_path)[0].observations.space == space
+    assert read_export(tmp_path)[0].observations.space == space
 
 
 def test_bad_input_is_refused_and_the_episode_goes_on():

@@ -19,8 +19,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence, Text, T
 
 from rl_bridges import Codec, ExportedPolicy, SpaceError, register_space, validate
 from rl_bridges.cli.main import main
-from rl_bridges.export.folder import Interface, read, write
+from rl_bridges.export.folder import Interface, write
 from rl_bridges.spaces import registry
+from rl_bridges.upgrade.exports import read_export
 from tests.export.test_folder import NEWEST, SAVED_AGAIN, edited, save_again, sign_as_version_1
 from tests.export.test_replacing import contents
 from tests.spaces.catalogue import SPACES
@@ -55,7 +56,7 @@ def export(folder, space):
 
 def through(folder, space):
     export(folder, space)
-    return read(folder)[0].observations
+    return read_export(folder)[0].observations
 
 
 def test_an_export_holds_no_code_and_serving_names_the_missing_call(tmp_path, registered):
@@ -63,9 +64,9 @@ def test_an_export_holds_no_code_and_serving_names_the_missing_call(tmp_path, re
     assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx"]
     registered.clear()
     with pytest.raises(SpaceError, match=r"rl_bridges.register_space\(Words, "):
-        read(tmp_path)
+        read_export(tmp_path)
     register_space(Words, **FUNCTIONS)
-    codec = read(tmp_path)[0].observations
+    codec = read_export(tmp_path)[0].observations
     assert codec.pad({"said": ["maybe", "yes"]})["said"]["values"].tolist() == [2, 1, 0]
     with pytest.raises(SpaceError, match="a value of Words"):
         validate(codec.space, {"said": ("never",)})
@@ -84,7 +85,7 @@ def test_another_registration_is_refused(change, message, tmp_path):
     export(tmp_path, Words())
     register_space(Words, **FUNCTIONS | change)
     with pytest.raises(SpaceError, match=f"(?s){message}.*register_space"):
-        read(tmp_path)
+        read_export(tmp_path)
 
 
 def test_a_class_is_found_by_its_name_and_no_module_is_imported(tmp_path, registered, monkeypatch):
@@ -98,12 +99,12 @@ def test_a_class_is_found_by_its_name_and_no_module_is_imported(tmp_path, regist
     export(tmp_path, space)
     registered.clear()
     moved = moved_to("__main__")
-    assert type(read(tmp_path)[0].observations.space) is moved
+    assert type(read_export(tmp_path)[0].observations.space) is moved
     moved_to("other")
     with pytest.raises(SpaceError, match=r"\['__main__', 'other'\]"):
-        read(tmp_path)
+        read_export(tmp_path)
     same = moved_to("trap")
-    assert type(read(tmp_path)[0].observations.space) is same
+    assert type(read_export(tmp_path)[0].observations.space) is same
 
 
 def test_a_subclass_of_the_registered_class_comes_back_with_its_slots(tmp_path):
@@ -127,7 +128,7 @@ PLAIN = {
 def test_attributes_keep_their_values_types_and_order(how, tmp_path):
     export(tmp_path, Words(**PLAIN, nested=Words(("x",))))
     save_again(tmp_path, how)
-    again = read(tmp_path)[0].observations.space
+    again = read_export(tmp_path)[0].observations.space
     assert repr({name: getattr(again, name) for name in PLAIN}) == repr(PLAIN)
     assert again.inner["a"].character_list == ("b", "a") and again.nested.words == ("x",)
 
@@ -220,7 +221,7 @@ def test_a_trained_network_is_served_with_the_users_own_space(tmp_path):
 def test_a_key_of_plain_data_comes_back(key, tmp_path):
     export(tmp_path, space := Dict({key: Discrete(3)}))
     save_again(tmp_path, "by JavaScript")
-    interface, _ = read(tmp_path)
+    interface, _ = read_export(tmp_path)
     assert interface.observations.flatten({key: 1}).tolist() == [0, 1, 0]
     assert interface.input_names == Interface(Codec(space), interface.actions).input_names
 
@@ -252,7 +253,7 @@ def test_opening_an_old_export_runs_no_pickle(tmp_path):
     assert main(["upgrade", str(folder), str(tmp_path / "new")]) == 2  # since it is not the export's own
     edited(sign)(folder)
     with pytest.raises(ValueError, match=f"rl-bridges upgrade {folder} NEW"):
-        read(folder)
+        read_export(folder)
     assert list(tmp_path.iterdir()) == [folder]
 
 
@@ -274,8 +275,8 @@ assert main(sys.argv[1:]) == 0 and "torch" not in sys.modules
     ("old", "new", "message"),
     [
         ("missing", "new", "does not exist"),
-        ("old/policy.onnx", "new", "Only a folder from export_policy"),
-        (NEWEST.parent / "checkpoint", "new", "Only a folder from export_policy"),
+        ("old/policy.onnx", "new", "is no checkpoint, export"),
+        (NEWEST, "new", "is no checkpoint, export"),
         ("old", "old", "new or empty folder"),
         ("old", "old/new", "new or empty folder outside"),
         ("old", ".", "new or empty folder"),

@@ -10,7 +10,8 @@ import pytest
 from gymnasium.spaces import Discrete
 
 from rl_bridges import Codec
-from rl_bridges.export.folder import Interface, check_destination, read, write
+from rl_bridges.export.folder import Interface, check_destination, write
+from rl_bridges.upgrade.exports import read_export
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0/exports"
 NAMES = ["policy.json", "policy.onnx"]
@@ -46,7 +47,7 @@ def export(folder, size):
 
 
 def size_in(folder):
-    interface, model = read(folder)
+    interface, model = read_export(folder)
     size = interface.observations.space.n
     assert model == b"model %d" % size * 1000
     return size

@@ -41,7 +41,7 @@ def envs_for(observations, actions, **keywords):
     return use_spaces(envs, **{"max_len": MAX_LEN, "action_roles": {}} | keywords)
 
 
-def prepared(envs, cls=PPO, encoder="set"):
+def prepared(envs, cls=PPO, encoder="ordered"):
     torch.manual_seed(0)
     algorithm = make_algorithm(cls, envs, encoder=encoder, encoder_kwargs=SMALL)
     BatchedCollector(algorithm, envs).collect(n_step=4 * len(envs), reset_before_collect=True)  # statistics
@@ -69,9 +69,9 @@ def test_a_torch_that_is_too_old_is_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("names", "layout", "encoder"),
     [
-        (list(FIXED), "flat", "set"),
+        (list(FIXED), "flat", "ordered"),
         (list(FIXED), "padded", "set"),
-        *((list(RAGGED)[i::3], layout, "set") for i in range(3) for layout in ("flat", "padded")),
+        *((list(RAGGED)[i::3], layout, "ordered") for i in range(3) for layout in ("flat", "padded")),
         (["entities", "sequence"], "flat", "attention"),
         (["lists in lists"], "padded", "attention"),
     ],

@@ -40,7 +40,7 @@ class Network(torch.nn.Module):
         super().__init__()
         torch.manual_seed(seed)
         self.plan, self.encoder = plan, PolicyEncoder(plan.codec, plan, kind, hidden_sizes=[8], width=8)
-        self.head = ActionHead(plan, 8, (8, 8))
+        self.head = ActionHead(plan, 8, 8)
 
     def forward(self, observations, flat=True):
         codec = self.plan.codec

@@ -131,22 +131,23 @@ class TestAtari:
         runner = BatchedEnvRunner(config=config)
         convolution = next(layer for layer in runner.module.modules() if type(layer).__name__ == "Conv2d")
         seen = []
-        runner.module.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]["obs"][0]))
+        cnn = next(layer for layer in runner.module.modules() if type(layer).__name__ == "TorchCNN")
+        cnn.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
         (chunk,) = runner.sample(num_timesteps=5)
 
         seed = pool_of(runner).seeds[0]
         raw = envpool.make_gymnasium("Pong-v5", num_envs=1, seed=seed, img_height=48, img_width=32)
         frames = [raw.reset()[0][0], *(raw.step(np.array([action]))[0][0] for action in chunk.get_actions())]
-        np.testing.assert_array_equal(np.rint(chunk.get_observations() * 255), np.moveaxis(frames, 1, -1))
-        np.testing.assert_array_equal(np.stack(seen), chunk.get_observations()[:-1])
+        np.testing.assert_array_equal(chunk.get_observations(), np.moveaxis(frames, 1, -1), strict=True)
+        np.testing.assert_allclose(np.stack(seen), chunk.get_observations()[:-1] / 255, rtol=1e-6)
         assert convolution.in_channels == 4
         assert chunk.observation_space.contains(chunk.get_observations(0))
 
-    def test_an_image_with_its_channels_last_is_only_scaled(self):
+    def test_an_image_with_its_channels_last_stays_as_it_is(self):
         runner = BatchedEnvRunner(config=pool_config("CarRacing-v2", 1).rl_module(model_config=TINY_CNN))
         (chunk,) = runner.sample(num_timesteps=1)
         raw = envpool.make_gymnasium("CarRacing-v2", num_envs=1, seed=pool_of(runner).seeds[0])
-        np.testing.assert_array_equal(np.rint(chunk.get_observations(0) * 255), raw.reset()[0][0])
+        np.testing.assert_array_equal(chunk.get_observations(0), raw.reset()[0][0], strict=True)
 
     @pytest.mark.parametrize("limit", [27000, 250])
     def test_scores_are_whole_unclipped_games(self, limit):

@@ -1,11 +1,15 @@
 """use_envpool and BatchedEnvRunner together with use_spaces."""
 
+import copy
+
 import envpool
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 
 from rl_bridges import Codec
 from rllib_ext import (
@@ -17,6 +21,7 @@ from rllib_ext import (
     use_spaces,
 )
 from tests.rllib_ext.runner.support import Wander, assert_same_as_stock, small_config
+from tests.rllib_ext.spaces.support import built
 
 DICT_TASKS = ["MiniGrid-Empty-5x5-v0", "FetchReach-v4", "CartpoleBalance-v1"]
 SAMPLES = [{"num_timesteps": 30}, {"num_timesteps": 1}, {"num_timesteps": 30}, {"num_episodes": 2}]
@@ -83,6 +88,30 @@ def test_atari_stays_a_lone_image(pool_first):
         frames.append(runner.sample(num_timesteps=2, force_reset=True)[0].get_observations(0))
     assert frames[1].shape == (42, 42, 4)
     np.testing.assert_array_equal(*frames)
+
+
+@pytest.mark.parametrize("config_class", [PPOConfig, DQNConfig])
+def test_a_network_learns_from_bytes_as_it_would_from_floats(local_ray, config_class):
+    """A connector of the user's gets floats."""
+    weights = []
+    for connector in (None, lambda *_: ValidateObservations()):
+        config = use_envpool(config_class(), "Pong-v5", num_envs=2, img_height=24, img_width=24)
+        config.env_runners(num_env_runners=0, rollout_fragment_length=8).debugging(seed=0)
+        config.rl_module(model_config={"conv_filters": [[2, 8, 8]], "head_fcnet_hiddens": [], "epsilon": 0.5})
+        config.reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=0)
+        config.training(train_batch_size_per_learner=16, minibatch_size=16, num_epochs=1)
+        config.num_steps_sampled_before_learning_starts = 0
+        if connector:
+            config.env_runners(env_to_module_connector=connector)
+        with built(config) as algorithm:
+            before = copy.deepcopy(algorithm.get_module().get_state())
+            algorithm.train()
+            weights.append(algorithm.get_module().get_state())
+            frame = algorithm.env_runner.sample(num_timesteps=2)[0].get_observations(0)
+        assert frame.dtype == (np.float32 if connector else np.uint8)
+        assert any((before[name] != weight).any() for name, weight in weights[-1].items())
+    for name, weight in weights[0].items():
+        np.testing.assert_allclose(weight, weights[1][name], atol=1e-6)
 
 
 def test_a_checkpoint_keeps_pool_and_codec(local_ray, tmp_path):

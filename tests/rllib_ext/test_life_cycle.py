@@ -19,7 +19,7 @@ from rl_bridges import ExportedPolicy
 from rllib_ext import export_policy, load_policy, use_batching, use_envpool, use_spaces
 from rllib_ext._upstream import SAC_NEEDS_A_VECTOR
 from rllib_ext._upstream.runner import RunnerInternals
-from tests.life_cycle import SHELVES, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle import CLOCK, SHELVES, all_pairs, assert_among, flat_rows, name_of
 from tests.life_cycle_roles import (
     CHOICES,
     can_choose,
@@ -58,7 +58,9 @@ CASES = all_pairs(
 
 def depot_space(level):
     crate = Dict(kind=Discrete(3), mass=Box(level, level + 20, (2,)))
-    return Dict(crates=Sequence(crate), fuel=Box(900, 1100, ()), gate=Discrete(2, start=4), **SHELVES)
+    return Dict(
+        clock=CLOCK, crates=Sequence(crate), fuel=Box(900, 1100, ()), gate=Discrete(2, start=4), **SHELVES
+    )
 
 
 class Depot(gym.Env):

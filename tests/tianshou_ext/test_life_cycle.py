@@ -23,7 +23,7 @@ import tianshou_ext
 from rl_bridges import ExportedPolicy
 from rl_bridges.nn.policy.encoder import PolicyEncoder
 from tests.export.support import tianshou_actions
-from tests.life_cycle import SHELVES, all_pairs, assert_among, flat_rows, name_of
+from tests.life_cycle import CLOCK, SHELVES, all_pairs, assert_among, flat_rows, name_of
 from tests.life_cycle_roles import (
     CHOICES,
     can_choose,
@@ -59,6 +59,7 @@ class Depot(gym.Env):
     """Has each thing that Tianshou cannot store."""
 
     observation_space = Dict(
+        clock=CLOCK,
         items=Sequence(Tuple([Discrete(3), Box(40, 60, (2,))])),
         mask=Box(900, 1100, ()),
         obs=Discrete(2, start=4),

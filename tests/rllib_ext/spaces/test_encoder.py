@@ -1,11 +1,9 @@
 """RLlib's model config reaches the encoder or gets a warning, and every algorithm gets the encoder."""
 
-import warnings
-
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 from ray.rllib.algorithms.cql import CQLConfig
 from ray.rllib.algorithms.iql import IQLConfig
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
@@ -24,6 +22,7 @@ from tests.spaces.catalogue import MAX_LEN
 from tests.spaces.envs import SampledEnv
 
 FILTERS, TORQUE = [[3, 4, 2]], Box(-1, 1, (1,))
+WITH_MASK = Dict(**WITH_IMAGE, legal=MultiBinary(2))
 
 
 def runner_for(space, model=(), **keywords):
@@ -70,25 +69,29 @@ def test_initialisers_are_honoured():
     assert {
         (*layer.weight.unique().tolist(), *layer.bias.unique().tolist())
         for layer in layers(runner, nn.Linear)
+        if layer.bias is not None
     } == {(0, 0.25)}
 
 
+@pytest.mark.parametrize("mask", [False, "obs.legal"])
 @pytest.mark.parametrize(
-    ("model", "keyword", "is_applied"),
+    ("model", "override", "is_applied"),
     [
-        ({"fcnet_use_layernorm": True}, {"layer_norm": True}, lambda r: layers(r, nn.LayerNorm)),
-        ({"conv_filters": FILTERS}, {"conv_filters": FILTERS}, lambda r: len(layers(r, nn.Conv2d)) == 1),
-        ({"conv_activation": "elu"}, {"conv_activation": nn.ELU}, lambda r: layers(r, nn.ELU)),
+        ({"fcnet_use_layernorm": True}, {"layer_norm": False}, lambda r: layers(r, nn.LayerNorm)),
+        ({"conv_filters": FILTERS}, {"conv_filters": None}, lambda r: len(layers(r, nn.Conv2d)) == 1),
+        ({"conv_activation": "elu"}, {"conv_activation": nn.ReLU}, lambda r: layers(r, nn.ELU)),
     ],
 )
-def test_settings_that_stored_weights_forbid_name_their_keyword(model, keyword, is_applied):
-    (setting,), (name,) = model, keyword
-    with pytest.warns(UserWarning, match=f"{setting}.*encoder_kwargs=.'{name}'"):
-        assert not is_applied(runner_for(WITH_IMAGE, model))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "The encoder")
-        assert is_applied(runner_for(WITH_IMAGE, model, encoder_kwargs=keyword))
-        assert is_applied(runner_for(WITH_IMAGE, model, roles={"ids": Ignore()}))
+def test_the_model_config_applies_beside_lists_and_masks(model, override, is_applied, mask):
+    assert is_applied(runner_for(WITH_MASK, model, action_mask=mask))
+    assert not is_applied(runner_for(WITH_MASK, model, action_mask=mask, encoder_kwargs=override))
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_a_head_that_follows_a_mask_takes_layer_norm(layer_norm):
+    model = {"head_fcnet_hiddens": [8], "head_fcnet_use_layernorm": layer_norm}
+    head = runner_for(WITH_MASK, model, action_mask="obs.legal").module.pi
+    assert any(isinstance(layer, nn.LayerNorm) for layer in head.modules()) == layer_norm
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,8 @@ def test_a_raw_pool_plays_as_the_runners_pool_did(task, with_spaces, tmp_path):
         assert action in raw.action_space
         np.testing.assert_allclose(action, expected, atol=1e-6)
         batch = raw.step(expected[None])[0]
+    if task in ("CarRacing-v3", "Pong-v5"):  # in training, frames stay bytes until the encoder divides them
+        trained_on = [(name, frames / np.float32(255)) for name, frames in trained_on]
     np.testing.assert_equal([batch for _, batch in inputs], [batch for _, batch in trained_on])
 
 
