@@ -34,7 +34,7 @@ class ExportedPolicy:
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._interface, self._model = read_export(Path(folder).expanduser())
+        self._interface, self._model = read_export(Path(folder))
         self._start()
         self.reset()
 

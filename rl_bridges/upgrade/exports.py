@@ -32,7 +32,7 @@ _MOST_HASHED_CHARACTERS = 20_000_000
 
 def read_export(folder: Path) -> tuple[Interface, bytes]:
     """Reads an export of any version, unless that would run a pickle."""
-    description, model = files.load(folder, _as_written)
+    description, model = files.load(folder := folder.expanduser(), _as_written)
     if _PICKLE in description["sha256"]:
         raise ValueError(
             f"The policy in {folder} keeps its spaces in {_PICKLE}, and opening a pickle runs code. "
