@@ -1,11 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-
-# Whole runs, exports and the manual's snippets.
-SLOW := tests/export tests/stored tests/test_docs.py tests/test_examples.py tests/test_videos.py \
-	tests/rllib_ext/spaces tests/rllib_ext/test_cluster.py tests/rllib_ext/test_life_cycle.py \
-	tests/tianshou_ext/test_life_cycle.py
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow lint bench test-compat test-wheel test-matrix
 
@@ -14,10 +10,10 @@ demo: $(READY)
 	$(BIN)/python -m examples.tianshou_ppo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile $(addprefix --ignore=,$(SLOW)) $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile $(SLOW) $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,12 +1,29 @@
 import logging
 import os
 import signal
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  On a busy machine, Ray's workers would starve.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests that `slow.txt` lists."""
+    kept = set()
+    for line in Path(__file__).with_name("slow.txt").read_text().splitlines():
+        if line and not line.startswith("#"):
+            pattern = f"tests/{line.removeprefix('+ ')}*"
+            found = [item for item in items if item not in kept and fnmatchcase(item.nodeid, pattern)]
+            if line.startswith("+ "):
+                kept.update(found[:1])
+            else:
+                for item in found:
+                    item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

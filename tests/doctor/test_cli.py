@@ -131,7 +131,9 @@ def test_show_takes_a_bound(run, bound):
     _, out, _ = run("show", f"{MODULE}:ragged_space", "--max-len", bound, "--json")
     places = {part["path"]: (part["offset"], part["size"]) for part in json.loads(out)}
     assert places["['others']"] == (2, 4 + 4 * 3)
-    assert {part["dotted_path"]: part["network"] for part in json.loads(out)}["others"] == "set or attention"
+    assert {part["dotted_path"]: part["network"] for part in json.loads(out)}[
+        "others"
+    ] == "a network on each item, then pooling"
 
 
 def test_show_names_the_unbounded_parts(run):
