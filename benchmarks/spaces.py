@@ -126,7 +126,7 @@ def rllib_sampling(quick: bool) -> Table:
                 {
                     "ready": entity_sampler(*case, codec.flat_space, list(codec.flatten_batch(values))),
                     "mlp": entity_sampler(*case, space, values, encoder=None),
-                    "encoder": entity_sampler(*case, space, values),
+                    "encoder": entity_sampler(*case, space, values, encoder="ordered"),
                 },
                 repeats=1 if quick else 15,
             )
