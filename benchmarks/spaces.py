@@ -13,8 +13,8 @@ from benchmarks.harness import Table, rates, thousands
 from benchmarks.rllib_pool import sampler
 from benchmarks.tasks import Replay, entity_observations, entity_space
 from rl_bridges import Codec, contains
+from rl_bridges.keywords import ENCODERS
 from rl_bridges.nn import SpaceEncoder
-from rl_bridges.nn.parts.build import KINDS
 from rllib_ext import BatchedEnvRunner, use_spaces
 
 
@@ -91,7 +91,7 @@ def encoder_cost(quick: bool) -> Table:
         ["Kind", "Layout", "ms at max_len 12", "ms at 256", "Ratio", "MB allocated at 12", "MB at 256"],
     )
     values = entity_observations(256, 12)
-    for kind, (name, layout) in product(KINDS, {"flat": "flatten_batch", "padded": "pad_batch"}.items()):
+    for kind, (name, layout) in product(ENCODERS, {"flat": "flatten_batch", "padded": "pad_batch"}.items()):
         passes = {str(max_len): training_pass(kind, layout, max_len, values) for max_len in (12, 256)}
         found = rates({bound: timed(one, [None], 5) for bound, one in passes.items()}, 1 if quick else 15)
         times = [f"{1e3 / rate:.1f}" for rate in found.values()]
