@@ -5,9 +5,9 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+import msgpack_numpy
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.core.rl_module.rl_module import RLModule
-from ray.rllib.utils.checkpoints import try_import_msgpack
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
@@ -110,5 +110,6 @@ def _pieces(pipeline: Path) -> list[tuple[type, Any, Any]]:
 
 def _state(stem: Path) -> dict[str, Any]:
     if (packed := stem.with_suffix(".msgpack")).is_file():
-        return try_import_msgpack(error=True).loads(packed.read_bytes(), strict_map_key=False)
+        # RLlib's own reader patches msgpack for the whole process, after which Ray's calls garble arrays.
+        return msgpack_numpy.unpackb(packed.read_bytes(), strict_map_key=False)
     return pickle.loads(stem.with_suffix(".pkl").read_bytes())

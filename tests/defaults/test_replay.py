@@ -1,6 +1,9 @@
 """RLlib's DQN and SAC train every step, keep to their capacity, and go on after a restore."""
 
+from unittest import mock
+
 import gymnasium as gym
+import msgpack
 import numpy as np
 import pytest
 import torch
@@ -13,12 +16,33 @@ from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rllib_ext import use_batching, use_spaces
+from rllib_ext import load_policy, use_batching, use_spaces
 from tests.defaults.support import Scripted
 from tests.rllib_ext.spaces.support import built, small
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 BOX = Box(-1, 1, (1,))
+
+PATCHED = "Packer", "Unpacker", "load", "loads", "dump", "dumps", "pack", "packb", "unpack", "unpackb"
+
+
+@pytest.fixture(autouse=True)
+def msgpack_as_it_was():
+    """RLlib patches it for good when it writes such a checkpoint, and Ray's calls then garble arrays."""
+    with mock.patch.multiple(msgpack, **{name: getattr(msgpack, name) for name in PATCHED}):
+        yield
+
+
+def test_serving_a_msgpack_checkpoint_leaves_msgpack_alone(local_ray, tmp_path):
+    before = {name: getattr(msgpack, name) for name in PATCHED}
+    config = use_spaces(small().experimental(_use_msgpack_checkpoints=True), max_len=4)
+    with built(config) as algorithm:
+        algorithm.save_to_path(str(tmp_path))
+        expected = algorithm.get_module().get_state()
+    vars(msgpack).update(before)
+    found = load_policy(tmp_path).module.get_state()
+    np.testing.assert_equal({name: found[name] for name in expected}, expected)
+    assert msgpack.dumps is before["dumps"]
 
 
 class LastStepPays(gym.Env):
