@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -46,11 +47,10 @@ class Packing:
     @cached_property
     def order(self) -> Tensor:
         """Tells for each item whether it is its list's first or last, and how far along the list it lies."""
-        if self.is_full:
-            return _order_features(self.slots[: self.max_len], self.max_len - 1).repeat(self.lists, 1)
-        lengths = self.lengths[:, 0].long()
-        counted = torch.arange(self.owners.shape[0], device=lengths.device)
-        return _order_features(counted - (lengths.cumsum(0) - lengths)[self.owners], lengths[self.owners] - 1)
+        if self.owners.is_cpu and not _is_traced():  # NumPy takes a fifth of the time for a few items
+            lengths = self.lengths.numpy()[:, 0].astype(np.int64)
+            return torch.from_numpy(_order_features(np, self.owners.numpy(), lengths).astype(np.float32))
+        return _order_features(torch, self.owners, self.lengths[:, 0].long()).float()
 
     @cached_property
     def observations(self) -> Tensor:
@@ -90,9 +90,12 @@ class Packing:
             level = level.outer
 
 
-def _order_features(ranks: Tensor, last: Any) -> Tensor:
+def _order_features(arrays: Any, owners: Any, lengths: Any) -> Any:
+    """`arrays` is NumPy or torch."""
+    ranks = arrays.ones_like(owners).cumsum(0) - (lengths.cumsum(0) - lengths + 1)[owners]
+    last = lengths[owners] - 1
     along = (2 * ranks - last) / (2 * (last + (last == 0)))
-    return _ORDER_GAIN * torch.stack([(ranks == 0).float(), (ranks == last).float(), along.float()], 1)
+    return _ORDER_GAIN * arrays.stack([1.0 * (ranks == 0), 1.0 * (ranks == last), along], 1)
 
 
 def pooled_dim(width: int) -> int:
