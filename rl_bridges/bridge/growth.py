@@ -94,11 +94,9 @@ def _grown_actions(plan: ActionPlan, actions: ActionMap, growth: dict[str, int])
 def _with_longer_masks(codec: Codec, plan: ActionPlan, actions: ActionMap, before: dict[str, int]) -> Codec:
     pieces = pieces_of(actions, plan_of(codec), plan.roles, list(plan.mask_paths))
     successor: dict[Any, Any] = dict(zip(plan.pieces, pieces, strict=True))
-    space, bounds, places = (
-        codec.space,
-        all_bounds(codec.space, codec.max_len),
-        places_in(root_of(plan.codec)),
-    )
+    space = codec.space
+    bounds = all_bounds(codec.space, codec.max_len)
+    places = places_in(root_of(plan.codec))
     for place, targets, form, _ in plan.masks:
         forms = forms_for(successor[targets[0].piece], targets[0].component)
         if not place.lists:

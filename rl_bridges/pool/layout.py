@@ -55,10 +55,8 @@ class Layout:
         """Ends the running episodes that have had `limit` steps, and returns which those are."""
         overdue = (state[self._elapsed] >= limit) > state[self.done]
         if overdue.any():
-            state[self.done], state[self._truncated] = (
-                state[self.done] | overdue,
-                state[self._truncated] | overdue,
-            )
+            state[self.done] = state[self.done] | overdue
+            state[self._truncated] = state[self._truncated] | overdue
         return overdue
 
     def read(self, state: State) -> Step:

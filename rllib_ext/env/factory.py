@@ -25,10 +25,8 @@ class EnvFactory:
 
     def __new__(cls, context: Any = None) -> Any:
         context = {} if context is None else context
-        settings, shared = (
-            cls.settings.of_trial(context),
-            vars(context) if isinstance(context, EnvContext) else {},
-        )
+        settings = cls.settings.of_trial(context)
+        shared = vars(context) if isinstance(context, EnvContext) else {}
         source = _looked_up(cls.source, context) if isinstance(cls.source, str) else cls.source
         if cls.settings.searched:
             context = copy.copy(context)

@@ -12,13 +12,7 @@ from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.nests import batch_of_one
-from rllib_ext.env.masks import (
-    ADVICE,
-    FirstReset,
-    agent_info,
-    agent_method,
-    probes_of_agents,
-)
+from rllib_ext.env.masks import ADVICE, FirstReset, agent_info, agent_method, probes_of_agents
 from rllib_ext.settings import Settings
 
 

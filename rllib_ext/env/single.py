@@ -45,10 +45,8 @@ class EncodedEnv(gym.Wrapper):
             probe = outside.as_probe()
         spec = settings.specs({None: Agent(env.observation_space, env.action_space, probe)})[None]
         shared[_FIRST_MASKS] = self._outside = spec.outside
-        self._bridge, self._encodes = (
-            Bridge(spec),
-            not (env_request.get() or EnvRequest()).encodes_all_at_once,
-        )
+        self._bridge = Bridge(spec)
+        self._encodes = not (env_request.get() or EnvRequest()).encodes_all_at_once
         self.observation_space = spec.space() if self._encodes else Unencoded(self._bridge)
         self.action_space = spec.actions.space
 

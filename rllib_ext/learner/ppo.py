@@ -28,10 +28,8 @@ class LeanPPOLearner(PPOTorchLearner, LeanLearner):
         make_now, make_then = (LossTerms if is_plain else cls.from_logits for cls in classes)
         now = make_now(fwd_out[Columns.ACTION_DIST_INPUTS])
         ratios = (now.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
-        advantages, clipped = (
-            batch[Columns.ADVANTAGES],
-            ratios.clamp(1 - config.clip_param, 1 + config.clip_param),
-        )
+        advantages = batch[Columns.ADVANTAGES]
+        clipped = ratios.clamp(1 - config.clip_param, 1 + config.clip_param)
         losses = -torch.min(advantages * ratios, advantages * clipped)
         if config.use_critic:
             values = module.compute_values(batch, embeddings=fwd_out.get(Columns.EMBEDDINGS))

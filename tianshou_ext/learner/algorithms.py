@@ -182,10 +182,8 @@ def _sac(parts: _Parts) -> Arguments:
 
 
 def _deterministic(parts: _Parts, critic_names: tuple[str, ...]) -> Arguments:
-    critics, actor = (
-        parts.continuous_critics(*critic_names),
-        parts.continuous_actor(ContinuousActorDeterministic),
-    )
+    critics = parts.continuous_critics(*critic_names)
+    actor = parts.continuous_actor(ContinuousActorDeterministic)
     policy = parts.policy(ExploringDeterministicPolicy, actor=actor, exploration_noise="default")
     return {"policy": policy, **critics, **_adam("policy_optim", "critic_optim")}
 

@@ -19,11 +19,9 @@ def compute_nstep_return(
     if not isinstance(buffer, WatchedBuffer) or not buffer.reads_as_stock() or len(indices) != len(batch):
         return Algorithm.compute_nstep_return(batch, buffer, indices, target_q_fn, gamma, n_step)
     with buffer.only_reading():
-        last, returns, discounts = (
-            indices,
-            buffer.rew[indices].astype(float),
-            np.full(len(indices), float(gamma)),
-        )
+        last = indices
+        returns = buffer.rew[indices].astype(float)
+        discounts = np.full(len(indices), float(gamma))
         for _ in range(n_step - 1):
             following = buffer.next(last)
             # `next` stays where an episode ends.

@@ -12,11 +12,7 @@ from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.builder import Agent, spec_for
 from rl_bridges.bridge.masking.sources import ActionMask
-from rl_bridges.bridge.masking.wiring import (
-    ActionRoles,
-    has_choices,
-    hint_at_pointer,
-)
+from rl_bridges.bridge.masking.wiring import ActionRoles, has_choices, hint_at_pointer
 from rl_bridges.bridge.observing.layouts import is_flat
 from rl_bridges.bridge.observing.measurements import goal_keys
 from rl_bridges.bridge.settings import Settings

@@ -12,14 +12,7 @@ from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
 from rl_bridges.bridge.acting.pieces import Choices, env_tree, lies_within, pieces_of, plain_path
 from rl_bridges.bridge.masking.action_plan import ActionPlan, Target, targets_at
 from rl_bridges.bridge.masking.forms import forms_for
-from rl_bridges.bridge.masking.sources import (
-    OutsideMasks,
-    Probe,
-    Source,
-    fields_of,
-    in_info,
-    joined_path,
-)
+from rl_bridges.bridge.masking.sources import OutsideMasks, Probe, Source, fields_of, in_info, joined_path
 from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.bounds import join

@@ -39,10 +39,8 @@ class GraphEncoder(ListEncoder):
 
     def read(self, values: Values, state: PassState) -> Reading:
         packing, edges = values.field("edges").items()
-        links, features = (
-            edges.field("link").integers().to(values.like.device),
-            self.edge.read(edges.field("features"), state),
-        )
+        links = edges.field("link").integers().to(values.like.device)
+        features = self.edge.read(edges.field("features"), state)
         return super().read(values.field("nodes"), state)._replace(edges=Edges(packing, links, features))
 
     def forward(self, reading: Reading, context: Context, state: PassState) -> Tensor:

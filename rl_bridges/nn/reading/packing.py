@@ -59,10 +59,8 @@ class Packing:
 
     def find(self, lists: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the number of the item in each of these slots, and whether there is one."""
-        wanted, fits = (
-            lists * self.max_len + slots.clamp(0, self.max_len - 1),
-            (slots >= 0) & (slots < self.max_len),
-        )
+        wanted = lists * self.max_len + slots.clamp(0, self.max_len - 1)
+        fits = (slots >= 0) & (slots < self.max_len)
         if self.is_full:
             return wanted, fits
         keys = self.owners * self.max_len + self.slots
