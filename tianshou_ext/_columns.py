@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tianshou.data import Batch
 
-from tianshou_ext import _upstream
+from tianshou_ext._upstream.batches import stack_dicts, unchecked_batch
 
 Columns = Any
 
@@ -61,7 +61,7 @@ def shape_error(path: str, expected: Any, found: Any) -> ValueError:
 def to_batch(columns: Columns) -> Any:
     if type(columns) is not dict:
         return columns
-    return _upstream.unchecked_batch(
+    return unchecked_batch(
         {key: to_batch(part) if type(part) is dict else part for key, part in columns.items()}
     )
 
@@ -90,7 +90,7 @@ def from_rows(rows: Any) -> Columns:
     if columns is not None:
         return columns
     if rows.ndim == 1 and all(isinstance(row, dict) for row in rows):
-        return from_batch(_upstream.stack_dicts(rows))
+        return from_batch(stack_dicts(rows))
     return from_batch(Batch(rows=rows).rows)
 
 

@@ -4,13 +4,13 @@ They are part of the stored format. A class may move or change its name only if 
 """
 
 from rl_bridges.spaces.formats import publish
-from tianshou_ext._upstream import (
+from tianshou_ext._upstream.learner import (
     ClipsEachFactor,
     QuickOptimizer,
-    UpdatesWithoutSampling,
     fields_for_the_loss,
     preprocess_in_train_mode,
 )
+from tianshou_ext._upstream.policy import UpdatesWithoutSampling
 from tianshou_ext.learner.algorithms import PerItemPPO
 from tianshou_ext.learner.n_step import compute_nstep_return
 from tianshou_ext.learner.training_state import TrainingState, load_checked_state

@@ -9,7 +9,9 @@ from tianshou.data import Collector, ReplayBuffer
 
 from tests.tianshou_ext.support import categorical_policy
 from tests.tianshou_ext.test_parity import BUFFERS, EPISODES, STEPS, assert_parity, pool
-from tianshou_ext import BatchedCollector, _upstream
+from tianshou_ext import BatchedCollector
+from tianshou_ext._upstream.buffers import buffers_are_known
+from tianshou_ext._upstream.policy import forward_without_batch
 
 
 @pytest.fixture
@@ -22,14 +24,14 @@ def buffers_count_their_adds(monkeypatch):
         return original(self, rew * 2, done)
 
     monkeypatch.setattr(ReplayBuffer, "_update_state_pre_add", counting)
-    _upstream.buffers_are_known.cache_clear()
+    buffers_are_known.cache_clear()
     yield
-    _upstream.buffers_are_known.cache_clear()
+    buffers_are_known.cache_clear()
 
 
 def test_this_tianshou_gets_the_fast_paths():
-    assert _upstream.buffers_are_known()
-    assert _upstream.forward_without_batch(categorical_policy(pool()())) is not None
+    assert buffers_are_known()
+    assert forward_without_batch(categorical_policy(pool()())) is not None
 
 
 def test_changed_buffers_get_their_own_add(buffers_count_their_adds, caplog):
@@ -56,7 +58,7 @@ def test_a_later_or_hooked_policy_is_called_itself(monkeypatch):
     assert len(calls) == 2
     hook.remove()
     monkeypatch.setattr(tianshou, "__version__", "2.2.0")
-    assert _upstream.forward_without_batch(policy) is None
+    assert forward_without_batch(policy) is None
     assert_parity()
 
 

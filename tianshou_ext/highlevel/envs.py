@@ -14,7 +14,7 @@ from tianshou.highlevel.persistence import Persistence
 from rl_bridges import SpaceError
 from rl_bridges.spaces.errors import brief_space
 from rl_bridges.upgrade.pickles import loads
-from tianshou_ext._upstream import MakesOnlyVectorEnvs
+from tianshou_ext._upstream.factories import MakesOnlyVectorEnvs
 from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.configure import use_spaces
 from tianshou_ext.spaces.venv import SpacesVectorEnv

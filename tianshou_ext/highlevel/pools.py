@@ -9,7 +9,7 @@ from tianshou.highlevel import env as stock
 from tianshou.highlevel.params.collector import CollectorFactory
 
 from rl_bridges.pool.recipe import Recipe
-from tianshou_ext import _upstream
+from tianshou_ext._upstream.factories import MakesOnlyVectorEnvs, envpool_arguments
 from tianshou_ext.highlevel.envs import SpacesEnvFactory
 from tianshou_ext.learner.buffers import VectorReplayBuffer
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
@@ -26,7 +26,7 @@ class _BatchedCollectors(CollectorFactory):
         return BatchedCollector(algorithm, vector_env, buffer, exploration_noise=exploration_noise)
 
 
-class EnvPoolEnvFactory(_upstream.MakesOnlyVectorEnvs, _BatchedCollectors):
+class EnvPoolEnvFactory(MakesOnlyVectorEnvs, _BatchedCollectors):
     """Is an env factory for any single-player task, which Gymnasium need not know.
 
     Its envs are in `use_spaces`. To give that keywords, wrap this factory in a SpacesEnvFactory. Pass it to
@@ -83,7 +83,7 @@ class EnvPoolFactory(stock.EnvPoolFactory, _BatchedCollectors):
     def create_venv(
         self, task: str, num_envs: int, mode: stock.EnvMode, seed: int, kwargs: dict
     ) -> BaseVectorEnv:
-        task, options = _upstream.envpool_arguments(self, task, kwargs, mode)
+        task, options = envpool_arguments(self, task, kwargs, mode)
         options = {**options, **(self._envpool_kwargs or {})}
         options.setdefault("render_mode", kwargs.get("render_mode"))
         if mode is not stock.EnvMode.TRAINING:

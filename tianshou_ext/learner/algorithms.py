@@ -17,14 +17,14 @@ from rl_bridges.keywords import DEFAULT_ENCODER, check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.spaces.errors import brief, brief_space
 from tianshou_ext._sub_envs import layers
-from tianshou_ext._upstream import (
+from tianshou_ext._upstream import is_known_release
+from tianshou_ext._upstream.learner import (
     ClipsEachFactor,
-    UpdatesWithoutSampling,
     compute_targets_in_train_mode,
     drop_unread_fields,
-    is_known_release,
     quicken_optimizers,
 )
+from tianshou_ext._upstream.policy import UpdatesWithoutSampling
 from tianshou_ext.learner.n_step import compute_nstep_return
 from tianshou_ext.learner.training_state import carry_training_state, load_checked_state
 from tianshou_ext.module.actors import CategoricalActor, Critic, LogitsActor, QCritic, QModel

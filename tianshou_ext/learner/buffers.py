@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 from tianshou import data as stock
 
-from tianshou_ext import _upstream
+from tianshou_ext._upstream.batches import unchecked_batch
+from tianshou_ext._upstream.buffers import (
+    buffers_are_known,
+    link_sub_buffers,
+    random_state,
+    stored_columns,
+    stored_lengths,
+)
 from tianshou_ext.learner.null_watch import NullWatch
 
 
@@ -25,8 +32,8 @@ class WatchedBuffer(stock.ReplayBufferManager):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(dict(state))
-        if _upstream.buffers_are_known():
-            _upstream.link_sub_buffers(self)
+        if buffers_are_known():
+            link_sub_buffers(self)
 
     def __getattr__(self, key: str) -> Any:
         column = super().__getattr__(key)
@@ -45,7 +52,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
     def reads_as_stock(self) -> bool:
         """Is False for a subclass that changes how rows are read."""
         own = (WatchedBuffer.__getitem__, WatchedBuffer.next)
-        return (type(self).__getitem__, type(self).next) == own and _upstream.buffers_are_known()
+        return (type(self).__getitem__, type(self).next) == own and buffers_are_known()
 
     def next_observations(self, indices: np.ndarray) -> Any:
         """Gives `self[indices].obs_next`, without the other fields."""
@@ -54,7 +61,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
         return self.get(indices, "obs_next", stock.Batch())
 
     def get(self, index: Any, key: str, default_value: Any = None, stack_num: int | None = None) -> Any:
-        column = _upstream.stored_columns(self).get(key)
+        column = stored_columns(self).get(key)
         if column is None or type(index) is not np.ndarray or index.dtype.kind != "i" or not index.ndim:
             return super().get(index, key, default_value, stack_num)
         if (stack_num or self.stack_num) > 1:
@@ -91,26 +98,26 @@ class WatchedBuffer(stock.ReplayBufferManager):
 
         It reads only what may have changed since the last call.
         """
-        if not _upstream.buffers_are_known():
+        if not buffers_are_known():
             return super().hasnull()
-        columns, lengths = _upstream.stored_columns(self), _upstream.stored_lengths(self)
+        columns, lengths = stored_columns(self), stored_lengths(self)
         return self._watch.has_null(columns, self.subbuffer_edges[:-1], lengths)
 
     def unfinished_index(self) -> np.ndarray:
         """Equals Tianshou's, which every update calls, without its loop over the sub-buffers."""
-        if not _upstream.buffers_are_known():
+        if not buffers_are_known():
             return super().unfinished_index()
-        last = self.last_index[_upstream.stored_lengths(self) > 0]
+        last = self.last_index[stored_lengths(self) > 0]
         return last[~self.done[last]]
 
     def next(self, index: Any) -> np.ndarray:
-        if not _upstream.buffers_are_known():
+        if not buffers_are_known():
             return super().next(index)
         rows, starts, lengths, newest = self._places(index)
         return (rows - starts + 1 - (self.done[rows] | (rows == newest))) % lengths + starts
 
     def prev(self, index: Any) -> np.ndarray:
-        if not _upstream.buffers_are_known():
+        if not buffers_are_known():
             return super().prev(index)
         rows, starts, lengths, newest = self._places(index)
         before = (rows - starts - 1) % lengths + starts
@@ -124,7 +131,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
         return (
             rows,
             edges[owners],
-            np.maximum(_upstream.stored_lengths(self)[owners], 1),
+            np.maximum(stored_lengths(self)[owners], 1),
             self.last_index[owners],
         )
 
@@ -132,7 +139,7 @@ class WatchedBuffer(stock.ReplayBufferManager):
 def _taken(column: Any, rows: np.ndarray) -> Any:
     """Gives `column[rows]`. NumPy's `take` is several times quicker for short rows."""
     if type(column) is stock.Batch:
-        return _upstream.unchecked_batch({key: _taken(part, rows) for key, part in column.items()})
+        return unchecked_batch({key: _taken(part, rows) for key, part in column.items()})
     return column.take(rows, axis=0) if type(column) is np.ndarray else column[rows]
 
 
@@ -142,17 +149,11 @@ class VectorReplayBuffer(WatchedBuffer, stock.VectorReplayBuffer):
     def sample_indices(self, batch_size: int | None) -> np.ndarray:
         """Draws from all sub-buffers at once. The distribution is Tianshou's, but not the random stream."""
         skips_rows = self.options["sample_avail"] and self.stack_num > 1
-        if (
-            not batch_size
-            or batch_size < 0
-            or skips_rows
-            or not len(self)
-            or not _upstream.buffers_are_known()
-        ):
+        if not batch_size or batch_size < 0 or skips_rows or not len(self) or not buffers_are_known():
             return super().sample_indices(batch_size)
-        ends = _upstream.stored_lengths(self).cumsum()
-        counted = np.sort(_upstream.random_state(self).randint(ends[-1], size=batch_size))
-        shifts = self.subbuffer_edges[:-1] + _upstream.stored_lengths(self) - ends
+        ends = stored_lengths(self).cumsum()
+        counted = np.sort(random_state(self).randint(ends[-1], size=batch_size))
+        shifts = self.subbuffer_edges[:-1] + stored_lengths(self) - ends
         return counted + shifts[ends.searchsorted(counted, side="right")]
 
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.weights import require_current_weights
-from tianshou_ext._upstream import alpha_optimizers
+from tianshou_ext._upstream.learner import alpha_optimizers
 
 
 class TrainingState(nn.Module):

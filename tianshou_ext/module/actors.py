@@ -12,7 +12,7 @@ from rl_bridges.nn.policy.encoder import HeadInput, PolicyEncoder
 from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
 from rl_bridges.nn.storing import StoredByName, without_functions
 from tianshou_ext._columns import from_batch
-from tianshou_ext._upstream import all_modules
+from tianshou_ext._upstream.policy import all_modules
 from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.keys import with_own_keys
 

@@ -8,8 +8,8 @@ import torch
 from gymnasium import Space
 from tianshou.data import Batch, to_numpy
 
-from tianshou_ext import _upstream
 from tianshou_ext._columns import Columns, from_batch, from_rows, to_batch
+from tianshou_ext._upstream.policy import all_modules, forward_without_batch
 from tianshou_ext.module.exploring import Explores
 
 
@@ -32,11 +32,11 @@ class Decider:
             policy.is_within_training_step if exploration_noise is None else exploration_noise
         )
         self._was_training = policy.training
-        self._modules = _upstream.all_modules(policy)
+        self._modules = all_modules(policy)
         traits = set(map(_traits, map(type, self._modules)))
         self._has_own_train = any(trait.has_own_train for trait in traits)
         self._keeps_grad = torch.is_grad_enabled() and any(trait.depends_on_grad_mode for trait in traits)
-        self._forward = _upstream.forward_without_batch(policy) or self._forward_policy
+        self._forward = forward_without_batch(policy) or self._forward_policy
 
     def __enter__(self) -> None:
         self._set_training(False)

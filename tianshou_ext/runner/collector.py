@@ -22,9 +22,10 @@ from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.sequence import ListNode
-from tianshou_ext import _upstream
 from tianshou_ext._columns import take, to_rows
 from tianshou_ext._sub_envs import is_vector_env, known_observation_space, layers
+from tianshou_ext._upstream import check_collector_class
+from tianshou_ext._upstream.buffers import cut_running_episodes
 from tianshou_ext.learner.buffers import VectorReplayBuffer
 from tianshou_ext.module.net import SpaceNet, state_was_dropped
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
@@ -49,7 +50,7 @@ class BatchedCollector(Collector[TCollectStats]):
     def __init__(
         self, policy: Any, env: Any, buffer: ReplayBuffer | None = None, *args: Any, **kwargs: Any
     ) -> None:
-        _upstream.check_collector_class(type(self))
+        check_collector_class(type(self))
         if is_raw_pool(env):
             env = EnvPoolVectorEnv(env)
         if not is_vector_env(env) and (not isinstance(env, gymnasium.Env) or hasattr(env, "__len__")):
@@ -181,7 +182,7 @@ class BatchedCollector(Collector[TCollectStats]):
             obs, info = source.recover(options) if after_failure else source.reset(None, options)
             gate.close()
             require_finite(source.columns(obs), "obs")
-            _upstream.cut_running_episodes(self.buffer, self.env_num)
+            cut_running_episodes(self.buffer, self.env_num)
             lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in source.lanes]
             self._progress = Progress(lanes, GameScores(self.env_num) if source.is_atari else None)
         return obs, info

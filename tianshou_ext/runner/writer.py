@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBufferManager
 
-from tianshou_ext import _upstream
 from tianshou_ext._columns import Columns, can_hold, from_batch, shape_error, take, to_batch, widened
+from tianshou_ext._upstream.batches import batch_fields, unchecked_batch
+from tianshou_ext._upstream.buffers import (
+    Cursors,
+    adds_as_stock,
+    as_stored,
+    buffers_are_known,
+    link_sub_buffers,
+    stored_columns,
+)
 from tianshou_ext.learner.buffers import WatchedBuffer
 
 Added = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -18,10 +26,10 @@ class Writer:
     def __init__(self, buffer: Any, env_layout_is_fixed: bool) -> None:
         self._buffer = buffer
         self._env_layout_is_fixed = env_layout_is_fixed
-        self._by_columns = _upstream.adds_as_stock(buffer, harmless=(WatchedBuffer,))
+        self._by_columns = adds_as_stock(buffer, harmless=(WatchedBuffer,))
         self._is_prioritized = isinstance(buffer, PrioritizedReplayBuffer)
         self._is_watched = isinstance(buffer, WatchedBuffer)
-        self._cursors: _upstream.Cursors | None = None
+        self._cursors: Cursors | None = None
 
     def write(
         self, step: dict[str, Columns], ids: np.ndarray, envs: slice | np.ndarray, ended: np.ndarray
@@ -31,7 +39,7 @@ class Writer:
         `envs` is `ids` as the cheapest index.
         """
         buffer, reward = self._buffer, step["rew"]
-        stored = _upstream.as_stored(buffer, step, _last_frame) if self._by_columns else None
+        stored = as_stored(buffer, step, _last_frame) if self._by_columns else None
         if stored is None or not self._fits(stored):
             # The buffer's own add also allocates the columns, at the first step and when a new key turns up.
             _, returns, lengths, _ = self.add(to_batch(step), ids)
@@ -39,11 +47,11 @@ class Writer:
 
         cursors = self._cursors
         if cursors is None:
-            cursors = self._cursors = _upstream.Cursors(buffer, reward)
+            cursors = self._cursors = Cursors(buffer, reward)
         index = cursors.next_index(envs)
         if self._is_watched and buffer._watch.is_listening:
             buffer._watch.note_rows(cursors.next_rows(envs), buffer.maxsize)
-        _store(_upstream.stored_columns(buffer), stored, index)
+        _store(stored_columns(buffer), stored, index)
         if self._is_prioritized:
             buffer.init_weight(cursors.next_rows(envs))
         cursors.advance(envs, reward)
@@ -52,13 +60,13 @@ class Writer:
     def add(self, batch: Any, ids: np.ndarray) -> Added:
         """Calls the buffer's own `add`, after a look for values that it would broadcast or cut down."""
         self.flush()
-        if _upstream.buffers_are_known():
+        if buffers_are_known():
             observations = {key: from_batch(batch[key]) for key in ("obs", "obs_next")}
-            stored = _upstream.stored_columns(self._buffer)
-            for key, value in _upstream.as_stored(self._buffer, observations, _last_frame).items():
+            stored = stored_columns(self._buffer)
+            for key, value in as_stored(self._buffer, observations, _last_frame).items():
                 _check_shapes(key, stored.get(key), value)
             if _widen(stored, from_batch(batch)) and isinstance(self._buffer, ReplayBufferManager):
-                _upstream.link_sub_buffers(self._buffer)
+                link_sub_buffers(self._buffer)
         return self._buffer.add(batch, buffer_ids=ids)
 
     def flush(self) -> None:
@@ -67,11 +75,11 @@ class Writer:
             self._cursors = None
 
     def _fits(self, step: dict[str, Columns]) -> bool:
-        columns = _upstream.stored_columns(self._buffer)
+        columns = stored_columns(self._buffer)
         if self._env_layout_is_fixed and self._cursors is not None:
             # The last step fitted, and only the policy can have changed its layout since.
             return _matches(columns["act"], step["act"]) and _matches(columns["policy"], step["policy"])
-        return step["rew"].ndim == 1 and _matches(_upstream.unchecked_batch(columns), step)
+        return step["rew"].ndim == 1 and _matches(unchecked_batch(columns), step)
 
 
 def episode_rows(buffer: ReplayBuffer, first: int, last: int, length: int) -> np.ndarray:
@@ -95,7 +103,7 @@ def _matches(column: Any, value: Columns) -> bool:
     """Tells whether keys, types and shapes agree, and the values fit the dtypes."""
     if type(value) is not dict:
         return type(column) is type(value) and column.shape[1:] == value.shape[1:] and can_hold(column, value)
-    if type(column) is not Batch or (columns := _upstream.batch_fields(column)).keys() != value.keys():
+    if type(column) is not Batch or (columns := batch_fields(column)).keys() != value.keys():
         return False
     return all(map(_matches, map(columns.get, value), value.values()))
 
@@ -105,7 +113,7 @@ def _store(columns: dict[str, Any], values: dict[str, Columns], index: Any) -> N
         if type(value) is not dict:
             columns[key][index] = value
         elif value:
-            _store(_upstream.batch_fields(columns[key]), value, index)
+            _store(batch_fields(columns[key]), value, index)
 
 
 def _check_shapes(path: str, column: Any, value: Columns) -> None:
@@ -122,7 +130,7 @@ def _widen(columns: dict[str, Any], values: dict[str, Columns]) -> bool:
     for key, value in values.items():
         column = columns.get(key)
         if type(value) is dict and type(column) is Batch:
-            changed |= _widen(_upstream.batch_fields(column), value)
+            changed |= _widen(batch_fields(column), value)
         elif type(column) is type(value) is np.ndarray and not can_hold(column, value):
             columns[key], changed = widened(column, value), True
     return changed

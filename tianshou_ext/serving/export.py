@@ -25,7 +25,7 @@ from rl_bridges.nn.export import stages
 from rl_bridges.nn.export.model import State, WholePolicy, export, interface_of, random_inputs
 from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
-from tianshou_ext._upstream import UpdatesWithoutSampling
+from tianshou_ext._upstream.policy import UpdatesWithoutSampling
 from tianshou_ext.module.any_space_policy import AnySpacePolicy, BatchDistribution
 from tianshou_ext.module.exploring import Explores
 from tianshou_ext.spaces.bridge import NORMALISE_INSTEAD, SERVED_BY, BatchBridge

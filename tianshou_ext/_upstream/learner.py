@@ -1,0 +1,111 @@
+"""Overrides the private steps of an algorithm's update."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from tianshou.algorithm import Algorithm
+from tianshou.algorithm.modelfree.sac import AutoAlpha
+from tianshou.data import (
+    Batch,
+    ReplayBuffer,
+)
+
+from rl_bridges.nn import stepping
+from tianshou_ext._upstream import is_known_release
+from tianshou_ext._upstream.batches import batch_fields, unchecked_batch
+
+
+class ClipsEachFactor:
+    """Goes before PPO, which clips each column of a log-probability on its own, but flattens the old ones.
+
+    The policy gives columns for a batch whose `logp_old` has two axes.
+    """
+
+    policy: Any
+    max_batchsize: int
+
+    def _preprocess_batch(self, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
+        batch = super()._preprocess_batch(batch, buffer, indices)  # type: ignore[misc]
+        batch.logp_old = batch.logp_old[:, None]
+        with torch.no_grad():
+            parts = batch.split(self.max_batchsize, shuffle=False, merge_last=True)
+            batch.logp_old = torch.cat([self.policy(part).dist.log_prob(part.act) for part in parts])
+        return batch
+
+
+class QuickOptimizer(Algorithm.Optimizer):
+    """Makes the same step with fewer calls."""
+
+    def step(self, loss: torch.Tensor, retain_graph: bool | None = None, create_graph: bool = False) -> None:
+        stepping.require_finite_loss(loss)
+        parameters = [one for group in self._optim.param_groups for one in group["params"]]
+        for one in parameters:
+            one.grad = None
+        loss.backward(retain_graph=retain_graph, create_graph=create_graph)
+        gradients = [one.grad for one in parameters if one.grad is not None]
+        if self._max_grad_norm is not None and gradients:
+            with torch.no_grad():
+                factor = self._max_grad_norm / (stepping.total_norm(gradients) + 1e-6)
+                stepping.scale(gradients, factor.clamp(max=1.0))
+        stepping.step(self._optim)
+
+
+def quicken_optimizers(algorithm: Any) -> None:
+    for optimizer in algorithm._optimizers if is_known_release() else ():
+        if type(optimizer) is Algorithm.Optimizer:
+            stepped = {one for group in optimizer._optim.param_groups for one in group["params"]}
+            # Tianshou clips the module's gradients, which a factory need not hand to its optimiser.
+            if stepped == set(optimizer._module.parameters()):
+                optimizer.__class__ = QuickOptimizer
+
+
+def alpha_optimizers(algorithm: Any) -> list[Any]:
+    return [alpha._optim] if isinstance(alpha := getattr(algorithm, "alpha", None), AutoAlpha) else []
+
+
+def drop_unread_fields(ppo: Any) -> None:
+    """Keeps PPO itself from cutting each minibatch from every field of the buffer."""
+    ppo._preprocess_batch = functools.partial(fields_for_the_loss, ppo)
+
+
+def fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
+    if ppo.recompute_adv:
+        return type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
+    if type(ppo.policy.actor).__module__.startswith("tianshou_ext."):  # which reads no info
+        batch.info = Batch()
+    batch = type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
+    unread = ("obs_next", "rew", "terminated", "truncated", "done", "policy")
+    return unchecked_batch({name: field for name, field in batch.items() if name not in unread}, _QuickRows)
+
+
+def compute_targets_in_train_mode(algorithm: Any) -> None:
+    """Tianshou leaves the policy in whatever mode its user did, and in eval mode ours would explore."""
+    algorithm._preprocess_batch = functools.partial(preprocess_in_train_mode, algorithm)
+
+
+def preprocess_in_train_mode(algorithm: Any, *args: Any, **kwargs: Any) -> Any:
+    state = vars(algorithm.policy)
+    was_training, state["training"] = state["training"], True
+    try:
+        return type(algorithm)._preprocess_batch(algorithm, *args, **kwargs)
+    finally:
+        state["training"] = was_training
+
+
+class _QuickRows(Batch):
+    """Takes a minibatch's rows without advanced indexing, which is several times slower."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if not (isinstance(index, np.ndarray) and index.ndim == 1 and index.dtype == np.int64):
+            return super().__getitem__(index)
+        return _rows_of(self, index)
+
+
+def _rows_of(value: Any, rows: np.ndarray) -> Any:
+    if isinstance(value, Batch):
+        return unchecked_batch({name: _rows_of(field, rows) for name, field in batch_fields(value).items()})
+    if isinstance(value, torch.Tensor):
+        return value.index_select(0, torch.from_numpy(rows).to(value.device))
+    return value.take(rows, axis=0) if isinstance(value, np.ndarray) else value
