@@ -11,7 +11,7 @@ Keys = tuple[Any, ...]
 
 
 def map_arrays(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    """Applys `function` to the arrays at each place of equally nested dicts and tuples."""
+    """Applies `function` to the arrays at each place of equally nested dicts and tuples."""
     if isinstance(tree, dict):
         return {key: map_arrays(function, part, *(o[key] for o in others)) for key, part in tree.items()}
     if isinstance(tree, tuple):
@@ -30,7 +30,7 @@ def part_at(tree: Any, keys: Keys) -> Any:
 
 
 def with_part(tree: Any, keys: Keys, part: Space | np.ndarray) -> Any:
-    """A value or a space like `tree`, with `part` at `keys`."""
+    """Gives a value or a space like `tree`, with `part` at `keys`."""
     if not keys:
         return part
     part = with_part(tree[keys[0]], keys[1:], part)

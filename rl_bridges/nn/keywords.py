@@ -9,15 +9,8 @@ from rl_bridges.keywords import check_flags
 from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.errors import brief
 
-_SIZES: tuple[str, ...] = (
-    "width",
-    "attention_heads",
-    "attention_layers",
-    "graph_rounds",
-    "image_channels",
-    "image_features",
-)
-_SIZES += ("direct_lists",)
+_OF_LISTS = "width", "attention_heads", "attention_layers", "graph_rounds", "direct_lists"
+_SIZES = (*_OF_LISTS, "image_channels", "image_features")
 _ACTIVATIONS = "activation", "conv_activation"
 _OF_THE_MLP = "hidden_sizes", "activation", "layer_norm", "initializer"
 _ALL = (*_OF_THE_MLP, *_SIZES, "conv_filters", "conv_activation", "grids", "embeddings", "item_flags")

@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from rl_bridges.nests import map_arrays
 from rl_bridges.pool.pool import Pool
 from rl_bridges.pool.recipe import Recipe
 from rl_bridges.pool.seeds import Seed, seeds_by_env
@@ -77,12 +78,12 @@ class PoolVectorEnv(VectorEnv):
             super().reset(seed=seeds[0])
         if not mask.all():
             obs, info = _scatter(obs, mask, self._latest_obs), _scatter(info, mask, None)
-        self._latest_obs = _copy(obs)
+        self._latest_obs = map_arrays(np.copy, obs)
         return obs, _with_masks(info, mask)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.pool.step(actions)
-        self._latest_obs = _copy(obs)
+        self._latest_obs = map_arrays(np.copy, obs)
         return obs, reward, terminated, truncated, _with_masks(info, self._every_env)
 
     def render(self) -> Any:
@@ -130,18 +131,12 @@ class SameStepVectorEnv(PoolVectorEnv):
             finals |= {"final_info": final_info, "_final_info": ended.copy()}
             first_obs, first_info = self.pool.reset(ids)
             obs, info = _scatter(first_obs, ended, obs), _scatter(first_info, ended, info)
-        self._latest_obs = _copy(obs)
+        self._latest_obs = map_arrays(np.copy, obs)
         return obs, reward, terminated, truncated, _with_masks(info, self._every_env) | finals
 
 
 def rows_of(value: Any, rows: Any) -> Any:
-    if type(value) is dict:
-        return {key: rows_of(part, rows) for key, part in value.items()}
-    return value[rows].copy()
-
-
-def _copy(value: Any) -> Any:
-    return {key: _copy(part) for key, part in value.items()} if type(value) is dict else value.copy()
+    return map_arrays(lambda array: array[rows].copy(), value)
 
 
 def _scatter(rows: Any, mask: np.ndarray, others: Any) -> Any:

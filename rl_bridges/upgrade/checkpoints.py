@@ -31,9 +31,8 @@ _MOST_DIRECT_LISTS = 8
 def in_current_format(folder: Path, only_for_serving: bool = False) -> Iterator[Path]:
     """Gives the checkpoint itself, or an upgraded copy that lasts until the block ends."""
     candidates = folder / ARGUMENTS, *(one / ARGUMENTS for one in _module_folders(folder))
-    if not any(path.is_file() and is_old(path.read_bytes()) for path in candidates) and not _is_unnoted_pool(
-        folder
-    ):
+    names_old_modules = any(path.is_file() and is_old(path.read_bytes()) for path in candidates)
+    if not (names_old_modules or _is_unnoted_pool(folder)):
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:

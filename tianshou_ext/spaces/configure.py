@@ -75,19 +75,8 @@ def use_spaces(
         given = [n for n, p in parameters.items() if n not in ("venv", "like") and arguments[n] != p.default]
         if given:
             raise ValueError(f"like= brings its own settings. Leave out {given}.")
-    settings = _Settings(
-        max_len,
-        action_max_len,
-        overflow,
-        validate,
-        normalize,
-        layout,
-        None,
-        None,
-        roles,
-        action_roles,
-        action_mask,
-    )
+    of_observations = max_len, action_max_len, overflow, validate, normalize, layout
+    settings = _Settings(*of_observations, None, None, roles, action_roles, action_mask)
     venv = _vector_env(venv)
     observation_space = _shared(sub_env_spaces(venv, "observation_space"), "obs")
     action_space = _shared(action_spaces := sub_env_spaces(venv, "action_space"), "action")

@@ -50,7 +50,7 @@ class MaskFollower:
         """It holds the path of such a mask, once one has been seen."""
         self._keys = _keys_of_the_mask(observations)
         self.method = _mask_method(built, num_envs) if not self._keys else None
-        self._sampler: _LegalSampler | None = None
+        self._sampler: _MaskedSampler | None = None
         self.faults: dict[str, str] = {}
         """It maps a mask's path to why it does not fit. The script's action is then played."""
 
@@ -91,11 +91,11 @@ class MaskFollower:
         if self._has_lists and isinstance(self._space, spaces.Discrete):
             with suppress(ValueError):  # beside a list, a mask may end with the last item
                 mask = np.pad(mask, (0, int(self._space.n) - len(mask))) if np.ndim(mask) == 1 else mask
-        self._sampler = self._sampler or _LegalSampler(self._space, mask)
+        self._sampler = self._sampler or _MaskedSampler(self._space, mask)
         return self._sampler.draw(mask, seed)
 
 
-class _LegalSampler:
+class _MaskedSampler:
     """Reads masks as training does, as if each came in the info of an env with a trivial observation."""
 
     def __init__(self, action_space: Space, first_mask: Any) -> None:

@@ -38,7 +38,7 @@ class IndexEncoder(PartEncoder):
         if not state.follows_indices:
             return self.project.weight.new_zeros(slots.shape[0], self.dim)
         target, (packing, items, _) = state.lists[self.target]
-        # PackedItems may name each other, so the indices within the named ones stay blank.
+        # Items may name each other, so the indices within the named ones stay blank.
         state.follows_indices = False
         fields = nn.functional.pad(target.item_part.preview(items, state), (0, 1), value=1.0)
         state.follows_indices = True

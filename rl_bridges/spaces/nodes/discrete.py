@@ -31,9 +31,8 @@ class CategoricalNode(ArrayNode):
     def owners_and_values(self) -> tuple[np.ndarray, np.ndarray]:
         """Tells for each flat column which choice it belongs to, and which value switches it on."""
         owners = np.repeat(np.arange(len(self.widths)), self.widths)
-        return owners, np.arange(self.size) - self.firsts[owners] + np.ravel(self.start).astype(np.int64)[
-            owners
-        ]
+        starts = np.ravel(self.start).astype(np.int64)
+        return owners, np.arange(self.size) + (starts - self.firsts)[owners]
 
     def out_of_range(self, array: np.ndarray, mode: str) -> tuple[np.ndarray, Any, Any]:
         last = self.start + (self.counts - 1)
