@@ -1,31 +1,7 @@
 """Holds every use of Tianshou's private API, to be read for a new release."""
 
-import copy
-import functools
-import logging
-from collections.abc import Callable
-from operator import itemgetter
-from typing import Any
-
-import numpy as np
 import tianshou
-import torch
-from tianshou.algorithm import Algorithm
-from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, ProbabilisticActorPolicy
-from tianshou.algorithm.modelfree.sac import AutoAlpha
-from tianshou.data import (
-    Batch,
-    CachedReplayBuffer,
-    Collector,
-    PrioritizedReplayBuffer,
-    ReplayBuffer,
-    ReplayBufferManager,
-    VectorReplayBuffer,
-)
-from tianshou.data import collector as stock_collector
-from tianshou.highlevel.env import EnvFactory
-
-from rl_bridges.nn import stepping
+from tianshou.data import Collector
 
 
 def unsupported(what: str) -> RuntimeError:
