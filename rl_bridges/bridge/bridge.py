@@ -16,7 +16,7 @@ from rl_bridges.bridge.observing.finite import (
     zero_unread,
 )
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
-from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.observing.normalize import EXACT_IN_FLOAT32, Normalizer
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import batch_of_one, row_count
 from rl_bridges.spaces.check import validate_column
@@ -27,7 +27,6 @@ from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.record import StackedRecords
 
 Legal = Callable[[Any], Any]
-_EXACT_IN_FLOAT32 = 2.0**24
 
 
 class Bridge:
@@ -134,7 +133,7 @@ class Bridge:
             )
         for measurement, columns in self._wider_than_float32:
             sizes = np.abs(encoded[:, columns])
-            if np.count_nonzero(large := sizes >= _EXACT_IN_FLOAT32) and np.isfinite(sizes[large]).any():
+            if np.count_nonzero(large := sizes >= EXACT_IN_FLOAT32) and np.isfinite(sizes[large]).any():
                 self._wider_than_float32.clear()
                 warnings.warn(
                     f"obs{''.join(f'[{key!r}]' for key in measurement.keys)} holds {measurement.box.dtype} "

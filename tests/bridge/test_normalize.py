@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 
-from rl_bridges import Codec
+from rl_bridges import Codec, SpaceError
+from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.observing.measurements import measurements_of
 from rl_bridges.bridge.observing.normalize import Normalizer
+from rl_bridges.bridge.spec import Spec
 from tests.spaces.catalogue import MAX_LEN, RAGGED, sample
 from tests.spaces.oracle import assert_same
 
@@ -83,3 +85,17 @@ def test_statistics_of_another_space_are_refused():
     two, three = (Normalizer(measurements_of(Codec(Box(0, 1, (size,)))), flat=True) for size in (2, 3))
     with pytest.raises(ValueError, match="another space"):
         two.set_state(three.get_state())
+
+
+def test_a_cue_that_the_flat_layout_would_hide_from_the_normaliser_is_an_error():
+    codec = Codec(Dict(time=Box(0, np.inf, (1,), np.float64)))
+    cues = [{"time": np.array([1.7e9 + step % 2])} for step in range(1000)]
+    seen = Bridge(Spec(codec, False, normalize=True)).observe(cues, update=True)["time"]
+    assert seen[:2, 0].tolist() == pytest.approx([-1, 1])
+    with pytest.warns(match="rounds"), pytest.raises(SpaceError, match=r"obs\['time'\].*padded"):
+        Bridge(Spec(codec, True, normalize=True)).observe(cues, update=True)
+    totals = [{"time": np.array([1e6 * step])} for step in range(1000)]
+    with pytest.warns(match="rounds"):
+        assert Bridge(Spec(codec, True, normalize=True)).observe(totals, update=True).std() == pytest.approx(
+            1
+        )

@@ -8,10 +8,13 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.observing.measurements import Measurement, mapped
 from rl_bridges.nests import part_at, with_part
-from rl_bridges.spaces.errors import brief_list
+from rl_bridges.spaces.errors import SpaceError, brief_list
 
 CLIP = 10.0
 _LEAST_VARIANCE = 1e-8
+EXACT_IN_FLOAT32 = 2.0**24
+_ENOUGH_SAMPLES = 1000
+_FEWEST_FLOAT32_STEPS = 8
 
 
 class Moments(NamedTuple):
@@ -66,6 +69,8 @@ class Normalizer:
 
     def __init__(self, measurements: list[Measurement], flat: bool) -> None:
         self.measurements, self._flat = measurements, flat
+        boxes = enumerate(one.box for one in measurements if flat)
+        self._rounded = {index for index, box in boxes if not np.can_cast(box.dtype, np.float32)}
         self.shared = self.no_statistics()
         """It is what was last adopted from elsewhere."""
         self.own = self.no_statistics()
@@ -87,6 +92,8 @@ class Normalizer:
             if update:
                 self.own[index] = self.own[index].merged(Moments.of(rows))
             moments = self.shared[index].merged(self.own[index])
+            if update and index in self._rounded:
+                _require_visible_changes(self.measurements[index], moments)
             return ((rows - moments.mean) / np.sqrt(moments.variance + _LEAST_VARIANCE)).clip(-CLIP, CLIP)
 
         return mapped(batch, self._flat, self.measurements, standardised)
@@ -112,3 +119,17 @@ class Normalizer:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.adopt(merged_statistics(state["shared"], state["own"]))
+
+
+def _require_visible_changes(measurement: Measurement, moments: Moments) -> None:
+    """Standardising would magnify a timestamp's last digits, which the flat layout has rounded away."""
+    sizes = np.abs(moments.mean)
+    if sizes.max(initial=0) < EXACT_IN_FLOAT32:
+        return
+    is_lost = np.sqrt(moments.variance) < _FEWEST_FLOAT32_STEPS * sizes / EXACT_IN_FLOAT32
+    if (is_lost := is_lost & (sizes >= EXACT_IN_FLOAT32) & (moments.samples >= _ENOUGH_SAMPLES)).any():
+        raise SpaceError(
+            f"obs{''.join(f'[{key!r}]' for key in measurement.keys)} stays so near "
+            f"{moments.mean[is_lost][0]:.9g} that the flat layout rounds its changes away before they are "
+            'normalised. Pass layout="padded", or give the Box bounds close around its values.'
+        )
