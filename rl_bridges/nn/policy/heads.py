@@ -27,6 +27,8 @@ _NO_SUCH_CHOICE = 3 * ILLEGAL
 """It fills up the rows of narrower components. That lies outside the space, so it comes last of all."""
 _FIRST_SCALE = 0.1
 """It scales the last layers, so that a new policy is nearly uniform."""
+_GAIN = 3.0
+"""A narrow head's scores grow slowly. Larger hidden values make each step of its last layer count more."""
 
 
 class ActionHead(nn.Module):
@@ -128,6 +130,8 @@ class _PerItem(nn.Module):
         self.own = initialised(nn.Linear(item_dim, item_dim))
         self.context = initialised(nn.Linear(feature_dim, item_dim, bias=False))
         self.last = _last_layer(item_dim, outputs)
+        for layer, factor in (self.own, _GAIN), (self.context, _GAIN), (self.last, 1 / _GAIN):
+            layer.weight.data *= factor
 
     def forward(self, features: Tensor, items: Any) -> Tensor:
         embeddings, rows, slots = items[self.items.name]
