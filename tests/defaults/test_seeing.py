@@ -13,7 +13,8 @@ from tianshou.utils.torch_utils import policy_within_training_step
 
 import rllib_ext
 import tianshou_ext
-from rl_bridges import ExportedPolicy
+from rl_bridges import Codec, ExportedPolicy
+from rl_bridges.nn import SpaceEncoder
 from rl_bridges.roles import Rows
 
 ENVS, BATCH, MINIBATCH, EPOCHS, MOST_STEPS = 16, 512, 128, 4, 10_000
@@ -129,3 +130,12 @@ def test_an_export_sees_the_last_digit_too(tmp_path):
     assert any(share_right(case, act) == 1 for _, act in rllib_policies(case, 0, tmp_path / "run"))
     rllib_ext.export_policy(tmp_path / "run", tmp_path / "policy")
     assert share_right(case, ExportedPolicy(tmp_path / "policy").batch) == 1
+
+
+def test_a_board_of_bytes_is_read_as_the_same_board_in_int8():
+    boards, features = [board(np.random.default_rng(cue), cue) for cue in (0, 1)], []
+    for dtype in (np.uint8, np.int8):
+        torch.manual_seed(0)
+        codec = Codec(Box(0, 1, (19, 19, 2), dtype))
+        features.append(SpaceEncoder(codec)(codec.pad_batch(boards)))
+    assert torch.equal(*features)
