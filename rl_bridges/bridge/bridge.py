@@ -21,6 +21,7 @@ from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import batch_of_one, row_count
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import as_column, root_of
+from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.base import Column
 from rl_bridges.spaces.nodes.box import BoxNode
@@ -38,7 +39,8 @@ class Bridge:
 
     def __init__(self, spec: Spec) -> None:
         self.spec, self.actions = spec, spec.actions
-        self.normalizer = Normalizer(spec.normalised, spec.flat) if spec.normalize else None
+        measurements = spec.normalised + spec.state_measurements
+        self.normalizer = Normalizer(measurements, spec.flat) if spec.normalize else None
         self._to_bounds = scaling(spec.actions.space, spec.scale_actions, spec.clip_actions)
         self._has_unread_parts = has_unread_parts(spec.codec)
 
@@ -49,6 +51,7 @@ class Bridge:
         *,
         infos: Any = None,
         masks: Any = None,
+        states: Any = None,
         legal: Legal | None = None,
     ) -> Any:
         """Gives the network's input for a list of raw observations. With `update` they join the statistics.
@@ -56,6 +59,12 @@ class Bridge:
         Masks from outside the observations are read from `infos`, a list or a dict of arrays, unless the
         caller has read them already. `legal` is a referee's `note`, which sees the encoded batch.
         """
+        encoded = self.encode_raw(observations, infos=infos, masks=masks, states=states)
+        return self._finished(encoded, update, legal)
+
+    def encode_raw(
+        self, observations: Any, *, infos: Any = None, masks: Any = None, states: Any = None
+    ) -> Any:
         batch = as_column(observations)
         if self.spec.frames:
             batch = self.spec.frames.checked(batch)
@@ -66,14 +75,31 @@ class Bridge:
                 masks = outside.stack([outside.read(info) for info in ([None] if infos is None else infos)])
             root: Any = root_of(self.spec.codec)
             batch = StackedRecords(root, [root.fields[MASKS].column_of(masks), batch])
-        return self._finished(self.encode(batch), update, legal)
+        return self.with_states(self.encode(batch), states)
+
+    def with_states(self, encoded: Any, states: Any) -> Any:
+        """Appends the critic's columns. `states` has a column for each part. What is None becomes zeros."""
+        if not self.spec.state:
+            return encoded
+        shares = [np.zeros((len(encoded), root_of(part).size), np.float32) for part in self.spec.state]
+        try:
+            for share, codec, column in zip(shares, self.spec.state, states or (), strict=False):
+                if isinstance(column, np.ndarray):
+                    share[:] = codec.flatten_batch(column)
+                elif rows := [row for row, value in enumerate(column) if value is not None]:
+                    share[rows] = codec.flatten_batch([column[row] for row in rows])
+                require_finite(share, "obs")
+        except SpaceError as error:
+            error.add_note("(in the state that critic_state=True gives the critic)")
+            raise
+        return np.concatenate([encoded, *shares], 1)
 
     def observe_stacked(
         self, batch: Any, update: bool = False, *, masks: Any = None, legal: Legal | None = None
     ) -> Any:
         """Does the same for observations that a vector env has stacked."""
         batch = self.spec.frames(batch) if self.spec.frames else batch
-        return self._finished(self.encode_stacked(batch, masks), update, legal)
+        return self._finished(self.with_states(self.encode_stacked(batch, masks), None), update, legal)
 
     def act(self, actions: Any) -> list[Any]:
         """Gives the env's action for each row of the network's."""

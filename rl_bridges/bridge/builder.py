@@ -37,6 +37,8 @@ class Agent(NamedTuple):
     observation_space: Space
     action_space: Space
     probe: Probe | None = None
+    state: tuple[Space, ...] = ()
+    """Only a critic reads these parts."""
 
 
 def spec_for(settings: Settings, agent: Agent) -> Spec:
@@ -66,7 +68,8 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
             codec, plan, outside = wire(codecs[name], actions[name], roles[name], sources, agents[name].probe)
             if plan and settings.is_strict:
                 require_one_meaning(plan, sources)
-            if flat := settings.is_flat(codec, actions[name], bool(sources)):
+            state = _state_codecs(settings, agents[name].state)
+            if flat := bool(state) or settings.for_agent(name).is_flat(codec, actions[name], bool(sources)):
                 warn_if_bloated(codec)
             specs[name] = Spec(
                 codec,
@@ -82,8 +85,17 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
                 raw_frames=getattr(pools[name], "raw_frames", None),
                 encoder=settings.encoder,
                 encoder_kwargs=settings.encoder_kwargs or {},
+                state=state,
             )
     return specs
+
+
+def _state_codecs(settings: Settings, parts: tuple[Space, ...]) -> tuple[Codec, ...]:
+    if not parts:
+        return ()
+    settings.check_critic_state()
+    codecs = codecs_for(dict(enumerate(parts)), settings.max_len, settings.overflow, complete=False)
+    return tuple(codecs.values())
 
 
 def _action_maps(

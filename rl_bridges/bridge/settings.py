@@ -56,6 +56,14 @@ class Settings:
     ) -> None:
         """Raises for actions, masks or roles that the framework cannot follow."""
 
+    def check_critic_state(self) -> None:
+        if self.layout == "padded":
+            raise ValueError('critic_state=True needs the flat layout. Leave out layout="padded".')
+
+    def for_agent(self, agent: Any) -> "Settings":
+        """Gives the settings that choose this agent's layout."""
+        return self
+
     def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
         return is_flat(codec, self.layout)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -10,16 +10,18 @@ from gymnasium import Space, spaces
 from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, OutsideMasks, Source
-from rl_bridges.bridge.masking.wiring import part_codec
+from rl_bridges.bridge.masking.wiring import moved, part_codec, with_roles
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
 from rl_bridges.nests import Keys
 from rl_bridges.roles import Role
-from rl_bridges.spaces.codec import Codec, is_shifted, marked
+from rl_bridges.spaces.bounds import below
+from rl_bridges.spaces.codec import Codec, all_bounds, is_shifted, marked, registrations_of
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.formats import FORMAT, require_format
+from rl_bridges.spaces.registry import carrying
 
 USE_SPACES, WRAPPER, POOL = "use_spaces", "wrapper", "pool"
 
@@ -50,10 +52,34 @@ class Spec:
     encoder: str | None = None
     encoder_kwargs: Mapping[str, Any] = field(default_factory=dict)
     made_by: str = USE_SPACES
+    state: tuple[Codec, ...] = ()
+    """Only a critic reads these parts. They follow the observation in the flat layout."""
 
     def __post_init__(self) -> None:
         codec = marked(self.codec, [measurement.path for measurement in self.normalised], self.shift)
-        vars(self).update(codec=codec, shift=is_shifted(codec))
+        state = tuple(marked(part, shifted=self.shift) for part in self.state)
+        vars(self).update(codec=codec, state=state, shift=any(map(is_shifted, (codec, *state))))
+
+    @cached_property
+    def for_critic(self) -> "Spec":
+        """Its codec reads the observation and the state together."""
+        if not self.state:
+            return self
+        codecs = {"0": self.codec} | {f"1.{number}": part for number, part in enumerate(self.state)}
+        space = spaces.Tuple([self.codec.space, spaces.Tuple([part.space for part in self.state])])
+        with carrying({cls: own for one in codecs.values() for cls, own in registrations_of(one).items()}):
+            bounds = {
+                below(place, path): bound
+                for place, one in codecs.items()
+                for path, bound in all_bounds(one.space, one.max_len).items()
+            }
+            codec = moved(self.codec, space, partial(below, "0"), bounds)
+        return Spec(codec, True, normalize=self.normalize, shift=self.shift, encoder=self.encoder)
+
+    @property
+    def state_measurements(self) -> list[Measurement]:
+        found = measurements_of(self.for_critic.codec) if self.state else []
+        return [one for one in found if one.keys[0] == 1]
 
     @cached_property
     def normalised(self) -> list[Measurement]:
@@ -88,12 +114,12 @@ class Spec:
         """Gives the space of the encoded observations, with this spec as its note."""
         if not self.flat:
             return self.noting(self.codec.padded_space)
-        flat = self.codec.flat_space
+        flat = self.for_critic.codec.flat_space
         return noted((FlatBox if self.made_by == USE_SPACES else spaces.Box)(flat.low, flat.high), self)
 
     def noting(self, space: Space) -> Space:
-        """A module that takes its mask from a Dict can also ask for the codec of each other field."""
-        if self.plan and isinstance(self.codec.space, spaces.Dict) and isinstance(space, spaces.Dict):
+        """Notes each field of a padded Dict too, so that a module can ask for its codec."""
+        if isinstance(self.codec.space, spaces.Dict) and isinstance(space, spaces.Dict):
             space = spaces.Dict([(key, self._noting_field(key, part)) for key, part in space.items()])
         return noted(space, self)
 
@@ -101,8 +127,8 @@ class Spec:
         try:
             codec = part_codec(self.codec, key)
         except SpaceError:  # its roles need other fields
-            return space
-        return noted(space, replace(self, codec=codec, action_roles={}, masks={}, sources=()))
+            codec = part_codec(with_roles(self.codec, {}), key)
+        return replace(self, codec=codec, exact=(), action_roles={}, masks={}, sources=()).noting(space)
 
     def acting_in(self, action_space: Space) -> "Spec":
         """RLlib gives agents that see alike the first one's observation space, whatever their actions are."""
@@ -123,7 +149,7 @@ class Spec:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(state, "spec")
-        vars(self).update({one.name: state[one.name] for one in fields(self)})
+        vars(self).update({one.name: state[one.name] for one in fields(self) if one.name in state})
 
 
 class FlatBox(spaces.Box):

@@ -21,7 +21,7 @@ from rl_bridges.spaces.registry import carrying
 from rl_bridges.spaces.tree import is_ragged
 
 SIDES = "observation", "action", MASKS
-_NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs"
+_NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs", "state"
 
 
 def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
@@ -35,7 +35,7 @@ def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
 
 
 def spec_to_json(spec: Spec) -> Json:
-    """An encoder's keyword that is a class or a function is only named, and does not come back."""
+    """Leaves out a critic's state. An encoder's keyword that is a class or a function is only named."""
     with carrying(registrations_of(spec.codec)):
         bounds = all_bounds(spec.codec.space, spec.codec.max_len)
     conversions = {

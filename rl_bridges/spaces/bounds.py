@@ -13,6 +13,11 @@ def join(path: str, name: object) -> str:
     return f"{path}.{name}" if path else str(name)
 
 
+def below(place: str, path: str) -> str:
+    """Gives the path that a part has once its whole space lies at `place`."""
+    return f"{place}.{path}" if path else place
+
+
 def checked_length(length: object, name: str) -> int:
     if isinstance(length, bool) or not isinstance(length, int | np.integer) or length < 1:
         raise SpaceError(f"{name} must be a whole number of at least 1, found {brief(length)}")

@@ -90,6 +90,10 @@ class ActionMap:
         """Gives the env's action for each row of a batch."""
         return [self(map_arrays(lambda array, row=row: array[row], actions)) for row in range(count)]
 
+    def by_row(self, actions: Any, count: int) -> Any:
+        """Gives the same, but as one array where each action is one."""
+        return self.each(actions, count) if isinstance(actions, dict | tuple) else self.stacked(actions)
+
     def stacked(self, actions: Any) -> Any:
         """Gives the same, in the form that a vector env takes."""
         if self.decoder:

@@ -13,6 +13,7 @@ from rl_bridges.bridge.acting.pieces import plain_path
 from rl_bridges.bridge.masking.forms import split_reading
 from rl_bridges.bridge.observing.places import places_in
 from rl_bridges.nests import with_part
+from rl_bridges.spaces.bounds import below
 from rl_bridges.spaces.errors import SpaceError, brief
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.record import RecordNode
@@ -55,7 +56,7 @@ class Probe(NamedTuple):
 
 def joined_path(path: str) -> str:
     """Tells where a part of the raw observation lies once masks have joined it."""
-    return f"{OBSERVATIONS}.{path}" if path else OBSERVATIONS
+    return below(OBSERVATIONS, path)
 
 
 def method_of(env: Any, name: str) -> Callable[..., Any] | None:
@@ -65,6 +66,13 @@ def method_of(env: Any, name: str) -> Callable[..., Any] | None:
             return getattr(env, name)
         env = vars(env).get("env")
     return None
+
+
+def method_for_agent(method: Any, agent: Any) -> Callable[[], Any]:
+    """A multi-agent env's method either takes the agent, or gives a dict by agent."""
+    if inspect.signature(method).parameters:
+        return partial(method, agent)
+    return lambda: masks[agent] if isinstance(masks := method(), dict) and agent in masks else masks
 
 
 def needs_no_argument(method: Callable[..., Any] | None) -> bool:

@@ -15,7 +15,7 @@ from rl_bridges.bridge.masking.forms import forms_for
 from rl_bridges.bridge.masking.sources import OutsideMasks, Probe, Source, fields_of, in_info, joined_path
 from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
-from rl_bridges.spaces.bounds import join
+from rl_bridges.spaces.bounds import MaxLen, join
 from rl_bridges.spaces.codec import Codec, plan_of, registrations_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
@@ -89,7 +89,7 @@ def with_roles(codec: Codec, roles: Mapping[str, Role]) -> Codec:
         return Codec(codec.space, codec.max_len, codec.overflow, roles=roles)
 
 
-def moved(codec: Codec, space: Space, move: Callable[[str], str | None]) -> Codec:
+def moved(codec: Codec, space: Space, move: Callable[[str], str | None], bounds: MaxLen = None) -> Codec:
     """Gives a codec for `space`, in which the parts have the paths that `move` gives. None leaves one out."""
     max_len = codec.max_len
     if isinstance(max_len, dict):
@@ -100,7 +100,7 @@ def moved(codec: Codec, space: Space, move: Callable[[str], str | None]) -> Code
         if new_key is not None and new_role is not None:
             roles[new_key] = new_role
     with carrying(registrations_of(codec)):
-        return Codec(space, max_len, codec.overflow, roles=roles)
+        return Codec(space, bounds or max_len, codec.overflow, roles=roles)
 
 
 def part_codec(codec: Codec, key: Any) -> Codec:

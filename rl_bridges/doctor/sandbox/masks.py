@@ -1,34 +1,26 @@
 """Finds an env's action mask, and turns the script's actions into legal ones."""
 
-import copy
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from rl_bridges.bridge.acting.action_map import ActionMap
-from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.bridge.masking.sources import (
     USUAL_KEYS,
     USUAL_METHODS,
-    Probe,
-    Source,
     method_of,
     needs_no_argument,
     row_of_infos,
 )
-from rl_bridges.bridge.masking.wiring import wire
+from rl_bridges.bridge.random_actions import MaskedActions, keys_of_usual_mask, without_stand_ins
 from rl_bridges.doctor.sandbox.snapshots import row_of, snapshot
-from rl_bridges.nests import Keys, part_at
-from rl_bridges.spaces.codec import Codec
+from rl_bridges.nests import part_at
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.tree import is_ragged
-
-_STAND_IN = Source("info", "mask")
 
 
 class MaskMethod(NamedTuple):
@@ -48,9 +40,9 @@ class MaskFollower:
         self._applies = not is_ragged(self._space)
         self.not_followed = ""
         """It holds the path of such a mask, once one has been seen."""
-        self._keys = _keys_of_the_mask(observations)
+        self._keys = keys_of_usual_mask(observations)
         self.method = _mask_method(built, num_envs) if not self._keys else None
-        self._sampler: _MaskedSampler | None = None
+        self._sampler: MaskedActions | None = None
         self.faults: dict[str, str] = {}
         """It maps a mask's path to why it does not fit. The script's action is then played."""
 
@@ -66,7 +58,7 @@ class MaskFollower:
                 try:
                     rows[env] = self._draw_legal(mask, zlib.crc32(repr((salt, env, rows[env])).encode()))
                 except SpaceError as error:
-                    self.faults.setdefault(path, _without_stand_ins(error))
+                    self.faults.setdefault(path, without_stand_ins(error))
         if not self._num_envs:
             return rows[0]
         return concatenate(self._space, rows, create_empty_array(self._space, self._num_envs))
@@ -91,42 +83,14 @@ class MaskFollower:
         if self._has_lists and isinstance(self._space, spaces.Discrete):
             with suppress(ValueError):  # beside a list, a mask may end with the last item
                 mask = np.pad(mask, (0, int(self._space.n) - len(mask))) if np.ndim(mask) == 1 else mask
-        self._sampler = self._sampler or _MaskedSampler(self._space, mask)
-        return self._sampler.draw(mask, seed)
-
-
-class _MaskedSampler:
-    """Reads masks as training does, as if each came in the info of an env with a trivial observation."""
-
-    def __init__(self, action_space: Space, first_mask: Any) -> None:
-        self._actions = ActionMap(action_space, as_vectors=True)
-        probe = Probe(lambda: {_STAND_IN.name: first_mask}, lambda name: None)
-        wiring: Any = wire(Codec(spaces.Discrete(1)), self._actions, {}, {"": _STAND_IN}, probe)
-        self._wiring, self._referee = wiring, Referee(wiring.plan, 1, "")
-        self._space = self._referee.sampling_legally(copy.deepcopy(self._actions.space), 0)
-
-    def draw(self, mask: Any, seed: int) -> Any:
-        codec, _, outside = self._wiring
-        self._referee.note(codec.pad_batch([outside.with_masks(0, {_STAND_IN.name: mask})]))
-        self._space.seed(seed)
-        return self._actions(self._space.sample())
+        self._sampler = self._sampler or MaskedActions(self._space, mask)
+        return self._sampler.draw(*MaskedActions.inputs([mask]), np.random.default_rng(seed))[0]
 
 
 def masks_as_one_info(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Gathers the masks in each env's info into one info, as a Gymnasium vector env has them."""
     keys = (key for key in USUAL_KEYS if any(key in info for info in infos))
     return {key: [snapshot(info.get(key)) for info in infos] for key in keys}
-
-
-def _keys_of_the_mask(space: Space) -> Keys | None:
-    level: list[tuple[Keys, Any]] = [((), space)]
-    while level := [(keys, one) for keys, one in level if isinstance(one, spaces.Dict)]:
-        for keys, one in level:
-            names = (*USUAL_KEYS, "mask") if not keys and "obs" in one.spaces else USUAL_KEYS
-            if name := next((name for name in names if name in one.spaces), None):
-                return *keys, name
-        level = [((*keys, key), part) for keys, one in level for key, part in one.items()]
-    return None
 
 
 def _mask_method(env: Any, num_envs: int | None) -> MaskMethod | None:
@@ -137,8 +101,3 @@ def _mask_method(env: Any, num_envs: int | None) -> MaskMethod | None:
         if methods and all(map(needs_no_argument, methods)):
             return MaskMethod(name, lambda own=methods: [method() for method in own])  # type: ignore[misc]
     return None
-
-
-def _without_stand_ins(error: SpaceError) -> str:
-    text = str(error).replace(f" at {_STAND_IN}", "").replace(" at 'action_mask'", "")
-    return text.replace("'action_mask.", "'").removeprefix("The mask: ").replace("The mask", "the mask")

@@ -63,9 +63,11 @@ class WholePolicy(nn.Module):
         legal = self.legal(padded).expand(count, -1) if self.legal else None
         padded = stages.shifted(spec.codec, padded)
         if bridge.normalizer:
-            padded = stages.normalised(bridge.normalizer, padded, spec.flat)
+            padded = stages.normalised(bridge.normalizer, padded, spec.flat, len(spec.normalised))
         if spec.flat:
             encoded = stages.flattened(root_of(spec.codec), padded, (count,))
+            if spec.state:  # a framework's module may run its critic too, whose result is dropped
+                encoded = nn.functional.pad(encoded, (0, sum(root_of(part).size for part in spec.state)))
         else:
             encoded = map_arrays(lambda array: array.float() if array.is_floating_point() else array, padded)
 

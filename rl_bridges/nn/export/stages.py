@@ -42,8 +42,9 @@ def shifted(codec: Codec, padded: Any) -> Any:
     return padded
 
 
-def normalised(normalizer: Normalizer, padded: Any, flat: bool) -> Any:
-    for measurement, mean, deviation in normalizer.scales():
+def normalised(normalizer: Normalizer, padded: Any, flat: bool, count: int | None = None) -> Any:
+    """Standardises the first `count` measurements. Those of a critic's state come last."""
+    for measurement, mean, deviation in list(normalizer.scales())[:count]:
         array = part_at(padded, measurement.keys)
         numbers = (array.float() if flat else array).double()  # flattening rounds first
         numbers = numbers.reshape(array.shape[0], *measurement.starts.shape, measurement.box.size)
