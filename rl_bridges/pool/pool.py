@@ -64,6 +64,11 @@ class Pool:
 
     def __init__(self, recipe: Recipe, raw: Any = None) -> None:
         spec = self.spec = recipe.spec()
+        if spec.config.max_num_players > 1:
+            raise ValueError(
+                f"{recipe.task} is a multi-player task, with one observation per player. Pass its name to "
+                "rllib_ext.use_players or tianshou_ext.PlayersVectorEnv.make."
+            )
         self.recipe = recipe
         self.config: dict[str, Any] = spec.config._asdict()
         self.num_envs = len(recipe.seeds)

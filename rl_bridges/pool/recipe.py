@@ -106,11 +106,6 @@ class Recipe:
             raise TypeError(
                 f"{self.task}: an option has the wrong type in {shortened(str(dict(self.options)), 400)}"
             ) from error
-        if spec.config.max_num_players > 1:
-            raise ValueError(
-                f"{self.task} is a multi-player task, with one observation per player. "
-                "Only single-player pools are supported."
-            )
         return spec
 
     def build(self, seeds: Sequence[int], **overrides: Any) -> Any:
@@ -127,6 +122,11 @@ class Recipe:
             sizes = {name: self.options[name] for name in _SMALLEST.keys() & self.options.keys()}
             sizes.pop("num_threads", None)
             require_survivable(self.task, own | sizes)
+
+
+def has_many_players(task: Any) -> bool:
+    _check_task(task)
+    return bool(_registry().specs[task][2].get("max_num_players", 1) > 1)
 
 
 def is_raw_pool(candidate: object) -> bool:

@@ -36,8 +36,8 @@ class Shard:
         """Drops what an earlier owner left in flight. With nothing in flight it returns at once."""
         self._raw._recv()
 
-    def send(self, slots: np.ndarray, actions: np.ndarray | None) -> Order:
-        """Steps the raw pool's envs `slots`, or restarts them if there are no actions."""
+    def send(self, slots: np.ndarray, actions: np.ndarray | None, each: int = 1) -> Order:
+        """Steps the raw pool's envs `slots` with `each` actions apiece, or without any restarts them."""
         if self._order is not None:
             self.finish()
         # Noted first: after a Ctrl-C, waiting for nothing is harmless, and a forgotten order is not.
@@ -45,7 +45,7 @@ class Shard:
         if actions is None:
             self._raw._reset(slots)
         else:
-            self._raw._send([slots, slots, actions])
+            self._raw._send([slots, slots if each == 1 else slots.repeat(each), actions])
         return order
 
     def wait(self, order: Order) -> State:
