@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_bridges import roles as roles
 from rl_bridges import stored as stored
+from rl_bridges.players.opponents import Snapshots
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.check import contains, validate
 from rl_bridges.spaces.codec import Codec
@@ -17,6 +18,7 @@ from rl_bridges.upgrade.old_names import refuse_old_names
 if TYPE_CHECKING:
     from rl_bridges.doctor import Report, diagnose
     from rl_bridges.exported_policy import ExportedPolicy
+    from rl_bridges.players.match import play_match
 
 __all__ = [
     "BoundedSequence",
@@ -24,14 +26,16 @@ __all__ = [
     "ExportedPolicy",
     "Mismatch",
     "Report",
+    "Snapshots",
     "SpaceError",
     "contains",
     "diagnose",
     "diff",
+    "play_match",
     "register_space",
     "validate",
 ]
-publish(__name__, BoundedSequence, Codec)
+publish(__name__, BoundedSequence, Codec, Snapshots)
 refuse_old_names(__name__)
 
 
@@ -40,6 +44,8 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module("rl_bridges.doctor"), name)
     if name == "ExportedPolicy":
         return import_module("rl_bridges.exported_policy").ExportedPolicy
+    if name == "play_match":
+        return import_module("rl_bridges.players.match").play_match
     if name in ("compat", "nn", "pool", "upgrade", "wrappers"):
         return import_module(f"rl_bridges.{name}")
     raise AttributeError(f"module 'rl_bridges' has no attribute {name!r}")

@@ -42,6 +42,10 @@ class ExportedPolicy:
         self._session = session_for(self._model)
         self._dtypes = {one.name: _DTYPES.get(one.type) for one in self._session.get_inputs()}
 
+    @property
+    def has_memory(self) -> bool:
+        return bool(self._interface.state)
+
     def reset(self) -> None:
         """Forgets the recurrent state, if there is one."""
         self._state: list[np.ndarray] = []
