@@ -6,7 +6,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
-from rl_bridges.doctor.sandbox.driver import EnvDriver, Script, spaces_of
+from rl_bridges.doctor.sandbox.driver import EnvDriver, Script, policys_space
 from rl_bridges.doctor.sandbox.named_env import NamedEnv, UsageError
 from rl_bridges.doctor.sandbox.process import Sandbox
 from rl_bridges.doctor.sandbox.worker import Channel
@@ -25,7 +25,7 @@ def observation_space(channel: Channel, source: Any) -> gym.Space:
     if isinstance(source, gym.Space):
         return source
     driver = EnvDriver(source, Script(0, 0), channel.begin)
-    space = spaces_of(driver.env)["obs"]
+    space = policys_space(driver.env)
     driver.close()
     return space
 

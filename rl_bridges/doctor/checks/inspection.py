@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_bridges.doctor.checks import fixes
-from rl_bridges.doctor.sandbox.driver import FINAL_KEYS, EnvDriver, Event, spaces_of
+from rl_bridges.doctor.sandbox.driver import FINAL_KEYS, EnvDriver, Event, policys_space
 from rl_bridges.doctor.sandbox.snapshots import Difference, differences
 from rl_bridges.spaces.check import validate
 from rl_bridges.spaces.compare import diff
@@ -53,7 +53,7 @@ def _detail(mismatch: Mismatch) -> str:
 
 
 def target_faults(driver: EnvDriver, target: gym.Space) -> Iterator[Fault]:
-    space = spaces_of(driver.env)["obs"]
+    space = policys_space(driver.env)
     align = fixes.for_alignment(packages_of(driver.built), bool(driver.num_envs))
     try:
         compile_alignment(space, target)

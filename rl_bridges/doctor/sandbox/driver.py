@@ -14,6 +14,8 @@ from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.doctor.sandbox.masks import MaskFollower, masks_as_one_info
 from rl_bridges.doctor.sandbox.randomness import PrivateRandomness
 from rl_bridges.doctor.sandbox.snapshots import snapshot
+from rl_bridges.players.as_env import GameAsEnv
+from rl_bridges.players.zoo_games import ZooGames
 from rl_bridges.spaces.errors import brief
 
 NEXT_STEP, SAME_STEP, DISABLED = "next-step", "same-step", "disabled"
@@ -77,8 +79,8 @@ class EnvDriver:
         announce("building the env")
         with self.randomness.installed():
             self.built = factory()
-        if is_raw_petting_zoo(self.built):
-            raise BrokenProtocol("", "found a PettingZoo env, and the doctor examines only single-agent ones")
+            if is_raw_petting_zoo(built := self.built):
+                self.built = GameAsEnv(ZooGames(lambda: built, 1, False, 0), built)
         is_sb3 = hasattr(self.built, "env_method") and hasattr(self.built, "step_wait")
         self.env: Any = _FromSB3(self.built) if is_sb3 else self.built
         if not (callable(getattr(self.env, "reset", None)) and callable(getattr(self.env, "step", None))):
@@ -170,6 +172,11 @@ def spaces_of(env: Any) -> dict[str, gym.Space]:
         if not isinstance(space, gym.Space):
             raise BrokenProtocol(name, f"expected a gymnasium.Space as {prefix}{name}, found {brief(space)}")
     return found  # type: ignore[return-value]
+
+
+def policys_space(env: Any) -> gym.Space:
+    """Returns the observation space that a policy gets, which in a game is that of one seat."""
+    return env.seats_space if isinstance(env, GameAsEnv) else spaces_of(env)["obs"]
 
 
 def _outline(result: Any) -> str:

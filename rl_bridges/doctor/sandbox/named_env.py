@@ -14,6 +14,9 @@ from typing import Any, Self
 import gymnasium as gym
 
 from rl_bridges.doctor.sandbox.process import Failure
+from rl_bridges.players.as_env import GameAsEnv
+from rl_bridges.players.pool_games import PoolGames
+from rl_bridges.pool.recipe import has_many_players
 
 # Gymnasium 1.x knows a package's ids only after that package is imported.
 _PACKAGE_BY_ID_PREFIX = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "ALE/": "ale_py"}
@@ -78,10 +81,16 @@ def _pool_factory(task: str) -> Callable[[], Any]:
     from rl_bridges.pool import make_vec
 
     try:
+        if has_many_players(task):
+            return partial(_pool_game, task)
         make_vec(task, 1).close()
     except ValueError as error:
         raise UsageError(str(error)) from None
     return partial(make_vec, task, _POOL_SIZE)
+
+
+def _pool_game(task: str) -> GameAsEnv:
+    return GameAsEnv(PoolGames(task, 1, False, {}))
 
 
 def _import_module(name: str) -> ModuleType:
