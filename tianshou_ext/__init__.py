@@ -13,6 +13,7 @@ from tianshou_ext.highlevel.pools import EnvPoolEnvFactory, EnvPoolFactory  # no
 from tianshou_ext.learner.algorithms import make_algorithm  # noqa: E402
 from tianshou_ext.learner.buffers import PrioritizedVectorReplayBuffer, VectorReplayBuffer  # noqa: E402
 from tianshou_ext.module.net import SpaceNet  # noqa: E402
+from tianshou_ext.players.venv import PlayersVectorEnv  # noqa: E402
 from tianshou_ext.pool.venv import EnvPoolVectorEnv  # noqa: E402
 from tianshou_ext.runner.collector import BatchedCollector  # noqa: E402
 from tianshou_ext.serving.export import export_policy  # noqa: E402
@@ -25,6 +26,7 @@ __all__ = [
     "EnvPoolEnvFactory",
     "EnvPoolFactory",
     "EnvPoolVectorEnv",
+    "PlayersVectorEnv",
     "PrioritizedVectorReplayBuffer",
     "SpaceNet",
     "SpacesActorFactory",

@@ -109,3 +109,10 @@ def _rows_of(value: Any, rows: np.ndarray) -> Any:
     if isinstance(value, torch.Tensor):
         return value.index_select(0, torch.from_numpy(rows).to(value.device))
     return value.take(rows, axis=0) if isinstance(value, np.ndarray) else value
+
+
+class UpdatesThroughOthers:
+    """Goes before an algorithm's class, if its `update` needs none of the steps that Tianshou asks for."""
+
+    def _update_with_batch(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no update of its own. Call update.")

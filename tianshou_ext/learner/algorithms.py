@@ -1,5 +1,6 @@
 """Defines Tianshou's algorithms, with networks that fit the envs' spaces."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from tianshou_ext._upstream.learner import (
     quicken_optimizers,
 )
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
+from tianshou_ext.learner.groups import joined_algorithms
 from tianshou_ext.learner.n_step import compute_nstep_return
 from tianshou_ext.learner.training_state import carry_training_state, load_checked_state
 from tianshou_ext.module.actors import CategoricalActor, Critic, LogitsActor, QCritic, QModel
@@ -32,6 +34,7 @@ from tianshou_ext.module.any_space_policy import AnySpacePolicy
 from tianshou_ext.module.exploring import Explores, ExploringDeterministicPolicy, ExploringQPolicy
 from tianshou_ext.module.networks import Networks, gaussian
 from tianshou_ext.spaces.bridge import BatchBridge
+from tianshou_ext.spaces.seats import SeatsVectorEnv
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 Algorithm = TypeVar("Algorithm")
@@ -46,7 +49,7 @@ class PerItemPPO(ClipsEachFactor, PPO):
 
 def make_algorithm(
     algorithm_class: type[Algorithm],
-    envs: SpacesVectorEnv,
+    envs: SpacesVectorEnv | SeatsVectorEnv,
     *,
     encoder: str | None = DEFAULT_ENCODER,
     encoder_kwargs: Mapping[str, Any] | None = None,
@@ -58,7 +61,8 @@ def make_algorithm(
     Args:
         algorithm_class: PPO, A2C, DQN, SAC, DiscreteSAC, TD3, DDPG, or a subclass of one. For one Discrete,
             SAC gives a DiscreteSAC.
-        envs: What `use_spaces` returned.
+        envs: What `use_spaces` returned. Games with several groups give one algorithm for all, whose
+            `groups` has each one's own.
         encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         policy_kwargs: Keywords of the policy's class, such as `eps_training` or `deterministic_eval`.
@@ -70,24 +74,40 @@ def make_algorithm(
     'PPO'
     >>> envs.close()
     """
+    check_encoder_kwargs(encoder_kwargs, only_mlp=encoder is None)
+    _check_arguments(policy_kwargs, algorithm_kwargs)
+    keywords = encoder, dict(encoder_kwargs or {}), dict(policy_kwargs or {})
+    if isinstance(envs, SeatsVectorEnv):
+        if len(envs.bridges) == 1:
+            return _built(algorithm_class, envs.bridge, keywords, algorithm_kwargs)
+        # Copies, since an object such as SAC's alpha must not serve two algorithms.
+        built = (
+            _built(algorithm_class, one, keywords, copy.deepcopy(algorithm_kwargs))
+            for one in envs.bridges.values()
+        )
+        return joined_algorithms(dict(zip(envs.bridges, built, strict=True)))
     bridge = next((layer.bridge for layer in layers(envs) if isinstance(layer, SpacesVectorEnv)), None)
     if bridge is None:
         raise TypeError(f"make_algorithm takes the envs that use_spaces returns, found {type(envs).__name__}")
-    cls: Any = algorithm_class
+    algorithm = _built(algorithm_class, bridge, keywords, algorithm_kwargs)
+    bridge.note_outer_wrappers(envs)
+    return algorithm
+
+
+def _built(cls: Any, bridge: BatchBridge, keywords: tuple[Any, Any, Any], algorithm_kwargs: Arguments) -> Any:
     if cls is SAC and isinstance(bridge.action_space, spaces.Discrete):
         cls = DiscreteSAC
     base = next((base for base in getattr(cls, "__mro__", ()) if base in _RECIPES), None)
     if base is None:
         names = ", ".join(base.__name__ for base in _RECIPES)
-        raise TypeError(f"make_algorithm builds {names} and their subclasses, found {algorithm_class!r}")
-    check_encoder_kwargs(encoder_kwargs, only_mlp=encoder is None)
-    _check_arguments(policy_kwargs, algorithm_kwargs)
-    parts = _Parts(cls, bridge, encoder, dict(encoder_kwargs or {}), dict(policy_kwargs or {}))
+        raise TypeError(f"make_algorithm builds {names} and their subclasses, found {cls!r}")
+    if bridge.spec.state and base not in (PPO, A2C):
+        raise SpaceError(f"critic_state=True is for PPO and A2C, found {cls.__name__}.")
+    parts = _Parts(cls, bridge, *keywords)
     arguments = _RECIPES[base](parts)
     if issubclass(cls, PPO) and parts.plan.acts_per_item:
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
     algorithm = cls(**arguments | algorithm_kwargs)
-    bridge.note_outer_wrappers(envs)
     quicken_optimizers(algorithm)
     carry_training_state(algorithm)
     algorithm.load_state_dict = partial(load_checked_state, algorithm)

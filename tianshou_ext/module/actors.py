@@ -11,6 +11,7 @@ from rl_bridges.nn.policy.distributions import is_legal
 from rl_bridges.nn.policy.encoder import HeadInput, PolicyEncoder
 from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
 from rl_bridges.nn.storing import StoredByName, without_functions
+from rl_bridges.spaces.codec import root_of
 from tianshou_ext._columns import from_batch
 from tianshou_ext._upstream.policy import all_modules
 from tianshou_ext.spaces.bridge import BatchBridge
@@ -19,6 +20,10 @@ from tianshou_ext.spaces.keys import with_own_keys
 
 class _Network(StoredByName):
     """`keywords` are those of a SpaceEncoder."""
+
+    reads_state = False
+    _columns: slice | None = None
+    """It picks the observation, if a critic's state follows that."""
 
     def __init__(
         self, bridge: BatchBridge, kind: str | None, keywords: Mapping[str, Any], **own: Any
@@ -29,10 +34,15 @@ class _Network(StoredByName):
 
     def _build(self, **recipe: Any) -> None:
         bridge, kind = recipe["bridge"], recipe["kind"]
-        self.encoder = PolicyEncoder(bridge.codec, bridge.spec.any_plan, kind, **recipe["keywords"])
+        spec, codec = bridge.spec, bridge.codec
+        if spec.state and self.reads_state:
+            spec, codec = spec.for_critic, spec.for_critic.codec
+        self._columns = slice(root_of(codec).size) if spec.state else None
+        self.encoder = PolicyEncoder(codec, spec.any_plan, kind, **recipe["keywords"])
 
     def encoded(self, obs: Any) -> HeadInput:
-        return self.encoder(from_batch(with_own_keys(obs, self.encoder.plan.codec)))
+        obs = from_batch(with_own_keys(obs, self.encoder.plan.codec))
+        return self.encoder(obs[..., self._columns] if self._columns else obs)
 
     def train(self, mode: bool = True) -> Any:
         """Each update calls this several times, and torch's own takes as long as a small forward pass."""
@@ -85,6 +95,8 @@ class QCritic(LogitsActor):
 
 class Critic(_Network):
     """Gives the value of a state or, with `action_size`, of a continuous action in it."""
+
+    reads_state = True
 
     def _build(self, **recipe: Any) -> None:
         super()._build(**recipe)

@@ -10,8 +10,10 @@ from tianshou.env import BaseVectorEnv
 
 from rl_bridges.pool.layout import Step
 from rl_bridges.pool.pool import Pool, Ticket
+from rl_bridges.pool.recipe import has_many_players
 from rl_bridges.pool.seeds import Seed, spread_seed
 from tianshou_ext._columns import concatenate, take, to_rows
+from tianshou_ext.players.venv import PlayersVectorEnv
 
 
 class EnvPoolVectorEnv(BaseVectorEnv):
@@ -46,8 +48,13 @@ class EnvPoolVectorEnv(BaseVectorEnv):
         self._action_spaces: dict[int, Space] = {}
 
     @classmethod
-    def make(cls, task: str, num_envs: int, seed: Seed = None, **envpool_kwargs: Any) -> "EnvPoolVectorEnv":
-        """Env i gets the seed `seed + i`; a list gives one each, and None draws fresh entropy."""
+    def make(cls, task: str, num_envs: int, seed: Seed = None, **envpool_kwargs: Any) -> Any:
+        """Env i gets the seed `seed + i`; a list gives one each, and None draws fresh entropy.
+
+        A multi-player task gives a PlayersVectorEnv.
+        """
+        if has_many_players(task):
+            return PlayersVectorEnv.make(task, num_envs, seed, **envpool_kwargs)
         return cls(Pool.make(task, num_envs, seed, **envpool_kwargs))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from tianshou.data import Batch, to_numpy
 
-from tianshou_ext._columns import Columns, from_batch, from_rows, to_batch
+from tianshou_ext._columns import Columns, from_batch, from_rows, to_batch, to_rows
 from tianshou_ext._upstream.policy import all_modules, forward_without_batch
 from tianshou_ext.module.exploring import Explores
 
@@ -65,6 +65,11 @@ class Decider:
         else:
             env_act = np.array([action_spaces[env].sample() for env in ids.tolist()])
         return Decision(self._policy.map_action_inverse(env_act.copy()), env_act, {}, None, None)
+
+    def given(self, env_act: Columns) -> Decision:
+        """Takes actions that the policy has not chosen, in the form of its `map_action`."""
+        act = self._policy.map_action_inverse(to_rows(env_act).copy())
+        return Decision(act, to_batch(env_act), {}, None, None)
 
     def _forward_policy(self, obs: Any, info: Any, hidden: Any) -> tuple[Any, Any, Any, dict[str, Columns]]:
         result = self._policy(to_batch({"obs": obs, "info": info}), hidden)

@@ -27,25 +27,33 @@ from tianshou_ext._sub_envs import is_vector_env, known_observation_space, layer
 from tianshou_ext._upstream import check_collector_class
 from tianshou_ext._upstream.buffers import cut_running_episodes
 from tianshou_ext.learner.buffers import VectorReplayBuffer
+from tianshou_ext.learner.groups import GroupBuffers
 from tianshou_ext.module.net import SpaceNet, state_was_dropped
+from tianshou_ext.players.venv import PlayersVectorEnv
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
+from tianshou_ext.runner.games import GamesLoop, buffers_by_group, check_buffer
 from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.loop import Lane, Progress, Rollout
 from tianshou_ext.runner.sources import PoolSource, source_for
 from tianshou_ext.runner.stats import GameCollectStats, note_games, summarize
+from tianshou_ext.spaces.seats import SeatsVectorEnv
 from tianshou_ext.spaces.venv import SpacesVectorEnv
+
+_NEEDS_A_RESET = "Call reset() or reset_env() first, or pass reset_before_collect=True."
 
 
 class BatchedCollector(Collector[TCollectStats]):
     """Is Tianshou's Collector, with the same arguments, data and statistics, and no per-env Python.
 
-    `env` is an EnvPoolVectorEnv, a raw pool, `use_spaces` or VectorEnvNormObs around either, or any other
-    Tianshou vector env, sync or async.
+    `env` is an EnvPoolVectorEnv, a raw pool, `use_spaces` or VectorEnvNormObs around either, `use_spaces`
+    around a PlayersVectorEnv, or any other Tianshou vector env, sync or async.
 
     Unless `exploration_noise` is given, it explores within a training step, and not outside one.
 
     After Ctrl-C or an exception the buffer is consistent, and `collect` works again.
     """
+
+    _games: GamesLoop | None = None
 
     def __init__(
         self, policy: Any, env: Any, buffer: ReplayBuffer | None = None, *args: Any, **kwargs: Any
@@ -57,9 +65,16 @@ class BatchedCollector(Collector[TCollectStats]):
             raise TypeError(
                 f"env: expected a Tianshou vector env or an EnvPool pool, found {type(env).__name__}"
             )
+        if isinstance(layers(env)[-1], PlayersVectorEnv) and not isinstance(env, SeatsVectorEnv):
+            raise TypeError(
+                f"Games go into use_spaces, and from there into the collector. Found {type(env).__name__}."
+            )
+        by_group, buffer = (buffer, None) if isinstance(buffer, GroupBuffers) else (None, buffer)
         if buffer is None:
             env_count = len(env) if is_vector_env(env) else 1
             buffer = VectorReplayBuffer(DEFAULT_BUFFER_MAXSIZE * env_count, env_count)
+        if isinstance(env, SeatsVectorEnv):
+            check_buffer(buffer, env)
         _check_goals_are_visible(env, buffer)
         _check_policy(getattr(policy, "policy", policy), env)
         if not args:
@@ -70,9 +85,16 @@ class BatchedCollector(Collector[TCollectStats]):
                 layer.bridge.note_outer_wrappers(self.env)
         self._source = source_for(self.env)
         self._progress: Progress | None = None
+        if isinstance(env, SeatsVectorEnv):
+            self.buffer = by_group or buffers_by_group(buffer, env)
+            self._games = GamesLoop(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_source", "_progress")}
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_source", "_progress", "_games")
+        }
         source, progress = self._source, self._progress
         # A copy of a pool starts again from its seeds.
         goes_on = progress and not isinstance(source, PoolSource) and source.env is self.env
@@ -94,6 +116,9 @@ class BatchedCollector(Collector[TCollectStats]):
         vars(self).update(state["attributes"])
         self._source, self._progress = source_for(self.env), None
         vars(self._source).update(state["source"])
+        if isinstance(self.env, SeatsVectorEnv):
+            self._games = GamesLoop(self)
+            self._games.was_reset = True  # a copy of the games starts again from their seeds
         if state["place"]:
             lanes, needs_reset = state["place"]
             self._progress = Progress([Lane(*lane) for lane in lanes], None, needs_reset)
@@ -111,6 +136,9 @@ class BatchedCollector(Collector[TCollectStats]):
 
     def reset_env(self, gym_reset_kwargs: dict[str, Any] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Resets the envs. Their unfinished episodes end in the buffer as truncated."""
+        if self._games:
+            self._games.reset(gym_reset_kwargs or {})
+            return np.zeros(0), np.zeros(0)  # most seats have seen nothing yet
         obs, info = self._restart_envs(gym_reset_kwargs or {})
         return to_rows(obs), to_rows(info)
 
@@ -129,13 +157,18 @@ class BatchedCollector(Collector[TCollectStats]):
         reset_before_collect: bool = False,
         gym_reset_kwargs: dict[str, Any] | None = None,
     ) -> TCollectStats:
-        """Collects `n_step` steps, rounded up to as many from each env, or exactly `n_episode` episodes."""
-        _check_amount(n_step, n_episode, self.env_num)
+        """Collects `n_step` steps, rounded up to as many from each env, or exactly `n_episode` episodes.
+
+        With games, `n_episode` counts those, and not their seats.
+        """
+        _check_amount(n_step, n_episode, 1 if self._games else self.env_num)
         if reset_before_collect:
             self.reset(reset_buffer=False, gym_reset_kwargs=gym_reset_kwargs)
+        if self._games:
+            return self._collect_games(self._games, n_step, n_episode, random, render)
         self._source.check_idle()
         if self._progress is None or self._source.env is not self.env:
-            raise ValueError("Call reset() or reset_env() first, or pass reset_before_collect=True.")
+            raise ValueError(_NEEDS_A_RESET)
         # A seed would start every episode alike.
         reset_options = {key: value for key, value in (gym_reset_kwargs or {}).items() if key != "seed"}
         if self._progress.needs_reset:
@@ -168,6 +201,21 @@ class BatchedCollector(Collector[TCollectStats]):
         if self.raise_on_nan_in_buffer and self.buffer.hasnull():
             counts = self.buffer.isnull().apply_values_transform(np.sum)
             raise MalformedBufferError(f"The buffer holds NaN or None. Their number in each field: {counts}")
+        return stats
+
+    def _collect_games(self, games: GamesLoop, n_step: Any, n_games: Any, random: bool, render: Any) -> Any:
+        if not games.was_reset:
+            raise ValueError(_NEEDS_A_RESET)
+        has_hooks = self.get_on_step_hook() or self.get_on_episode_done_hook()
+        if has_hooks or render or self.collect_stats_class is not CollectStats:
+            raise ValueError("Games take no hooks, collect_stats_class or render. To watch, use play_match.")
+        started = time.perf_counter()
+        stats = games.collect(n_step, n_games, random)
+        self.collect_step += stats.n_collected_steps
+        self.collect_episode += stats.n_collected_episodes
+        self.collect_time += (seconds := time.perf_counter() - started)
+        stats.set_collect_time(seconds)
+        stats.refresh_all_sequence_stats()
         return stats
 
     def _restart_envs(self, options: dict[str, Any], after_failure: bool = False) -> tuple[Any, Any]:

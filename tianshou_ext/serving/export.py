@@ -26,9 +26,11 @@ from rl_bridges.nn.export.model import State, WholePolicy, export, interface_of,
 from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
+from tianshou_ext.learner.groups import GroupPolicies
 from tianshou_ext.module.any_space_policy import AnySpacePolicy, BatchDistribution
 from tianshou_ext.module.exploring import Explores
 from tianshou_ext.spaces.bridge import NORMALISE_INSTEAD, SERVED_BY, BatchBridge
+from tianshou_ext.spaces.seats import SeatsVectorEnv
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
@@ -44,6 +46,8 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
     policy = getattr(algorithm, "policy", algorithm)
     if not isinstance(policy, Policy):
         raise TypeError(f"expected an algorithm or a policy of Tianshou's, found {type(algorithm).__name__}")
+    if isinstance(policy, GroupPolicies):
+        raise TypeError(f"Export each of {list(policy.groups)} alone, as algorithm.groups[name].")
     greedy, bridge = _GREEDY.get(_forward_of(policy)), _bridge_for(policy, envs)
     if bridge.follows_norm_obs or bridge.precedes_norm_obs:
         raise _cannot_export("VectorEnvNormObs")
@@ -78,8 +82,8 @@ def _bridge_for(policy: Policy, envs: Any) -> BatchBridge:
                 "This policy does not know its envs, nor how they encode. Pass envs=training_envs."
             )
         return bridge
-    if isinstance(envs, BatchBridge):
-        return envs
+    if isinstance(envs, BatchBridge | SeatsVectorEnv):
+        return envs if isinstance(envs, BatchBridge) else envs.bridge
     if not is_vector_env(envs):
         raise TypeError(f"envs: expected a vector env or a bridge, found {type(envs).__name__}")
     if others := [type(one).__name__ for one in layers(envs)[:-1] if not isinstance(one, SpacesVectorEnv)]:

@@ -10,7 +10,7 @@ from tianshou.env import VectorEnvNormObs
 from rl_bridges import Codec
 from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.bridge.acting.action_map import ActionMap
-from rl_bridges.bridge.builder import Agent, spec_for
+from rl_bridges.bridge.builder import Agent, spec_for, specs_for
 from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.masking.wiring import ActionRoles, has_choices, hint_at_pointer
 from rl_bridges.bridge.observing.layouts import is_flat
@@ -24,9 +24,11 @@ from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.compare import diff_but_key_order
 from rl_bridges.spaces.errors import error_listing
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces, workers_of
+from tianshou_ext.players.venv import PlayersVectorEnv
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.spaces.bridge import BatchBridge
-from tianshou_ext.spaces.masks import is_petting_zoo, petting_zoo_space, probe_of
+from tianshou_ext.spaces.masks import is_petting_zoo, probe_of
+from tianshou_ext.spaces.seats import SeatsVectorEnv
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 
@@ -42,15 +44,15 @@ def use_spaces(
     roles: Roles = None,
     action_roles: ActionRoles = None,
     action_mask: ActionMask = None,
-    like: SpacesVectorEnv | BatchBridge | None = None,
-) -> SpacesVectorEnv:
+    like: SpacesVectorEnv | SeatsVectorEnv | BatchBridge | None = None,
+) -> Any:
     """Wraps a vector env or a pool, so that every buffer, collector and net takes its spaces.
 
     Pass the result to `make_algorithm`, or build a network from its `codec` and a policy for its
     `action_space`.
 
     Args:
-        venv: Any of Tianshou's vector envs, an EnvPoolVectorEnv, or a raw pool.
+        venv: Any of Tianshou's vector envs, an EnvPoolVectorEnv, a PlayersVectorEnv, or a raw pool.
         max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
         action_max_len: The same for actions.
         overflow: "error", or "truncate" to keep the first items of an observation that is too long.
@@ -78,6 +80,8 @@ def use_spaces(
     of_observations = max_len, action_max_len, overflow, validate, normalize, layout
     settings = _Settings(*of_observations, None, None, roles, action_roles, action_mask)
     venv = _vector_env(venv)
+    if isinstance(venv, PlayersVectorEnv):
+        return _seats(venv, settings, like)
     observation_space = _shared(sub_env_spaces(venv, "observation_space"), "obs")
     action_space = _shared(action_spaces := sub_env_spaces(venv, "action_space"), "action")
     if spec_of(observation_space, WRAPPER):
@@ -85,8 +89,6 @@ def use_spaces(
             "These envs are in PadObservation or FlattenObservation, which hides their lists. use_spaces "
             "does that job: remove the wrapper, and pass its max_len here."
         )
-    if is_petting_zoo(venv):
-        observation_space = petting_zoo_space(observation_space)
     if like is not None:
         bridge = _bridge_of(like, observation_space, action_space)
         if bridge.follows_norm_obs != _has_norm_obs(venv):
@@ -115,21 +117,48 @@ class _Settings(Settings):
         return goal_keys(codec.space)
 
 
+def _seats(venv: PlayersVectorEnv, settings: Settings, like: Any) -> SeatsVectorEnv:
+    agents = venv.agents()
+    if like is None:
+        specs = specs_for(settings, agents)
+        for spec in specs.values() if settings.action_roles is None else ():
+            if hint := hint_at_pointer(spec.raw_codec, spec.actions):
+                warnings.warn(hint, stacklevel=3)
+        return SeatsVectorEnv(venv, {name: BatchBridge(spec) for name, spec in specs.items()}, True)
+    known = like.bridges if isinstance(like, SeatsVectorEnv) else dict.fromkeys(agents, like)
+    if not agents.keys() <= known.keys():
+        raise ValueError(f"like=: it has policies for {list(known)}, but these games need {list(agents)}.")
+    return SeatsVectorEnv(
+        venv, {name: _bridge_of(known[name], *one[:2]) for name, one in agents.items()}, False
+    )
+
+
 def _vector_env(venv: Any) -> Any:
     if is_raw_pool(venv):
         return EnvPoolVectorEnv(venv)
     first_worker = next(iter(workers_of(venv)), None)
-    if is_raw_petting_zoo(venv) or is_raw_petting_zoo(getattr(first_worker, "env", None)):
+    if (
+        is_raw_petting_zoo(venv)
+        or is_raw_petting_zoo(getattr(first_worker, "env", None))
+        or is_petting_zoo(venv)
+    ):
         raise TypeError(
-            "Tianshou cannot step a PettingZoo env itself. Wrap it in tianshou.env.PettingZooEnv, as in "
-            "use_spaces(DummyVectorEnv([lambda: PettingZooEnv(make_env())]))."
+            "Tianshou's PettingZooEnv and multi-agent algorithms learn from wrong rewards and ends. Pass "
+            "PlayersVectorEnv.make(make_env, num_envs), where make_env gives the PettingZoo env itself, and "
+            "build one algorithm with make_algorithm."
         )
     if not is_vector_env(venv):
         raise TypeError(
             f"use_spaces takes a Tianshou vector env or an EnvPool pool, found {type(venv).__name__}. "
             "For one env, pass DummyVectorEnv([make_env])."
         )
-    if any(isinstance(layer, SpacesVectorEnv) for layer in layers(venv)):
+    if (
+        isinstance(layers(venv)[-1], PlayersVectorEnv)
+        and len(layers(venv)) > 1
+        and not isinstance(venv, SeatsVectorEnv)
+    ):
+        raise TypeError(f"{type(venv).__name__} cannot wrap games. To normalise, pass normalize=True.")
+    if any(isinstance(layer, SpacesVectorEnv | SeatsVectorEnv) for layer in layers(venv)):
         raise ValueError("use_spaces has wrapped these envs already. Pass all keywords in one call.")
     return venv
 
@@ -146,7 +175,9 @@ def _shared(by_env: list[Space], subject: str) -> Space:
 
 
 def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> BatchBridge:
-    bridge = next((layer.bridge for layer in layers(like) if isinstance(layer, SpacesVectorEnv)), like)
+    bridge = next(
+        (one.bridge for one in layers(like) if isinstance(one, SpacesVectorEnv | SeatsVectorEnv)), like
+    )
     if not isinstance(bridge, BatchBridge):
         raise TypeError(f"like: expected envs from use_spaces, or their bridge, found {type(like).__name__}")
     reason = "One policy serves these envs and those of like=, so their spaces must agree."

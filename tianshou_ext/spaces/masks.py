@@ -6,14 +6,12 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from gymnasium import Space, spaces
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils import EzPickle
 from tianshou.env.worker import DummyEnvWorker
 
 from rl_bridges import SpaceError
 from rl_bridges.bridge.masking.sources import (
-    MASKS,
     ActionMask,
     Probe,
     in_info,
@@ -104,26 +102,9 @@ def _pickles_whole(env: Any) -> bool:
 
 
 def is_petting_zoo(venv: Any) -> bool:
-    """Tells whether the sub-envs are in Tianshou's PettingZooEnv, whose observations are not of its space."""
+    """Tells whether the sub-envs are in Tianshou's PettingZooEnv."""
     if not (workers := workers_of(venv)):
         return False
     if isinstance(workers[0], DummyEnvWorker):
         return isinstance(getattr(workers[0].env, "agent_idx", None), dict)
     return isinstance(workers[0].get_env_attr("agent_idx"), dict)
-
-
-def has_petting_zoo_mask(space: Space) -> bool:
-    return isinstance(space, spaces.Dict) and MASKS in space.spaces
-
-
-def petting_zoo_space(space: Any) -> Space:
-    """The wrapper passes on nothing else beside a mask."""
-    return (
-        spaces.Dict({key: space[key] for key in (MASKS, "observation")})
-        if has_petting_zoo_mask(space)
-        else space
-    )
-
-
-def from_petting_zoo(row: dict[str, Any], space: Space) -> Any:
-    return {MASKS: row["mask"], "observation": row["obs"]} if has_petting_zoo_mask(space) else row["obs"]

@@ -21,9 +21,9 @@ from tianshou_ext._columns import to_rows
 from tianshou_ext._sub_envs import ForwardsAsyncState, boxed_observations, unboxed, workers_of
 from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.kept_reset import release
-from tianshou_ext.spaces.masks import from_petting_zoo, is_petting_zoo, sub_env_method
+from tianshou_ext.spaces.masks import sub_env_method
 
-_ADVICE = (
+ADVICE = (
     "The policies of make_algorithm follow masks and roles. One of your own must do so itself, or you can "
     "pass action_mask=False to use_spaces."
 )
@@ -40,20 +40,19 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
     ) -> None:
         super().__init__(venv)
         self.bridge, self.update_obs_rms = bridge, update_obs_rms
-        self._has_agents = is_petting_zoo(venv)
         self._action_spaces = [
             copy.deepcopy(bridge.action_space, {id(bridge): bridge}) for _ in action_spaces
         ]
         # So that random actions repeat if the envs were seeded already.
         for ours, theirs in zip(self._action_spaces, action_spaces, strict=True):
             ours.seed(int(theirs.np_random.integers(2**31)))
-        self._referee = bridge.spec.plan and Referee(bridge.spec.plan, len(action_spaces), _ADVICE)
+        self._referee = bridge.spec.plan and Referee(bridge.spec.plan, len(action_spaces), ADVICE)
         self._follow_referee()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if referee := state["_referee"]:
-            self._referee = Referee(self.bridge.spec.any_plan, len(self._action_spaces), _ADVICE)
+            self._referee = Referee(self.bridge.spec.any_plan, len(self._action_spaces), ADVICE)
             self._referee.legal, self._referee.is_running = referee
         self._follow_referee()
 
@@ -129,7 +128,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
 
     def _observed(self, call: Callable[[], Any], env_id: Any, is_step: bool) -> Any:
         raw, workers = self.bridge.spec.raw_codec, workers_of(self.venv)
-        is_boxed = bool(workers) and not (self._has_agents or isinstance(root_of(raw), ArrayNode | DictNode))
+        is_boxed = bool(workers) and not isinstance(root_of(raw), ArrayNode | DictNode)
         with boxed_observations(workers) if is_boxed else nullcontext():
             obs, *rest = call()
         if isinstance(obs, np.ma.MaskedArray):  # stacking has lost the mask
@@ -137,12 +136,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         if is_step:
             require_finite(rest[0], "reward")
         options = self._masks_of_rows(rest, env_id, is_step) if self._referee else {}
-        if self._has_agents:
-            columns = self.bridge.observe(
-                [from_petting_zoo(row, raw.space) for row in obs], self.update_obs_rms, **options
-            )
-            columns = self._with_agents(columns, obs)
-        elif is_boxed:
+        if is_boxed:
             columns = self.bridge.observe(unboxed(obs), self.update_obs_rms, **options)
         else:
             columns = self.bridge.observe_stacked(obs, self.update_obs_rms, **options)
@@ -162,9 +156,3 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
 
     def _call(self, env: int, name: str) -> Any:
         return sub_env_method(self.venv, env, name)()
-
-    def _with_agents(self, columns: Any, rows: np.ndarray) -> dict[str, Any]:
-        """Gives the form of Tianshou's PettingZooEnv, by which its MultiAgentPolicy finds agents' rows."""
-        if not (self.bridge.spec.plan and self.bridge.spec.plan.lone_choice):
-            columns = {"obs": columns}
-        return {"agent_id": np.array([row["agent_id"] for row in rows], object), **columns}

@@ -1,0 +1,1 @@
+"""Holds the vector env for games of many players."""
