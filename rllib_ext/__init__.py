@@ -10,6 +10,7 @@ require_extra("rllib", "ray", "tree", "torch")
 try:
     from rllib_ext import stored as stored
     from rllib_ext.config.batching import use_batching
+    from rllib_ext.config.players import use_players
     from rllib_ext.config.pool import use_envpool
     from rllib_ext.config.spaces import use_spaces
     from rllib_ext.connectors.observations import FlattenObservations, PadObservations, ValidateObservations
@@ -33,6 +34,7 @@ __all__ = [
     "record_video",
     "use_batching",
     "use_envpool",
+    "use_players",
     "use_spaces",
 ]
 publish(__name__, *map(globals().get, __all__))

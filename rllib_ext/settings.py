@@ -39,6 +39,10 @@ KEYWORDS = (
     "action_roles",
     "action_mask",
 )
+ADVICE = (
+    "RLlib's default modules follow masks and roles. A module of your own must do so itself, or you can pass "
+    "action_mask=False to use_spaces."
+)
 HEAD_LAYER_NORM = "head_layer_norm"
 """This entry of `encoder_kwargs` overrides `head_fcnet_use_layernorm` in the heads that follow masks."""
 SEARCHED = "use_spaces"
@@ -49,6 +53,8 @@ SEARCHED = "use_spaces"
 class Settings(settings.Settings):
     searched: Mapping[str, Any] | None = None
     """These are Tune's search spaces, by keyword. The fields above then hold their defaults."""
+    flat_agents: frozenset[Any] | None = None
+    """These are the `agent_ids` of RLlib's FlattenObservations. The other agents' observations are padded."""
     use_lstm: bool = False
     needs_one_array: bool = False
     takes_any_layout: bool = False
@@ -121,6 +127,17 @@ class Settings(settings.Settings):
         if not (sources or roles or self.has_own_module):
             require_few_logits(pieces_without_rules(actions))
 
+    def check_critic_state(self) -> None:
+        super().check_critic_state()
+        if self.use_lstm or self.has_own_module:
+            reader = "use_lstm" if self.use_lstm else "a module of your own, whose actor could read the state"
+            raise SpaceError(f"critic_state=True cannot be used with {reader}.")
+
+    def for_agent(self, agent: Any) -> "Settings":
+        if self.flat_agents is None:
+            return self
+        return dataclasses.replace(self, layout="flat" if agent in self.flat_agents else "padded")
+
     def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
         reads_the_mask = self.has_own_module or (self.is_implied and not self.takes_any_layout)
         if has_masks and reads_the_mask and self.layout == "auto" and isinstance(codec.space, spaces.Dict):
@@ -147,5 +164,7 @@ class Settings(settings.Settings):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(state, "config")
-        vars(self).update({one.name: state[one.name] for one in dataclasses.fields(self)})
+        vars(self).update(
+            {one.name: state[one.name] for one in dataclasses.fields(self) if one.name in state}
+        )
         self.registrations = PackedRegistrations(state["registrations"])

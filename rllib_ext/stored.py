@@ -18,8 +18,11 @@ from rllib_ext.learner.classes import LEAN
 from rllib_ext.learner.off_policy import use_columnar_replay
 from rllib_ext.learner.per_item import PerItemPPOLearner
 from rllib_ext.module.catalog import CATALOGS
+from rllib_ext.players.agents import GameOfAgents, group_of_agent
+from rllib_ext.players.seats import RunnerSeats
 from rllib_ext.pool.env import RunnerPool, attach_pool
 from rllib_ext.runner.base import ServesSpaces, SpacesEnvRunner
+from rllib_ext.runner.league import attach_games
 from rllib_ext.settings import Settings
 
 globals().update(
@@ -29,6 +32,7 @@ globals().update(
         *(EnvFactory, EncodeVectorEnv, RunnerPool, ConnectorFactory, NormalizeObservations),
         *(SpacesEnvRunner, ServesSpaces, CheckedSingleAgentRunner, CheckedMultiAgentRunner),
         *(attach_pool, begin_run, end_iteration, begin_evaluation, end_evaluation),
+        *(RunnerSeats, GameOfAgents, attach_games, group_of_agent),
         *(seed_replay_buffer, use_columnar_replay),
         *(PerItemPPOLearner, *LEAN.values(), *CATALOGS.values()),
     )

@@ -89,11 +89,14 @@ class RunnerInternals:
     def request_reset(self) -> None:
         self._runner._needs_initial_reset = True
 
+    def note_reset(self) -> None:
+        self._runner._ongoing_episodes_for_metrics.clear()
+        self._runner._needs_initial_reset = False
+
     def reset_env(self) -> tuple[Any, list[dict]]:
         runner = self._runner
-        runner._ongoing_episodes_for_metrics.clear()
         result = runner._try_env_reset(seed=runner._seed if self.needs_reset else None, options=None)
-        runner._needs_initial_reset = False
+        self.note_reset()
         return result
 
     def step_env(self, actions: Any) -> Any:

@@ -150,6 +150,9 @@ class CheckedSingleAgentRunner(CheckedSampling, SingleAgentEnvRunner):
     RLlib keeps the chunks themselves until the episode ends, if it ever does, and PPO appends a step to each.
     """
 
+    resting_episodes: Iterable[str] = ()
+    """These are the ids of episodes that go on, whether or not the last sample had a chunk of theirs."""
+
     @cached_property
     def _earlier(self) -> dict[str, list[_Totals]]:
         return {}
@@ -174,7 +177,8 @@ class CheckedSingleAgentRunner(CheckedSampling, SingleAgentEnvRunner):
     def _sample(self, **request: Any) -> list[Any]:
         episodes = super()._sample(**request)
         earlier = self._earlier
-        kept = {one.id_: earlier[one.id_] for one in self._done_episodes_for_metrics if one.id_ in earlier}
+        ids = *self.resting_episodes, *(one.id_ for one in self._done_episodes_for_metrics)
+        kept = {id_: earlier[id_] for id_ in ids if id_ in earlier}
         for chunk in (one for one in episodes if not one.is_done):
             totals = earlier.get(chunk.id_, [])
             kept[chunk.id_] = totals = [_Totals.of(totals)] if len(totals) > _MOST_TOTALS_APART else totals
@@ -192,6 +196,18 @@ class CheckedSingleAgentRunner(CheckedSampling, SingleAgentEnvRunner):
 
 
 class CheckedMultiAgentRunner(CheckedSampling, MultiAgentEnvRunner):
+    """Gives each agent its own last flags. Once any has died, RLlib takes a time limit for a termination."""
+
+    def _try_env_step(self, actions: Any) -> Any:
+        self._last_results = super()._try_env_step(actions)
+        return self._last_results
+
+    def _make_on_episode_callback(self, which: str, idx: int, episodes: Any) -> None:
+        for agent, own in episodes[idx].agent_episodes.items() if which == "on_episode_end" else ():
+            if any(flags := [by_env[idx].get(agent, False) for by_env in self._last_results[2:4]]):
+                own.is_terminated, own.is_truncated = flags
+        super()._make_on_episode_callback(which, idx, episodes)
+
     def check_observations(self, observations: Any) -> None:
         step_checks.check_agents(observations, self.env.envs[0].unwrapped.get_observation_space)
 

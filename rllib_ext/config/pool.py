@@ -7,8 +7,10 @@ import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rl_bridges.bridge.observing.frames import Frames
+from rl_bridges.pool.recipe import has_many_players
 from rllib_ext.config.batching import select_batched_parts
 from rllib_ext.config.keeping import with_callbacks
+from rllib_ext.config.players import use_players
 from rllib_ext.config.spaces import imply_spaces
 from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, has_a_mask, task_spaces
 
@@ -29,7 +31,7 @@ def use_envpool(
     task that has an action mask also gets `use_spaces`, so that the policy follows it.
 
     Args:
-        task: A single-player task from `envpool.list_all_envs()`.
+        task: One of `envpool.list_all_envs()`. A multi-player task gets `use_players`, and so self-play.
         num_envs: How many envs each runner has.
         eval_kwargs: Options that differ for evaluation. They must leave the spaces as they are.
         envpool_kwargs: The task's options.
@@ -40,6 +42,10 @@ def use_envpool(
         raise TypeError(f"eval_kwargs: expected a dict of EnvPool options, found {eval_kwargs!r}")
     if not config.enable_env_runner_and_connector_v2:
         raise ValueError("use_envpool needs RLlib's new API stack. Leave config.api_stack() at its defaults.")
+    if has_many_players(task):
+        if eval_kwargs:
+            raise ValueError("eval_kwargs is for single-player tasks. A game takes eval_opponents.")
+        return use_players(config, task, num_envs=num_envs, **envpool_kwargs)
     if config.is_multi_agent:
         raise ValueError("use_envpool serves single-agent tasks, but the config is multi-agent.")
     # A typo should fail here, before the config changes, and not later in a remote runner.

@@ -37,6 +37,7 @@ from rllib_ext.env.factory import encoded_env_class
 from rllib_ext.env.vector import HOOKS, EncodeVectorEnv, hook_of
 from rllib_ext.learner.classes import per_item_class
 from rllib_ext.module.catalog import has_our_catalog, with_our_catalog
+from rllib_ext.module.scripted import is_scripted
 from rllib_ext.runner.base import runner_class_for
 from rllib_ext.search import for_each_choice, settings_from
 from rllib_ext.settings import KEYWORDS, SEARCHED, Settings
@@ -170,7 +171,8 @@ def _install(config: Any, requested: Settings) -> None:
     spec = with_our_catalog(getattr(config, MODULE_SPEC), _default_spec(config), config.policies)
     module_specs = _module_specs(spec)
     model_configs = [getattr(config, MODEL_CONFIG), *(one.model_config for one in module_specs.values())]
-    own_modules = [one for one in module_specs.values() if not has_our_catalog(one)]
+    readers = [one for one in module_specs.values() if not is_scripted(one.module_class)]
+    own_modules = [one for one in readers if not has_our_catalog(one)]
     settings = dataclasses.replace(
         settings_with_hand_placed(requested, user_factory),
         use_lstm=any(map(_uses_lstm, model_configs)),
@@ -181,7 +183,7 @@ def _install(config: Any, requested: Settings) -> None:
         spells_out_spaces=config.observation_space is not None,
     )
     if settings.is_strict:
-        _refuse_idle_settings(config, settings, has_our_module=len(own_modules) < len(module_specs))
+        _refuse_idle_settings(config, settings, has_our_module=len(own_modules) < len(readers))
     hooks = [hook for hook in force_list(getattr(config, HOOKS)) if not isinstance(hook, EncodeVectorEnv)]
     changes = {
         "env_runner_cls": runner_class_for(config.env_runner_cls),

@@ -57,6 +57,9 @@ class BatchedConnector(ConnectorV2):
         """Does the same for a list of one agent's observations. None leaves them as they are."""
         raise NotImplementedError
 
+    def transform_for_module(self, observations: list[Any], agent: Any, module_id: Any, modules: Any) -> Any:
+        return self.transform_each(observations, agent)
+
     def recompute_output_observation_space(
         self, input_observation_space: Any, input_action_space: Any
     ) -> Space:
@@ -87,9 +90,10 @@ class BatchedConnector(ConnectorV2):
         for episode in self.single_agent_episode_iterator(episodes, agents_that_stepped_only=True):
             if episode.agent_id is not None and not self.multi_agent:
                 raise ValueError(f"This is a multi-agent env: use {type(self).__name__}(multi_agent=True).")
-            by_agent[episode.agent_id].append(episode)
-        for agent, stepped in by_agent.items():
-            rewritten = self.transform_each([episode.get_observations(-1) for episode in stepped], agent)
+            by_agent[episode.agent_id, episode.module_id].append(episode)
+        for (agent, module_id), stepped in by_agent.items():
+            observations = [episode.get_observations(-1) for episode in stepped]
+            rewritten = self.transform_for_module(observations, agent, module_id, kwargs.get("rl_module"))
             space = self.observation_space[agent] if self.multi_agent else self.observation_space
             for episode, observation in zip(stepped, rewritten or (), strict=False):
                 episode.set_observations(at_indices=-1, new_data=observation)

@@ -50,6 +50,8 @@ class ConnectorFactory:
         pieces: list[ConnectorV2] = []
         all_flat = all(spec and spec.flat for spec in specs)
         for piece in _pieces(self.user_factory, env, spaces, device):
+            if self.settings.flat_agents and _agents_flattened_by(piece) == self.settings.flat_agents:
+                continue  # the env has done that
             if not (_is_plain_flatten(piece) and all(isinstance(p, BatchedConnector) for p in pieces)):
                 pieces.append(piece)
             elif not all_flat:  # RLlib's own would break on padded discrete values, and lose the layout
@@ -83,6 +85,8 @@ def settings_with_hand_placed(settings: Settings, user_factory: UserFactory) -> 
                 changes["overflow"] = piece.overflow
         elif _is_plain_flatten(piece):
             changes["layout"] = "flat"
+        elif agents := _agents_flattened_by(piece):
+            changes["flat_agents"] = agents
         else:
             break  # what follows must see this connector's output
     if settings.layout != "auto":
@@ -103,6 +107,11 @@ def _pieces(factory: UserFactory, env: Any, spaces: Any, device: Any) -> list[Co
 def _is_plain_flatten(piece: Any) -> bool:
     options = stock_flatten_options(piece)
     return options is not None and not any(options)
+
+
+def _agents_flattened_by(piece: Any) -> frozenset[Any] | None:
+    agents, removed_keys = stock_flatten_options(piece) or (None, None)
+    return frozenset(agents) if agents and not removed_keys else None
 
 
 def _check_that_layout_is_kept(

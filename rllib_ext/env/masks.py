@@ -1,7 +1,6 @@
 """Finds masks in RLlib's kinds of env, and keeps illegal actions from them."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -13,12 +12,14 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.early_reset import EarlyReset
 from rl_bridges.bridge.masking.referee import Referee
-from rl_bridges.bridge.masking.sources import Probe, method_of, needs_no_argument, row_of_infos
-
-ADVICE = (
-    "RLlib's default modules follow masks and roles. A module of your own must do so itself, or you can pass "
-    "action_mask=False to use_spaces."
+from rl_bridges.bridge.masking.sources import (
+    Probe,
+    method_for_agent,
+    method_of,
+    needs_no_argument,
+    row_of_infos,
 )
+from rllib_ext.settings import ADVICE
 
 
 class EnvRequest(NamedTuple):
@@ -88,13 +89,8 @@ def agent_info(env: Any, infos: Any, agent: Any) -> Any:
 
 
 def agent_method(env: Any, agent: Any, name: str) -> Callable[[], Any] | None:
-    """The env's method either takes the agent, or gives a dict by agent."""
     method: Any = method_of(env, name) or method_of(getattr(env.unwrapped, "par_env", None), name)
-    if method is None:
-        return None
-    if inspect.signature(method).parameters:
-        return functools.partial(method, agent)
-    return lambda: masks[agent] if isinstance(masks := method(), dict) and agent in masks else masks
+    return method and method_for_agent(method, agent)
 
 
 def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]) -> dict[Any, Probe]:

@@ -12,8 +12,9 @@ from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.nests import batch_of_one
-from rllib_ext.env.masks import ADVICE, FirstReset, agent_info, agent_method, probes_of_agents
-from rllib_ext.settings import Settings
+from rllib_ext.env.masks import FirstReset, agent_info, agent_method, probes_of_agents
+from rllib_ext.players.agents import GameOfAgents
+from rllib_ext.settings import ADVICE, Settings
 
 
 def _of_the_inner_env(name: str) -> Any:
@@ -39,9 +40,10 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
             inner.observation_spaces or inner.possible_agents or inner.agents or inner.observation_space
         )
         probes = probes_of_agents(env, agents, (first_reset := FirstReset(env)).info)
-        specs = settings.specs(
-            {a: Agent(inner.get_observation_space(a), inner.get_action_space(a), probes[a]) for a in agents}
-        )
+        described = {
+            a: Agent(inner.get_observation_space(a), inner.get_action_space(a), probes[a]) for a in agents
+        }
+        specs = settings.specs(inner.described if isinstance(inner, GameOfAgents) else described)
         referees = {agent: Referee(spec.plan, 1, ADVICE) for agent, spec in specs.items() if spec.plan}
         observation_spaces = {agent: spec.space() for agent, spec in specs.items()}
         action_spaces = {agent: spec.actions.space for agent, spec in specs.items()}
@@ -113,6 +115,9 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
                     info, call = agent_info(self.env, infos, agent), partial(self._call, agent)
                     observation = spec.outside.with_masks(observation, info, call, has_ended)
                 encoded[agent] = self._bridges[agent].encode_one(observation)
+                if spec.state:
+                    states = self.env.states[agent]
+                    encoded[agent] = self._bridges[agent].with_states(encoded[agent][None], states)[0]
                 if spec.plan:
                     self._referees[agent].note(batch_of_one(encoded[agent]), ended=has_ended)
         return encoded

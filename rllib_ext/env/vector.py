@@ -18,6 +18,7 @@ from rl_bridges.bridge.spec import Spec, spec_of
 from rllib_ext.env.masks import FirstReset, RefereedVectorEnv, probe_of_vector, vector_method
 from rllib_ext.env.multi_agent import EncodedMultiAgentEnv
 from rllib_ext.env.single import Unencoded
+from rllib_ext.players.seats import RunnerSeats
 from rllib_ext.settings import Settings
 
 HOOKS = "callbacks_on_environment_created"
@@ -40,6 +41,8 @@ class EncodeVectorEnv:
         if env_runner.config.is_multi_agent:
             if not isinstance(vector_env.envs[0].unwrapped, EncodedMultiAgentEnv):
                 raise _undone()
+        elif isinstance(vector_env, RunnerSeats):
+            vector_env.encode_as(self.settings.of_trial(env_runner.config.env_config))
         elif gym.VectorizeMode(env_runner.config.gym_env_vectorize_mode).value == "vector_entry_point":
             settings = self.settings.of_trial(env_runner.config.env_config)
             own = outer.env.single_observation_space, outer.env.single_action_space
@@ -55,7 +58,7 @@ class EncodeVectorEnv:
         elif spec_of(vector_env.single_observation_space) is None:
             raise _undone()
         config, encoded = env_runner.config, spec_of(outer.single_observation_space)
-        if encoded and encoded.plan:
+        if encoded and encoded.plan and not isinstance(vector_env, RunnerSeats):
             outer.env = RefereedVectorEnv(outer.env, encoded.plan)
         if not (env_runner.worker_index or config.in_evaluation):
             self.give_hints(config, outer.single_observation_space, outer.single_action_space)

@@ -52,11 +52,16 @@ class SpacesCatalog:
     action_space: Space
     latent_dims: Any
     plan: ActionPlan | None = None
+    has_a_critic = False
 
     def __init__(self, observation_space: Space, action_space: Space, model_config_dict: Any) -> None:
-        if (spec := spec_of(observation_space)) and spec.plan:
+        if (spec := spec_of(observation_space)) and (spec.plan or spec.state):
+            if spec.state and not self.has_a_critic:
+                raise SpaceError(
+                    "critic_state=True needs a critic beside the actor. Use PPO, APPO or IMPALA."
+                )
             observation_space = noted(observation_space, spec := spec.acting_in(action_space))
-            self.plan = spec.plan
+            self.plan = spec.any_plan
         self.check_actions(action_space)
         super().__init__(observation_space, action_space, model_config_dict)  # type: ignore[call-arg]
 
@@ -132,6 +137,19 @@ class _ValueCatalog(SpacesCatalog):
 
 
 class SpacesPPOCatalog(_PolicyCatalog, PPOCatalog):
+    has_a_critic = True
+
+    def build_actor_critic_encoder(self, framework: str) -> Any:
+        config, spec = self.actor_critic_encoder_config, spec_of(self.observation_space)
+        if not (spec and spec.state):
+            return super().build_actor_critic_encoder(framework)
+        encoder = replace(config, shared=False).build(framework=framework)
+        if encoder.critic_encoder is not None:
+            encoder.critic_encoder = replace(config.base_encoder_config, spec=spec.for_critic).build(
+                framework
+            )
+        return encoder
+
     def build_vf_head(self, framework: str) -> Any:
         head = super().build_vf_head(framework)
         return OnFeatures(head) if self.plan else head

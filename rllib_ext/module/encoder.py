@@ -22,7 +22,7 @@ from rl_bridges.bridge.spec import Spec
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.policy.encoder import PolicyEncoder
 from rl_bridges.nn.weights import require_current_weights
-from rl_bridges.spaces.codec import plan_of, standardised_paths
+from rl_bridges.spaces.codec import plan_of, root_of, standardised_paths
 from rl_bridges.spaces.plan import Network
 from rllib_ext.settings import HEAD_LAYER_NORM
 
@@ -34,6 +34,8 @@ _warned_of: weakref.WeakKeyDictionary[Codec, set[str]] = weakref.WeakKeyDictiona
 class SpaceEncoderConfig(ModelConfig):
     spec: Any = None
     options: Any = None
+    gives_head_input: bool = False
+    """It tells whether the output is a HeadInput even without masks or roles."""
 
     @property
     def output_dims(self) -> tuple[int]:
@@ -46,14 +48,18 @@ class SpaceEncoderConfig(ModelConfig):
 class TorchSpaceEncoder(TorchModel, Encoder):
     """Under masks or roles its output is a whole HeadInput, which RLlib's modules only pass on to a head."""
 
+    _columns: slice | None = None
+    """It picks the observation, if a critic's state follows that."""
+
     def __init__(self, config: SpaceEncoderConfig) -> None:
         TorchModel.__init__(self, config)
         Encoder.__init__(self, config)
         spec, options = config.spec, config.options
         self._takes_frames = has_image_frames(spec)
+        self._columns = slice(root_of(spec.codec).size) if spec.state else None
         self.net: Any = (
-            PolicyEncoder(spec.codec, spec.plan, spec.encoder, **options)
-            if spec.plan
+            PolicyEncoder(spec.codec, spec.any_plan, spec.encoder, **options)
+            if spec.plan or config.gives_head_input
             else SpaceEncoder(spec.codec, spec.encoder, **options)
         )
 
@@ -71,11 +77,8 @@ class TorchSpaceEncoder(TorchModel, Encoder):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        return {
-            ENCODER_OUT: self.net(
-                _as_floats(inputs[Columns.OBS]) if self._takes_frames else inputs[Columns.OBS]
-            )
-        }
+        observations = _as_floats(inputs[Columns.OBS]) if self._takes_frames else inputs[Columns.OBS]
+        return {ENCODER_OUT: self.net(observations[..., self._columns] if self._columns else observations)}
 
 
 @dataclass
@@ -102,8 +105,8 @@ def has_image_frames(spec: Spec) -> bool:
 def suits_rllib(spec: Spec, space: Space, model_config: dict[str, Any]) -> bool:
     """Tells whether RLlib's own encoder sees all that ours would."""
     is_floats = space.dtype in (np.float32, np.float64) or has_image_frames(spec)
-    if spec.plan or spec.encoder is None:
-        return not spec.plan
+    if spec.plan or spec.state or spec.encoder is None:
+        return not (spec.plan or spec.state)
     if not (isinstance(space, spaces.Box) and is_floats) or spec.codec.roles:
         return False
     if len(space.shape) == 3:
@@ -128,7 +131,9 @@ def encoder_config(spec: Spec, space: Space, model_config: dict[str, Any]) -> Sp
     }
     if not options["hidden_sizes"]:
         raise SpaceError("fcnet_hiddens needs at least one layer: its last size is the encoder's output.")
-    return SpaceEncoderConfig(input_dims=space.shape, spec=spec, options=options)
+    return SpaceEncoderConfig(
+        input_dims=space.shape, spec=spec, options=options, gives_head_input=bool(spec.state)
+    )
 
 
 def _convolution_options(spec: Spec, model_config: dict[str, Any]) -> dict[str, Any]:

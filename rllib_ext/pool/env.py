@@ -126,13 +126,7 @@ class RunnerPool(VectorEnv):
         options = {**self._options, **(self._eval_options if config.in_evaluation else {})}
         check_options(options)
         self.num_threads = options.pop("num_threads", None) or min(self.num_envs, _cpus_of_this_process())
-        self.seeds = pool_seeds(
-            num_envs=self.num_envs,
-            worker_index=self.runner.worker_index or 0,
-            num_runners=config.num_env_runners,
-            in_evaluation=config.in_evaluation,
-            origin=_seed_origin(self.runner),
-        )
+        self.seeds = seeds_of(self.runner, self.num_envs)
         pool = make_vec(self._task, self.num_envs, self.seeds, num_threads=self.num_threads, **options)
         check_same_spaces(self._spaces, (pool.single_observation_space, pool.single_action_space))
         # For `random_actions`.
@@ -212,6 +206,16 @@ def check_same_spaces(training: tuple[gym.Space, gym.Space], evaluation: tuple[g
                 f"eval_kwargs change the {name} space: expected {brief_space(expected)}, found "
                 f"{brief_space(found)}. One module serves both pools, so pass that option to both."
             )
+
+
+def seeds_of(runner: Any, num_envs: int) -> list[int]:
+    return pool_seeds(
+        num_envs=num_envs,
+        worker_index=runner.worker_index or 0,
+        num_runners=runner.config.num_env_runners,
+        in_evaluation=runner.config.in_evaluation,
+        origin=_seed_origin(runner),
+    )
 
 
 def _seed_origin(runner: Any) -> tuple[int, ...] | None:

@@ -18,6 +18,7 @@ from rllib_ext.connectors.normalize import normalizer_among
 from rllib_ext.connectors.observations import BatchedConnector
 from rllib_ext.connectors.pipeline import BUILD_ERROR
 from rllib_ext.env.masks import EnvRequest, env_request
+from rllib_ext.module.scripted import adapt_if_scripted
 from rllib_ext.runner.stand_in import defers_to_stand_in, stand_in_for
 from rllib_ext.search import is_grid
 
@@ -32,6 +33,7 @@ class ServesSpaces:
 
     config: Any
     env: Any
+    module: Any
     _serves_spaces = False
     _build_error: SpaceError | None = None
     _is_sampling = False
@@ -80,6 +82,9 @@ class ServesSpaces:
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         self._is_sampling = True
+        if self._serves_spaces and self.module is not None:
+            for module in self.module.values() if self.config.is_multi_agent else [self.module]:
+                adapt_if_scripted(module)
         try:
             return super().sample(*args, **kwargs)  # type: ignore[misc]
         except Exception as error:

@@ -6,14 +6,17 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import DictInfoToList
 
+from rl_bridges.spaces.errors import SpaceError
 from rllib_ext._upstream.metrics import make_quick
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext._versions import untested_ray
+from rllib_ext.players.seats import RunnerSeats
 from rllib_ext.pool.env import attach_pool
 from rllib_ext.runner.base import SpacesEnvRunner
 from rllib_ext.runner.infos import QuickInfoToList
 from rllib_ext.runner.loop import BatchedLoop
 from rllib_ext.runner.obstacles import find_obstacle
+from rllib_ext.runner.players_loop import PlayersLoop
 from rllib_ext.runner.stand_in import defers_to_stand_in
 from rllib_ext.runner.trial import failure_on_this_ray
 
@@ -29,7 +32,7 @@ class BatchedEnvRunner(SpacesEnvRunner):
     """
 
     stock_loop_reason: str | None = None
-    _loop: BatchedLoop | None = None
+    _loop: BatchedLoop | PlayersLoop | None = None
 
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
@@ -75,7 +78,7 @@ class BatchedEnvRunner(SpacesEnvRunner):
         # Connectors, callbacks and the module can all change between samples.
         self._check_for_obstacles()
         if self.stock_loop_reason is None:
-            self._loop = self._loop or BatchedLoop(self)
+            self._loop = self._loop or (PlayersLoop if self._plays_games else BatchedLoop)(self)
             return self._loop.sample(**request)
         if self._loop is not None:
             self._loop = None
@@ -86,7 +89,13 @@ class BatchedEnvRunner(SpacesEnvRunner):
         if self.stock_loop_reason is None and (obstacle := find_obstacle(self, RunnerInternals(self))):
             self._use_stock_loop(obstacle)
 
+    @property
+    def _plays_games(self) -> bool:
+        return self.env is not None and isinstance(self.env.unwrapped, RunnerSeats)
+
     def _use_stock_loop(self, reason: str) -> None:
+        if self._plays_games:
+            raise SpaceError(f"use_players needs the batched loop, which cannot run, because {reason}.")
         self.stock_loop_reason = reason
         _log_stock_loop(self)
 

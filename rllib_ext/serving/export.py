@@ -25,7 +25,7 @@ def export_policy(
         checkpoint: What `algorithm.save()` or `save_to_path()` returned, or its path.
         folder: Where policy.onnx and policy.json go. An earlier export there is replaced.
         module_id: Which module, if there are several.
-        agent_id: Whose spaces and statistics, in a multi-agent run. It defaults to `module_id`.
+        agent_id: Whose raw spaces, if the module's agents differ in those. It defaults to `module_id`.
         max_len: Higher bounds for lists than in training.
     """
     policy = load_policy(checkpoint, module_id, agent_id=agent_id, max_len=max_len)

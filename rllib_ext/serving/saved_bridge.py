@@ -22,7 +22,10 @@ from rllib_ext.step_checks import check_choices, has_a_start
 _SERVED_CONNECTORS = (FlattenObservations, PadObservations, ValidateObservations, NormalizeObservations)
 
 
-def saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any, max_len: MaxLen = None) -> Bridge:
+def saved_bridge(
+    saved: SavedAlgorithm, module: RLModule, module_id: str, agent: Any, max_len: MaxLen
+) -> Bridge:
+    agent = module_id if agent is None else agent
     if foreign := saved.foreign_connectors(_SERVED_CONNECTORS):
         raise ValueError(
             f"This policy was trained behind other connectors ({foreign}). Encode observations with "
@@ -44,10 +47,10 @@ def saved_bridge(saved: SavedAlgorithm, module: RLModule, agent: Any, max_len: M
         scale_actions=scale,
         clip_actions=clip,
     )
-    if normalizing and (normalizer := (bridge := Bridge(spec)).normalizer):
-        normalizer.set_state(_statistics(normalizing, agent))
-        return bridge
-    return Bridge(spec)
+    bridge = Bridge(spec)
+    if normalizing and bridge.normalizer and (statistics := normalizing.statistics_of(module_id, agent)):
+        bridge.normalizer.set_state(statistics)
+    return bridge
 
 
 def _spec_of_agent(saved: SavedAlgorithm, spec: Spec, action_space: Space, agent: Any) -> Spec:
@@ -76,10 +79,3 @@ class WithoutStart(ActionMap):
     def __call__(self, action: Any) -> Any:
         check_choices([action := super().__call__(action)], self.env_space)
         return action
-
-
-def _statistics(piece: NormalizeObservations, agent: Any) -> dict[str, Any]:
-    agent = agent if piece.multi_agent else None
-    if agent not in piece.normalizers:
-        raise ValueError(f"Each agent is normalised alone: pass agent_id, one of {list(piece.normalizers)}")
-    return piece.normalizers[agent].get_state()

@@ -1,0 +1,87 @@
+"""Makes a module and its bridge one policy, from raw observations to the env's actions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModule
+
+from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.nests import map_arrays
+from rl_bridges.spaces.codec import as_column
+from rllib_ext.settings import ADVICE
+
+
+class ServedPolicy:
+    """Maps raw observations to the env's actions. Call `reset` between episodes if the module has an LSTM."""
+
+    def __init__(self, module: RLModule, bridge: Bridge, explore_at: int | None) -> None:
+        self.module, self.bridge, self._explore_at = module.eval(), bridge, explore_at
+        self._plan, self.has_memory = bridge.spec.plan, module.is_stateful()
+        self.reset()
+
+    def reset(self) -> None:
+        self._state: Any = None
+        self._rows_of_state = 0
+
+    def __call__(self, obs: Any, info: Any = None) -> Any:
+        """Gives the action for one observation. `info` is the env's, and only a mask is read from it."""
+        return self.batch([obs], [info])[0]
+
+    @torch.no_grad()
+    def batch(self, observations: Any, infos: Any = None) -> list[Any]:
+        """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
+        observations = as_column(observations)
+        if infos is not None and not isinstance(infos, dict) and len(infos) != len(observations):
+            raise ValueError(
+                f"infos: expected one for each of {len(observations)} observations, found {len(infos)}"
+            )
+        if not len(observations):
+            return []
+        referee = self._plan and Referee(self._plan, len(observations), ADVICE)
+        encoded = self.bridge.observe(observations, infos=infos, legal=referee.note if referee else None)
+        state = self._state_for(len(observations)) if self.module.is_stateful() else None
+        chosen, self._state = self.choose(map_arrays(_as_model_input, encoded), state)
+        self._rows_of_state, actions = len(observations), map_arrays(torch.Tensor.numpy, chosen)
+        if referee:
+            referee.check(actions)
+        return self.bridge.act(actions)
+
+    def choose(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+        """Gives the module's actions for encoded tensors, and its next state if it has one."""
+        batch = {Columns.OBS: inputs}
+        if stateful := self.module.is_stateful():
+            batch = {Columns.OBS: map_arrays(lambda tensor: tensor[:, None], inputs), Columns.STATE_IN: state}
+        if self._explore_at is None:
+            output = self.module.forward_inference(batch)
+        else:
+            output = self.module.forward_exploration(batch, t=self._explore_at)
+        if stateful:
+            return map_arrays(lambda tensor: tensor[:, 0], self._actions(output)), output[Columns.STATE_OUT]
+        return self._actions(output), None
+
+    def _state_for(self, rows: int) -> Any:
+        if self._state is None:
+            initial = self.module.get_initial_state()
+            return map_arrays(lambda state: torch.stack([torch.as_tensor(state)] * rows), initial)
+        if rows != self._rows_of_state:
+            raise ValueError(
+                f"The LSTM holds the state of {self._rows_of_state} episodes, but got {rows} observations. "
+                "Keep the size of the batch, or call reset()."
+            )
+        return self._state
+
+    def _actions(self, output: dict[str, Any]) -> Any:
+        if Columns.ACTIONS in output:
+            return output[Columns.ACTIONS]
+        logits = output[Columns.ACTION_DIST_INPUTS]
+        if self._explore_at is not None:
+            return self.module.get_exploration_action_dist_cls().from_logits(logits).sample()
+        return self.module.get_inference_action_dist_cls().from_logits(logits).to_deterministic().sample()
+
+
+def _as_model_input(array: np.ndarray) -> torch.Tensor:
+    tensor = torch.as_tensor(array)
+    return tensor.float() if tensor.dtype == torch.float64 else tensor  # as RLlib's runners do

@@ -1,0 +1,1 @@
+"""Holds the envs and the sampling loop of `use_players`."""
