@@ -1,5 +1,6 @@
 """Overrides the private steps of an algorithm's update."""
 
+import copy
 import functools
 from typing import Any
 
@@ -10,6 +11,7 @@ from tianshou.algorithm.modelfree.sac import AutoAlpha
 from tianshou.data import (
     Batch,
     ReplayBuffer,
+    to_torch_as,
 )
 
 from rl_bridges.nn import stepping
@@ -75,9 +77,36 @@ def fields_for_the_loss(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np.
         return type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
     if type(ppo.policy.actor).__module__.startswith("tianshou_ext."):  # which reads no info
         batch.info = Batch()
-    batch = type(ppo)._preprocess_batch(ppo, batch, buffer, indices)
+    # Tianshou's own arithmetic runs on a copy whose critic passes on the values that it is given.
+    vars(twin := copy.copy(ppo))["critic"] = torch.nn.Identity()
+    ends = {name: batch[name] for name in ("rew", "terminated", "truncated")}
+    valued = twin._add_returns_and_advantages(
+        Batch(_values(ppo, batch, buffer, indices) | ends), buffer, indices
+    )
     unread = ("obs_next", "rew", "terminated", "truncated", "done", "policy")
-    return unchecked_batch({name: field for name, field in batch.items() if name not in unread}, _QuickRows)
+    batch = unchecked_batch({name: field for name, field in batch.items() if name not in unread}, _QuickRows)
+    batch.act = to_torch_as(batch.act, valued.v_s)
+    with torch.no_grad():
+        parts = batch.split(ppo.max_batchsize, shuffle=False, merge_last=True)
+        batch.logp_old = torch.cat([ppo.policy(part).dist.log_prob(part.act) for part in parts]).flatten()
+    batch.update(v_s=valued.v_s, returns=valued.returns, adv=valued.adv)
+    return batch
+
+
+@torch.no_grad()
+def _values(ppo: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> dict[str, torch.Tensor]:
+    """Tianshou asks the critic twice for each row, although most next observations are those of the next."""
+
+    def of_rows(observations: Any, rows: np.ndarray) -> torch.Tensor:
+        parts = np.array_split(rows, max(len(rows) // ppo.max_batchsize, 1))
+        return torch.cat([ppo.critic(observations[part]) for part in parts]).flatten()
+
+    values = of_rows(batch.obs, np.arange(len(indices)))
+    following, after = values.roll(-1), buffer.next(indices)
+    is_known = batch.terminated | ((after == np.roll(indices, -1)) & (after != indices))
+    if len(rows := np.flatnonzero(~is_known)):
+        following[rows] = of_rows(batch.obs_next, rows)
+    return {"obs": values, "obs_next": following}
 
 
 def compute_targets_in_train_mode(algorithm: Any) -> None:
