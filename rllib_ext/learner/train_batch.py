@@ -66,7 +66,19 @@ def joined_batch(pieces: list[Any], module: Any, episodes: Sequence[Any], metric
                 )
     metrics.log_value((ALL_MODULES, names.LEARNER_CONNECTOR_SUM_EPISODES_LENGTH_IN), rows - len(episodes))
     metrics.log_value((ALL_MODULES, names.LEARNER_CONNECTOR_SUM_EPISODES_LENGTH_OUT), rows)
-    return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(batch[DEFAULT_MODULE_ID])}, rows)
+    columns = batch[DEFAULT_MODULE_ID]
+    if "seat" in episodes[0].custom_data and Columns.ADVANTAGES in columns:
+        columns = _without_extra_rows(columns)
+    return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(columns)}, len(columns[Columns.REWARDS]))
+
+
+def _without_extra_rows(columns: dict[str, Any]) -> dict[str, Any]:
+    """A seat's episodes are short, so up to a third of the rows would only be there to be masked."""
+    rows = columns[Columns.LOSS_MASK].nonzero()[:, 0]
+    columns = map_arrays(lambda column: column.index_select(0, rows), dict(columns))
+    advantages = columns[Columns.ADVANTAGES]
+    deviation = advantages.std(correction=0).clamp(min=1e-4)
+    return columns | {Columns.ADVANTAGES: (advantages - advantages.mean()) / deviation}
 
 
 def _columns(episodes: Sequence[Any], last_flags: dict[str, np.ndarray]) -> dict[str, Any]:
