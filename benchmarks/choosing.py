@@ -10,7 +10,6 @@ from benchmarks import choosing_runs as runs
 from benchmarks.choosing_tasks import TASKS, MarkedIndex, quiz_score
 from benchmarks.harness import Table, two_at_a_time
 from benchmarks.masked_sampling import sampling
-from benchmarks.tic_tac_toe import self_play
 
 ROWS = [("Knapsack", "PPO"), ("TSP", "PPO"), ("MarkedIndex", "PPO"), ("MarkedIndex", "DQN")]
 ROWS += [("ShortestPath", "PPO"), ("Recolouring", "PPO")]
@@ -113,19 +112,9 @@ def longer_lists(quick: bool) -> Table:
     return table
 
 
-def tic_tac_toe(quick: bool) -> Table:
-    header = ["Seed", "Steps", "Illegal moves", "Won", "Drawn", "Lost"]
-    table = Table("Tic-tac-toe after self-play in RLlib: 1000 games against a random player", header)
-    with two_at_a_time() as workers:
-        jobs = [workers.submit(self_play, seed, 1 if quick else 30) for seed in range(1 if quick else 3)]
-    table.rows = [[f"{figure:,}" for figure in (seed, *job.result())] for seed, job in enumerate(jobs)]
-    return table
-
-
 CASES = {
     "sampling": sampling,
     "learning": learning,
     "long_tours": long_tours,
     "longer_lists": longer_lists,
-    "tic_tac_toe": tic_tac_toe,
 }
