@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.connectors import learner as pieces
+from ray.rllib.connectors.common import AgentToModuleMapping
 from ray.rllib.core import DEFAULT_AGENT_ID, DEFAULT_MODULE_ID
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.execution.rollout_ops import synchronous_parallel_sample
@@ -99,7 +100,10 @@ def has_default_learner_connectors(algorithm: Any) -> bool:
         lambda learner: [type(piece) for piece in getattr(learner._learner_connector, "connectors", ())]
     )
     # SAC adds one of them twice.
-    return all(list(dict.fromkeys(result.get())) == _DEFAULT_CONNECTORS for result in results)
+    kinds = [
+        [one for one in dict.fromkeys(result.get()) if one is not AgentToModuleMapping] for result in results
+    ]
+    return all(own == _DEFAULT_CONNECTORS for own in kinds)
 
 
 def set_training_step(algorithm: Any, step: Callable[[], None]) -> None:

@@ -10,7 +10,12 @@ from ray.rllib.algorithms.dqn.dqn import DQN, calculate_rr_weights
 from ray.rllib.core import ALL_MODULES, COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as names
-from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer, PrioritizedEpisodeReplayBuffer
+from ray.rllib.utils.replay_buffers import (
+    EpisodeReplayBuffer,
+    MultiAgentEpisodeReplayBuffer,
+    MultiAgentPrioritizedEpisodeReplayBuffer,
+    PrioritizedEpisodeReplayBuffer,
+)
 
 from rllib_ext._upstream import replay as internals
 from rllib_ext._upstream.learner import ReplayBatch
@@ -19,8 +24,13 @@ from rllib_ext._versions import untested_ray
 from rllib_ext.learner.lean import LeanLearner
 from rllib_ext.learner.replay import ColumnarReplayBuffer, PrioritizedColumnarReplayBuffer
 from rllib_ext.learner.replay_guards import fill_buffer, guard_replay
+from rllib_ext.players.replay import GroupBuffers
+from rllib_ext.players.seats import PLAYERS
 
 logger = logging.getLogger("rllib_ext")
+
+_UNIFORM = EpisodeReplayBuffer, MultiAgentEpisodeReplayBuffer
+_PRIORITIZED = PrioritizedEpisodeReplayBuffer, MultiAgentPrioritizedEpisodeReplayBuffer
 
 
 class LeanReplayLearner(LeanLearner):
@@ -37,23 +47,28 @@ def use_columnar_replay(*, algorithm: Any, **_: Any) -> None:
     if obstacle := _obstacle(algorithm):
         logger.warning("The replay buffer stays %s, because %s.", type(stock).__name__, obstacle)
         return
-    options = {"metrics_window": config.metrics_num_episodes_for_smoothing, "seed": config.seed}
-    if type(stock) is PrioritizedEpisodeReplayBuffer:
-        buffer: Any = PrioritizedColumnarReplayBuffer(stock.capacity, internals.alpha_of(stock), **options)
+    if config.is_multi_agent:
+        algorithm.local_replay_buffer = GroupBuffers({name: _like(stock, config) for name in config.policies})
     else:
-        buffer = ColumnarReplayBuffer(stock.capacity, **options)
-    algorithm.local_replay_buffer = buffer
+        algorithm.local_replay_buffer = _like(stock, config)
     # Asked at the first update, since the callbacks after this one may still add a connector.
     internals.set_training_step(
         algorithm, partial(_training_step, algorithm, cache(partial(_takes_columns, algorithm)))
     )
 
 
+def _like(stock: Any, config: Any) -> ColumnarReplayBuffer:
+    options = {"metrics_window": config.metrics_num_episodes_for_smoothing, "seed": config.seed}
+    if type(stock) in _PRIORITIZED:
+        return PrioritizedColumnarReplayBuffer(stock.capacity, internals.alpha_of(stock), **options)
+    return ColumnarReplayBuffer(stock.capacity, **options)
+
+
 def _obstacle(algorithm: Any) -> str | None:
     kind = type(algorithm.local_replay_buffer)
-    if algorithm.config.is_multi_agent:
+    if algorithm.config.is_multi_agent and PLAYERS not in algorithm.config.env_config:
         return "the config is multi-agent"
-    if kind not in (EpisodeReplayBuffer, PrioritizedEpisodeReplayBuffer):
+    if kind not in _UNIFORM + _PRIORITIZED:
         return "the config asks for it"
     if not internals.has_stock_training_step(algorithm):
         return f"{type(algorithm).__name__} has a training step of its own"
@@ -63,7 +78,7 @@ def _obstacle(algorithm: Any) -> str | None:
         )
     ):
         return "the module is stateful"
-    if kind is EpisodeReplayBuffer and not internals.has_default_learner_connectors(algorithm):
+    if kind in _UNIFORM and not internals.has_default_learner_connectors(algorithm):
         return "a learner connector may read the infos that it keeps"
     return untested_ray()
 
@@ -76,18 +91,18 @@ def _takes_columns(algorithm: Any) -> bool:
 
 def _training_step(algorithm: Any, takes_columns: Callable[[], bool]) -> None:
     config, metrics, buffer = algorithm.config, algorithm.metrics, algorithm.local_replay_buffer
-    if not isinstance(buffer, ColumnarReplayBuffer):  # someone has put their own in its place
+    if not isinstance(buffer, ColumnarReplayBuffer | GroupBuffers):  # someone has put in their own
         internals.stock_training_step(algorithm)
         return
     num_samples, num_updates = calculate_rr_weights(config)
     for _ in range(num_samples):
         fill_buffer(algorithm)
 
-    # With one agent, its steps are the env's.
     steps = metrics.peek((names.ENV_RUNNER_RESULTS, names.NUM_ENV_STEPS_SAMPLED_LIFETIME), default=0)
-    if steps < config.num_steps_sampled_before_learning_starts or not len(buffer):
+    agent_steps = metrics.peek((names.ENV_RUNNER_RESULTS, names.NUM_AGENT_STEPS_SAMPLED_LIFETIME), default={})
+    counted = sum(agent_steps.values()) if config.count_steps_by == "agent_steps" else steps
+    if counted < config.num_steps_sampled_before_learning_starts or not len(buffer):
         return
-    agent_steps = metrics.peek((names.ENV_RUNNER_RESULTS, names.NUM_AGENT_STEPS_SAMPLED_LIFETIME))
     timesteps = {
         names.NUM_ENV_STEPS_SAMPLED_LIFETIME: steps,
         names.NUM_AGENT_STEPS_SAMPLED_LIFETIME: agent_steps,
@@ -114,17 +129,26 @@ def _update(algorithm: Any, timesteps: dict[str, Any], takes_columns: bool) -> s
     """Returns the modules that it has updated."""
     config, metrics, buffer = algorithm.config, algorithm.metrics, algorithm.local_replay_buffer
     size, beta = config.total_train_batch_size, config.replay_buffer_config.get("beta") or 0.0
+    buffers = buffer.by_module if isinstance(buffer, GroupBuffers) else {DEFAULT_MODULE_ID: buffer}
     with metrics.log_time((names.TIMERS, names.REPLAY_BUFFER_SAMPLE_TIMER)):
         if takes_columns:
-            columns = buffer.train_batch(size, config.n_step, config.gamma, beta)
-            data = {"batch": ReplayBatch({DEFAULT_MODULE_ID: SampleBatch(columns)}, size)}
+            columns = {
+                name: SampleBatch(one.train_batch(size, config.n_step, config.gamma, beta))
+                for name, one in buffers.items()
+                if len(one)
+            }
+            data = {"batch": ReplayBatch(columns, size)}
         else:
             data = {"episodes": buffer.sample(size, n_step=config.n_step, gamma=config.gamma, beta=beta)}
     with metrics.log_time((names.TIMERS, names.LEARNER_UPDATE_TIMER)):
         results = algorithm.learner_group.update(**data, timesteps=timesteps)
-        errors = [result.get(DEFAULT_MODULE_ID, {}).pop(names.TD_ERROR_KEY, None) for result in results]
+        errors = {
+            name: [result.get(name, {}).pop(names.TD_ERROR_KEY, None) for result in results]
+            for name in buffers
+        }
         aggregate(metrics, results, names.LEARNER_RESULTS)
     with metrics.log_time((names.TIMERS, names.REPLAY_BUFFER_UPDATE_PRIOS_TIMER)):
-        if isinstance(buffer, PrioritizedColumnarReplayBuffer) and all(one is not None for one in errors):
-            buffer.update_priorities(np.concatenate([np.ravel(one.peek()) for one in errors]))
+        for name, one in buffers.items():
+            if isinstance(one, PrioritizedColumnarReplayBuffer) and all(e is not None for e in errors[name]):
+                one.update_priorities(np.concatenate([np.ravel(error.peek()) for error in errors[name]]))
     return results[0].keys() - {ALL_MODULES}

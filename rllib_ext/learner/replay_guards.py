@@ -15,8 +15,9 @@ from rllib_ext.learner.replay import longest_run
 
 _COMPONENT = "local_replay_buffer"
 _OURS = (
-    "The buffer of rl-bridges has no such fault. It serves one agent with RLlib's own training step and "
-    "replay_buffer_config type; with a learner connector, the prioritized one (alpha=0 makes that uniform)."
+    "The buffer of rl-bridges has no such fault. It serves one agent, or use_players, with RLlib's own "
+    "training step and replay_buffer_config type; with a learner connector, the prioritized one (alpha=0 "
+    "makes that uniform)."
 )
 
 

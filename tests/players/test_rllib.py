@@ -1,5 +1,6 @@
 """Games in RLlib, through `use_players`."""
 
+import ast
 from collections import Counter, defaultdict
 from functools import partial
 
@@ -16,8 +17,8 @@ from rl_bridges.bridge.acting.action_map import scaling
 from rl_bridges.bridge.spec import spec_of
 from rllib_ext import export_policy, load_policy, use_envpool, use_players, use_spaces
 from tests.players.cases import CASES, recorded
-from tests.players.games import MAX_LEN, AtOnce, InTurns, Signal
-from tests.players.oracle import fingerprint, raw_observation
+from tests.players.games import LAST_STEP, MAX_LEN, AtOnce, InTurns, Signal
+from tests.players.oracle import ZooRecorder, fingerprint, raw_observation
 from tests.rllib_ext.spaces.support import built
 
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -110,7 +111,6 @@ def test_each_group_learns_its_own_task(cls, tmp_path):
     config = small(env, cls, critic_state=cls is PPOConfig).training(lr=0.02)
     if cls is DQNConfig:
         config.training(num_steps_sampled_before_learning_starts=96, epsilon=0.5)
-        config.training(replay_buffer_config={"type": "MultiAgentEpisodeReplayBuffer"})
     with built(config) as algorithm:
         for _ in range(8 if cls is PPOConfig else 70):
             algorithm.train()
@@ -238,3 +238,29 @@ def test_callbacks_get_each_seats_whole_episode():
     episodes = runner_of(config).sample(num_episodes=5, random_actions=True)
     assert seats.total() == len(episodes) and seats["adult_0"] == seats["adult_1"] == 5
     assert all("action_mask" in one.get_infos(0) for one in episodes)
+
+
+@pytest.mark.parametrize("groups", [None, {"young": ["child"]}], ids=["shared", "groups"])
+def test_dqns_transitions_are_each_seats_own(groups):
+    recorder = ZooRecorder(InTurns)
+    config = small(recorder, DQNConfig, groups=groups)
+    config.training(num_steps_sampled_before_learning_starts=200, n_step=2)
+    with built(config.reporting(min_sample_timesteps_per_iteration=240)) as algorithm:
+        algorithm.train()
+        buffer, modules = algorithm.local_replay_buffer, algorithm.learner_group._learner.module
+        buffer.set_state(buffer.get_state())
+        sampled = buffer.sample(num_items=2000, n_step=2, gamma=1.0)
+        spec = spec_of(next(iter(modules.values())).observation_space)
+    flat, known = spec.raw_codec.flatten, set()
+    for seen, actions, rewards, terminated, _ in map(ast.literal_eval, recorder.episodes()):
+        for t, action in enumerate(actions):
+            end = min(t + 2, len(actions))
+            known.add(
+                (*seen[t], action[0], sum(rewards[t:end]), *seen[end], terminated and end == len(actions))
+            )
+    found = set()
+    for step in sampled:
+        seen = [flat(raw_observation(spec, step.get_observations(t))).round(4).tolist() for t in (0, -1)]
+        found.add((*seen[0], step.get_actions(0) + 1, step.get_rewards(0), *seen[1], step.is_terminated))
+    # The oracle lacks only the steps of the three games that are still running.
+    assert len(found - known) <= 3 * LAST_STEP and len(known - found) <= 0.1 * len(known) and len(known) > 150
