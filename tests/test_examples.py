@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 
-def run_example(module, iterations, out):
+def run_example(module, iterations, out, typed=""):
     command = [sys.executable, "-m", module, "--iterations", str(iterations), "--out", out]
-    return subprocess.check_output(command, text=True, cwd=Path(__file__).parents[1], timeout=280)
+    return subprocess.check_output(
+        command, input=typed, text=True, cwd=Path(__file__).parents[1], timeout=280
+    )
 
 
 def test_the_rllib_example_beats_a_random_policy_and_saves_its_curve(tmp_path):
@@ -27,6 +29,14 @@ def test_a_tour_example_soon_halves_a_random_tour_and_draws_its_own(example, tmp
     assert 3.8 < trained < 5.2
     assert nearest == pytest.approx(4.5, abs=0.06)
     assert (tmp_path / "tours.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("framework", ["rllib", "tianshou"])
+def test_a_connect_four_example_soon_beats_random_play_and_plays_the_user(framework, tmp_path):
+    typed = "left\n" + "1\n2\n3\n4\n5\n6\n7\n" * 9
+    printed = run_example(f"examples.{framework}_connect_four", 6, tmp_path / "policy", typed)
+    assert int(re.search(r"random player: (\d+) wins", printed)[1]) > 130
+    assert "Choose one of 1, 2" in printed and re.search("You win|You lose|a draw", printed)
 
 
 HOME_AND_ADDRESS = """
