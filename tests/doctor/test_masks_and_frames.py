@@ -14,7 +14,6 @@ from gymnasium.vector import SyncVectorEnv
 
 from rl_bridges import diagnose
 from rl_bridges.doctor.sandbox.named_env import NamedEnv
-from tests.auction import Auction
 from tests.doctor.envs import Walk
 from tests.masked import CASES, StrictTaxi, strict_env
 
@@ -148,11 +147,6 @@ def test_a_mask_that_does_not_fit_is_reported(factory, path, message):
     (finding,) = diagnose(factory, checks=[]).findings
     assert (finding.check, finding.path) == ("values", path)
     assert message in finding.message and "info.mask" not in finding.message
-
-
-def test_a_raw_petting_zoo_env_is_named():
-    (finding,) = diagnose(Auction).findings
-    assert "PettingZoo" in finding.message
 
 
 class StartsADaemon(Walk):

@@ -100,7 +100,7 @@ for name in "$@"; do
             pytest -q -n 2 tests/export -k "lstm or attention or role or Pendulum"
             ;;
         oldest-tianshou)
-            fresh "$WHEEL[tianshou,envpool,onnx]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}" pygame-ce dm-tree
+            fresh "$WHEEL[tianshou,envpool,onnx]" "$TORCH" tianshou==2.0.1 'gymnasium==1.4.*' "${PYTEST[@]}" pygame-ce dm-tree pettingzoo
             pytest -q -n 2 --dist loadfile tests/tianshou_ext tests/pool tests/nn
             ;;
         oldest-ray)

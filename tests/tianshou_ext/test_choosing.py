@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, OneOf, Sequence, Text, Tuple
-from pettingzoo.classic.tictactoe import tictactoe
 from tianshou.algorithm import A2C, DDPG, DQN, PPO, SAC, TD3, TRPO, DiscreteSAC
 from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy
-from tianshou.algorithm.multiagent.marl import MultiAgentOffPolicyAlgorithm, MultiAgentOnPolicyAlgorithm
+from tianshou.algorithm.multiagent.marl import MultiAgentOnPolicyAlgorithm
 from tianshou.data import Batch, Collector
-from tianshou.env import DummyVectorEnv, PettingZooEnv, SubprocVectorEnv
+from tianshou.env import DummyVectorEnv, SubprocVectorEnv
 from tianshou.utils.net.discrete import DiscreteActor
 from tianshou.utils.torch_utils import policy_within_training_step
 
@@ -36,6 +35,7 @@ from tests.masked import (
 from tianshou_ext import (
     BatchedCollector,
     EnvPoolVectorEnv,
+    PlayersVectorEnv,
     SpaceNet,
     VectorReplayBuffer,
     make_algorithm,
@@ -331,18 +331,13 @@ def test_a_role_that_seems_missing_gets_one_warning():
         strict_envs("pointer", action_roles={})
 
 
-@pytest.mark.parametrize("collector_class", COLLECTORS)
 @pytest.mark.parametrize("cls", [DQN, PPO])
-@pytest.mark.parametrize("game", [Auction, tictactoe.env])
-def test_petting_zoo(game, cls, collector_class):
-    keywords = {"max_len": 6, "action_roles": IndexOf("observation.lots")} if game is Auction else {}
-    envs = use_spaces(DummyVectorEnv([lambda: PettingZooEnv(game())] * 2), **keywords)
-    together = MultiAgentOffPolicyAlgorithm if cls is DQN else MultiAgentOnPolicyAlgorithm
-    algorithms = [make_algorithm(cls, envs, **SMALL) for _ in range(2)]
-    steps = train(together(algorithms=algorithms, env=PettingZooEnv(game())), envs, collector_class).sample(
-        0
-    )[0]
-    assert len(set(steps.obs.agent_id)) == 2
+@pytest.mark.parametrize("in_info", [False, True])
+def test_a_game_with_a_pointer(in_info, cls):
+    games = PlayersVectorEnv.make(lambda: Auction(in_info), 2, 0, opponents=["self", "random"], openings=1)
+    envs = use_spaces(games, max_len=6, action_roles=IndexOf("lots" if in_info else "observation.lots"))
+    steps = train(make_algorithm(cls, envs, **SMALL), envs, BatchedCollector).sample(0)[0]
+    assert set(steps.info.seat) == {0, 1}
     assert steps.obs.mask[np.arange(len(steps)), steps.act].all() and not steps.obs.mask.all()
 
 

@@ -30,7 +30,7 @@ def test_a_dict_pool_without_use_spaces():
 
 @pytest.mark.parametrize("make", [Auction, lambda: DummyVectorEnv([Auction])])
 def test_a_raw_petting_zoo_env(make):
-    with pytest.raises(TypeError, match="PettingZooEnv"):
+    with pytest.raises(TypeError, match="PlayersVectorEnv"):
         use_spaces(make())
 
 
