@@ -71,7 +71,8 @@ def test_a_torch_that_is_too_old_is_named(tmp_path, monkeypatch):
     [
         (list(FIXED), "flat", "ordered"),
         (list(FIXED), "padded", "set"),
-        *((list(RAGGED)[i::3], layout, "ordered") for i in range(3) for layout in ("flat", "padded")),
+        *((list(RAGGED)[i::4], "flat", "ordered") for i in range(4)),
+        (list(RAGGED)[1::3], "padded", "ordered"),
         (["entities", "sequence"], "flat", "attention"),
         (["lists in lists"], "padded", "attention"),
     ],

@@ -37,7 +37,7 @@ pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.filterwarnings("
 TASK = "Knapsack-v1"
 CASES = all_pairs(
     {
-        "algorithm": ["PPO", "APPO", "IMPALA", "DQN", "SAC"],
+        "algorithm": ["PPO", "APPO", "DQN", "SAC"],
         "runners": ["local", "remote"],
         "runner_class": ["stock", "batched"],
         "source": ["env", "pool"],
@@ -54,6 +54,8 @@ CASES = all_pairs(
         and not (SAC_NEEDS_A_VECTOR and (algorithm, layout) == ("SAC", "padded"))
     ),
 )
+# IMPALA shares all but its loss with APPO.
+CASES.append(next(case for case in CASES if case["algorithm"] == "APPO") | {"algorithm": "IMPALA"})
 
 
 def depot_space(level):
