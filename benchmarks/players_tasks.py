@@ -62,7 +62,7 @@ BOARD = WIDE | {"conv_filters": [[48, 4, 1, "valid"]], "image_features": 128}
 GAMES = {
     "TicTacToe": Game("TicTacToe-v1", 999_424, 256, 4096, 2, 2e-3, 1.0, 0.8, 0.1, WIDE, {"openings": 4}),
     "ConnectFour": Game(
-        "ConnectFour-v1", 1_998_848, 256, 8192, 1, 3e-3, 0.95, 0.7, 0.1, BOARD, {"openings": 6}
+        "ConnectFour-v1", 1_998_848, 256, 8192, 1, 3e-3, 0.95, 0.7, 0.2, BOARD, {"openings": 6}
     ),
     "simple_spread": Game(spread, 750_000, 40, 3000, 4, 2e-3, 0.95, 0.8, 0.01, NARROW, {}),
     "Weather": Game(Weather, 10_240, 64, 256, 4, 1e-2, 1.0, 1.0, 0.0, NARROW, {}, minibatch=64),
