@@ -12,6 +12,9 @@ from rl_bridges.bridge.acting.pieces import Piece, pieces_without_rules
 from rl_bridges.nn.policy.action_distribution import ActionDistribution
 from rl_bridges.spaces.actions import ActionDecoder
 
+_MOST_STOCK_COMPONENTS = 16
+"""RLlib makes a distribution of its own for each component of a MultiDiscrete."""
+
 
 class PaddedActionDistribution(Distribution):
     """A subclass sets `space` and `pieces`."""
@@ -68,4 +71,6 @@ def class_where_rllib_has_none(space: Space) -> type | None:
 def _suits_rllib(space: Space) -> bool:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return all(map(_suits_rllib, space.values() if isinstance(space, spaces.Dict) else space))
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.size > _MOST_STOCK_COMPONENTS:
+        return False
     return not isinstance(space, spaces.MultiBinary) and len(space.shape or ()) < 2

@@ -21,7 +21,11 @@ HUGE = {
     "integers": ({"actions": Box(0, 65535, (1000,), np.int32)}, None, "65,536,000"),
     "one choice": ({"actions": Discrete(10**9)}, None, "1,000,000,000"),
     "one choice with a mask": ({"actions": Discrete(10**9)}, "info.open", "1,000,000,000"),
-    "uneven": ({"actions": MultiDiscrete([2] * 50_000 + [50_000])}, None, "2,500,050,000"),
+    "uneven with a mask": (
+        {"actions": MultiDiscrete([2] * 5000 + [5000]), "observations": Dict(open=MultiBinary(15_000))},
+        "obs.open",
+        "25,005,000",
+    ),
     "joint": (
         {"actions": MultiDiscrete([10] * 7), "observations": Dict(open=MultiBinary([10] * 7))},
         "obs.open",

@@ -16,7 +16,7 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 
 MOST_LOGITS = 2**20
 MOST_FILLED_LOGITS = 2**24
-"""This is the limit once each component's row is filled up to that of the widest."""
+"""This is the limit once each masked component's row is filled up to that of the widest."""
 
 
 def logit_count(node: Node) -> int:
@@ -45,7 +45,7 @@ def size_of(piece: Piece) -> int:
 
 def require_few_logits(pieces: Sequence[Piece]) -> None:
     """Refuses an action whose last layer would take gigabytes, before anything is allocated."""
-    for count, limit in ((_own_logits, MOST_LOGITS), (_filled_logits, MOST_FILLED_LOGITS)):
+    for count, limit in ((_own_logits, MOST_LOGITS), (size_of, MOST_FILLED_LOGITS)):
         if (total := sum(map(count, pieces))) > limit:
             largest = max(pieces, key=count)
             advice = (
@@ -60,8 +60,3 @@ def require_few_logits(pieces: Sequence[Piece]) -> None:
 def _own_logits(piece: Piece) -> int:
     is_joint = isinstance(piece, Choices) and piece.is_joint
     return size_of(piece) if is_joint else logit_count(piece.node) * (piece.items.slots if piece.items else 1)
-
-
-def _filled_logits(piece: Piece) -> int:
-    counts = choice_counts(piece.node.space)
-    return size_of(piece) if counts is None else max(size_of(piece), counts.size * int(counts.max(initial=0)))

@@ -6,7 +6,9 @@ A list draws its length, then each item on its own. A OneOf draws its index, the
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -30,6 +32,8 @@ ILLEGAL = -1e30
 """It is the logit of an illegal choice. Minus infinity would give NaN where no choice is legal."""
 _LARGEST_LEGAL = 1e29
 _LOG_STD_LIMIT = 20.0
+_FREE_LOGITS = 256
+"""So many cost less than one more distribution would."""
 
 Measure = Callable[[Any, Any], Tensor]
 
@@ -105,18 +109,12 @@ class Grid(Draws):
 
 
 class _Numbers(Draws):
+    """Holds floats or bits."""
+
     def __init__(self, node: ArrayNode, logits: Tensor) -> None:
         self.node, self.lead = node, logits.shape[:-1]
-        self.start: Any = 0
         if isinstance(node.space, spaces.MultiBinary):
             self.dist: Any = Bernoulli(logits=logits, validate_args=False)
-        elif (counts := choice_counts(node.space)) is not None:
-            # Choices with fewer values get impossible ones, so that all fit one tensor.
-            columns = constant(node, "logits", lambda: _columns_of_choices(counts), logits.device)
-            grid = above_illegal(logits)[..., columns.clamp(min=0)].masked_fill(columns < 0, ILLEGAL)
-            self.dist = Categorical(logits=grid, validate_args=False)
-            start = np.ravel(getattr(node.space, "start", 0)).astype(np.int64)
-            self.start = constant(node, "first choices", lambda: start, logits.device)
         else:
             mean, log_std = logits[..., : node.size], logits[..., node.size :]
             self.dist = Normal(
@@ -124,27 +122,79 @@ class _Numbers(Draws):
             )
 
     def draw(self, greedy: bool) -> Tensor:
-        if not greedy:
-            drawn = self.dist.sample()
-        else:
-            drawn = self.dist.logits > 0 if isinstance(self.dist, Bernoulli) else self.dist.mode
         if isinstance(self.dist, Bernoulli):
-            drawn = drawn.to(torch.int8)
-        return (drawn + self.start).reshape(self.lead + self.node.shape)
+            drawn = (self.dist.logits > 0 if greedy else self.dist.sample()).to(torch.int8)
+        else:
+            drawn = self.dist.mode if greedy else self.dist.sample()
+        return drawn.reshape(self.lead + self.node.shape)
 
     def logp(self, value: Tensor) -> Tensor:
-        value = value.reshape(self.dist.batch_shape) - self.start
-        if isinstance(self.dist, Categorical):  # zero-padded steps may lie outside
-            return self.dist.log_prob(value.long().clamp(0, self.dist.logits.shape[-1] - 1)).sum(-1)
-        return self.dist.log_prob(value.float()).sum(-1)
+        return self.dist.log_prob(value.reshape(self.dist.batch_shape).float()).sum(-1)
 
     def expect(self, measure: Measure, other: "_Numbers") -> Tensor:
         return measure(self.dist, other.dist).sum(-1)
 
 
-def _columns_of_choices(counts: np.ndarray) -> np.ndarray:
-    widths, offsets = counts.reshape(-1, 1), np.arange(counts.max())
-    return np.where(offsets < widths, np.cumsum(widths, 0) - widths + offsets, -1)
+class _Components(Draws):
+    """Holds choices without a mask. Those of a similar width share a tensor, filled up with illegal ones."""
+
+    def __init__(self, node: ArrayNode, logits: Tensor) -> None:
+        self.node, self.lead, grids = node, logits.shape[:-1], _grids_of(node)
+        self._constant = partial(constant, node, device=logits.device)
+        self.start = self._constant(
+            "first choices", lambda: np.int64(np.ravel(getattr(node.space, "start", 0)))
+        )
+        self.order, self.dists, logits = grids.order, [], above_illegal(logits)
+        for number, grid in enumerate(grids.columns):
+            columns = self._constant(f"logits {number}", grid.copy)
+            own = logits[..., columns.clamp(min=0)].masked_fill(columns < 0, ILLEGAL)
+            self.dists.append(Categorical(logits=own, validate_args=False))
+
+    def draw(self, greedy: bool) -> Tensor:
+        drawn = torch.cat([dist.mode if greedy else dist.sample() for dist in self.dists], -1)
+        if len(self.dists) > 1:
+            drawn = drawn[..., self._constant("places", self.order.argsort)]
+        return (drawn + self.start).reshape(self.lead + self.node.shape)
+
+    def logp(self, value: Tensor) -> Tensor:
+        chosen = (value.reshape(*self.lead, len(self.order)) - self.start).long()
+        if len(self.dists) > 1:
+            chosen = chosen[..., self._constant("order", self.order.copy)]
+        shares = chosen.split([dist.batch_shape[-1] for dist in self.dists], -1)
+        logps = [  # zero-padded steps may lie outside
+            dist.log_prob(share.clamp(0, dist.logits.shape[-1] - 1))
+            for dist, share in zip(self.dists, shares, strict=True)
+        ]
+        return torch.cat(logps, -1).sum(-1)
+
+    def expect(self, measure: Measure, other: "_Components") -> Tensor:
+        return torch.cat(list(map(measure, self.dists, other.dists)), -1).sum(-1)
+
+
+class _Grids(NamedTuple):
+    columns: list[np.ndarray]
+    """Each has a row for each of its components, with the numbers of that one's logits, and then -1."""
+    order: np.ndarray
+    """It has the component of each row."""
+
+
+_known_grids: WeakKeyDictionary[ArrayNode, _Grids] = WeakKeyDictionary()
+
+
+def _grids_of(node: ArrayNode) -> _Grids:
+    if node not in _known_grids:
+        widths = np.ravel(choice_counts(node.space))  # type: ignore[arg-type]
+        firsts, is_uneven = (
+            widths.cumsum() - widths,
+            widths.size * widths.max() > 2 * widths.sum() + _FREE_LOGITS,
+        )
+        sizes = np.ceil(np.log2(widths)) * is_uneven
+        groups, columns = [np.flatnonzero(sizes == size) for size in np.unique(sizes)], []
+        for rows in groups:
+            offsets = np.arange(widths[rows].max())
+            columns.append(np.where(offsets < widths[rows, None], firsts[rows, None] + offsets, -1))
+        _known_grids[node] = _Grids(columns, np.concatenate(groups))
+    return _known_grids[node]
 
 
 class _Fields(Draws):
@@ -224,7 +274,8 @@ def draws_of(node: Node, logits: Tensor) -> Draws:
     if isinstance(node, RecordNode):
         return _Fields(node, logits)
     assert isinstance(node, ArrayNode)
-    return _Numbers(node, logits)
+    has_choices = not isinstance(node.space, spaces.MultiBinary) and choice_counts(node.space) is not None
+    return _Components(node, logits) if has_choices else _Numbers(node, logits)
 
 
 def _each(nodes: list[Node], logits: Tensor) -> list[Draws]:

@@ -2,18 +2,21 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, OneOf, Sequence, Text
 from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.spaces.repeated import Repeated
 
 from rl_bridges import Codec, contains
 from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.actions import ActionDecoder
-from rllib_ext import BatchedEnvRunner, use_spaces
-from rllib_ext.module.action_distribution import distribution_class
+from rllib_ext import BatchedEnvRunner, use_batching, use_spaces
+from rllib_ext.module.action_distribution import PaddedActionDistribution, distribution_class
+from tests.export.support import Sampled
 from tests.rllib_ext.spaces.support import KeyedEnv, built, small
 from tests.spaces.catalogue import MAX_LEN
 
@@ -104,3 +107,15 @@ def test_dqn_refuses_them():
     with pytest.raises(ValueError, match="Use PPO"):
         config = small(DQNConfig(), actions=Sequence(Discrete(2)))
         SingleAgentEnvRunner(config=use_spaces(config, max_len=2, action_max_len=2))
+
+
+def test_rllib_draws_many_components_at_once_and_inside_the_space():
+    actions = MultiDiscrete([2] * 20 + [400], start=[-1] * 21)
+    config = PPOConfig().environment(
+        Sampled, env_config={"observations": Box(0, 1, (2,)), "actions": actions}
+    )
+    use_batching(use_spaces(config.env_runners(num_env_runners=0)))
+    runner = config.env_runner_cls(config=config)
+    assert issubclass(runner.module.get_exploration_action_dist_cls(), PaddedActionDistribution)
+    drawn = np.concatenate([one.get_actions() for one in runner.sample(num_timesteps=50)])
+    assert set(drawn[:, :20].ravel()) == {0, 1} and 200 < drawn[:, 20].max() < 400
