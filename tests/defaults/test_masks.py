@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 from ray.rllib.algorithms.dreamerv3 import DreamerV3Config
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
+from ray.rllib.examples.rl_modules.classes.vpg_torch_rlm import VPGTorchRLModule
 from tianshou.algorithm import DQN, PPO
 from tianshou.data import Collector
 from tianshou.env import DummyVectorEnv, ShmemVectorEnv, SubprocVectorEnv, VectorEnvWrapper
@@ -137,7 +137,7 @@ def test_an_info_mask_that_ends_with_the_last_item_trains_on_several_envs(mode):
 def test_what_cannot_follow_a_mask_is_refused_by_name():
     with pytest.raises(SpaceError, match="DreamerV3 cannot follow masks"):
         rllib_ext.use_spaces(DreamerV3Config().environment("Taxi-v3"), action_mask=True).build_algo()
-    config = small(env="Taxi-v3").rl_module(rl_module_spec=RLModuleSpec(module_class=RandomRLModule))
+    config = small(env="Taxi-v3").rl_module(rl_module_spec=RLModuleSpec(module_class=VPGTorchRLModule))
     with pytest.raises(
         SpaceError, match=r"(?s)mask at info\.action_mask.*module of your own.*action_mask=False"
     ):
