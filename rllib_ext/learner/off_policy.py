@@ -21,10 +21,10 @@ from rllib_ext._upstream import replay as internals
 from rllib_ext._upstream.learner import ReplayBatch
 from rllib_ext._upstream.metrics import aggregate
 from rllib_ext._versions import untested_ray
+from rllib_ext.learner.group_buffers import GroupBuffers
 from rllib_ext.learner.lean import LeanLearner
 from rllib_ext.learner.replay import ColumnarReplayBuffer, PrioritizedColumnarReplayBuffer
 from rllib_ext.learner.replay_guards import fill_buffer, guard_replay
-from rllib_ext.players.replay import GroupBuffers
 from rllib_ext.players.seats import PLAYERS
 
 logger = logging.getLogger("rllib_ext")
