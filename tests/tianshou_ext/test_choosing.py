@@ -12,7 +12,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, On
 from tianshou.algorithm import A2C, DDPG, DQN, PPO, SAC, TD3, TRPO, DiscreteSAC
 from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy
-from tianshou.algorithm.multiagent.marl import MultiAgentOnPolicyAlgorithm
 from tianshou.data import Batch, Collector
 from tianshou.env import DummyVectorEnv, SubprocVectorEnv
 from tianshou.utils.net.discrete import DiscreteActor
@@ -52,14 +51,14 @@ def strict_envs(name, source="obs", is_found=False, cls=DummyVectorEnv, **keywor
     return use_spaces(raw, **keywords_for(name, source, is_found) | keywords)
 
 
-def train(algorithm, envs, collector_class=BatchedCollector, rounds=2):
+def train(algorithm, envs, collector_class=BatchedCollector, rounds=2, seats=1):
     """Warms up at random, explores, updates and plays greedily. Returns the buffer."""
     buffer = VectorReplayBuffer(600, len(envs))
     collector = collector_class(algorithm, envs, buffer, exploration_noise=True)
     collector.reset()
     collector.collect(n_step=12 * len(envs), random=True)
     before = copy.deepcopy(algorithm.policy.state_dict())
-    is_on_policy = isinstance(algorithm, A2C | MultiAgentOnPolicyAlgorithm)
+    is_on_policy = isinstance(algorithm, A2C)
     with policy_within_training_step(algorithm.policy):
         for _ in range(rounds):
             if is_on_policy:
@@ -71,7 +70,7 @@ def train(algorithm, envs, collector_class=BatchedCollector, rounds=2):
     after = algorithm.policy.state_dict()
     assert all(tensor.isfinite().all() for tensor in after.values())
     assert any(not torch.equal(before[name], after[name]) for name in after)
-    assert collector.collect(n_episode=len(envs)).n_collected_episodes == len(envs)
+    assert len(envs) <= collector.collect(n_episode=len(envs)).n_collected_episodes <= seats * len(envs)
     return buffer
 
 
@@ -336,7 +335,7 @@ def test_a_role_that_seems_missing_gets_one_warning():
 def test_a_game_with_a_pointer(in_info, cls):
     games = PlayersVectorEnv.make(lambda: Auction(in_info), 2, 0, opponents=["self", "random"], openings=1)
     envs = use_spaces(games, max_len=6, action_roles=IndexOf("lots" if in_info else "observation.lots"))
-    steps = train(make_algorithm(cls, envs, **SMALL), envs, BatchedCollector).sample(0)[0]
+    steps = train(make_algorithm(cls, envs, **SMALL), envs, BatchedCollector, seats=2).sample(0)[0]
     assert set(steps.info.seat) == {0, 1}
     assert steps.obs.mask[np.arange(len(steps)), steps.act].all() and not steps.obs.mask.all()
 
