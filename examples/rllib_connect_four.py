@@ -26,7 +26,7 @@ config = (
     PPOConfig()
     .env_runners(num_env_runners=0)
     .training(train_batch_size_per_learner=BATCH, minibatch_size=512, num_epochs=1)
-    .training(lr=[[0, 3e-3], [(args.iterations + 3) * BATCH, 0.0]], grad_clip=0.5, entropy_coeff=0.1)
+    .training(lr=[[0, 3e-3], [(args.iterations + 3) * BATCH, 0.0]], grad_clip=0.5, entropy_coeff=0.2)
     .training(gamma=0.95, lambda_=0.7, clip_param=0.2, use_kl_loss=False, vf_loss_coeff=0.5)
     .rl_module(model_config={"fcnet_activation": "relu"})
     .evaluation(evaluation_interval=16, evaluation_duration=256, evaluation_config={"explore": False})

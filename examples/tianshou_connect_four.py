@@ -40,7 +40,7 @@ ppo = make_algorithm(
     optim=AdamOptimizerFactory(lr=3e-3).with_lr_scheduler_factory(LRSchedulerFactoryLinear(1, steps, BATCH)),
     gamma=0.95,
     gae_lambda=0.7,
-    ent_coef=0.1,
+    ent_coef=0.2,
 )
 ppo.run_training(
     OnPolicyTrainerParams(
