@@ -33,8 +33,7 @@ class RandomActions:
     def draw(self, observations: Any, infos: Any, rng: np.random.Generator) -> list[Any]:
         samples: Any = np.zeros(len(observations), np.int64)
         if not self.plan.lone_choice:
-            self._space.seed(int(rng.integers(2**31)))
-            samples = map_arrays(lambda *rows: np.stack(rows), *(self._space.sample() for _ in samples))
+            samples = stacked_samples(self._space, len(observations), rng)
         legal = self.referee_for(observations, infos).made_legal(samples, rng)
         return self._bridge.actions.each(legal, len(observations))
 
@@ -52,6 +51,12 @@ class MaskedActions(RandomActions):
         """Gives observations and infos that hold nothing but these masks."""
         infos = {"mask": masks} if isinstance(masks, np.ndarray) else [{"mask": mask} for mask in masks]
         return np.zeros(len(masks), np.int64), infos
+
+
+def stacked_samples(space: Space, count: int, rng: np.random.Generator) -> Any:
+    """Seeds `space` from `rng`, so it must be the caller's own."""
+    space.seed(int(rng.integers(2**31)))
+    return map_arrays(lambda *rows: np.stack(rows), *(space.sample() for _ in range(count)))
 
 
 def without_stand_ins(error: SpaceError) -> str:

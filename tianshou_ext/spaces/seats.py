@@ -9,7 +9,7 @@ import numpy as np
 from tianshou.env import VectorEnvWrapper
 
 from rl_bridges.bridge.masking.referee import Referee
-from rl_bridges.nests import map_arrays
+from rl_bridges.bridge.random_actions import stacked_samples
 from rl_bridges.players.table import Turn
 from rl_bridges.spaces.codec import Codec
 from tianshou_ext.players.venv import PlayersVectorEnv
@@ -77,6 +77,5 @@ class SeatsVectorEnv(VectorEnvWrapper):
     def random_actions(self, group: str, lanes: np.ndarray, rng: np.random.Generator) -> Any:
         """Gives legal ones, in the form that a policy's `map_action` gives."""
         bridge, referee = self.bridges[group], self._referees.get(group)
-        (space := copy.deepcopy(bridge.actions.space)).seed(int(rng.integers(2**31)))
-        actions = map_arrays(lambda *rows: np.stack(rows), *(space.sample() for _ in lanes))
+        actions = stacked_samples(copy.deepcopy(bridge.actions.space), len(lanes), rng)
         return bridge.action_keys.stored(referee.made_legal(actions, rng, lanes) if referee else actions)
