@@ -1,13 +1,16 @@
 """Serves an exported policy with onnxruntime."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rl_bridges.bridge.acting.ragged_actions import in_own_dtype
 from rl_bridges.bridge.observing.finite import is_finite, is_not_finite, require_finite
+from rl_bridges.export.any_size import AnySizeInputs
 from rl_bridges.export.ports import Port, arrays_for, assembled
 from rl_bridges.export.session import session_for
 from rl_bridges.nests import map_arrays, part_at
@@ -56,12 +59,41 @@ class ExportedPolicy:
 
     def batch(self, observations: Any, infos: Any = None) -> list[Any]:
         """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
-        interface, observations = self._interface, as_column(observations)
+        observations = as_column(observations)
         count = len(observations)
         if infos is not None and not isinstance(infos, Mapping) and len(infos) != count:
             raise ValueError(f"infos: expected one for each of {count} observations, found {len(infos)}")
         if not count:
             return []
+        state = self._state_for(count)
+        actions: list[Any] = [None] * count
+        following = [np.empty_like(one) for one in state]
+        for rows, inputs in self._batches(observations, infos):
+            chosen, own = self._run(inputs, [one[rows] for one in state])
+            for row, action in zip(rows.tolist(), chosen, strict=True):
+                actions[row] = action
+            for whole, part in zip(following, own, strict=True):
+                whole[rows] = part
+        self._state = following
+        return actions
+
+    def _batches(self, observations: Any, infos: Any) -> Iterable[tuple[np.ndarray, list[np.ndarray]]]:
+        spec = self._interface.spec
+        if spec is None or not spec.packed:
+            try:
+                return [(np.arange(len(observations)), self._inputs(observations, infos))]
+            except SpaceError:
+                if spec is None:
+                    raise
+        return self._any_size.batches(observations, [None] * len(observations) if infos is None else infos)
+
+    @cached_property
+    def _any_size(self) -> AnySizeInputs:
+        return AnySizeInputs(self._interface)
+
+    def _inputs(self, observations: Any, infos: Any) -> list[np.ndarray]:
+        """Pads to the sizes of training."""
+        interface, count = self._interface, len(observations)
         if interface.validate:
             validate_column(root_of(interface.observations), observations)
         inputs = self._arrays(interface.observations, interface.observation_ports, observations)
@@ -71,19 +103,30 @@ class ExportedPolicy:
             else:
                 masks = [outside.read(info) for info in ([None] * count if infos is None else infos)]
             inputs += self._arrays(interface.masks, interface.mask_ports, masks)
-        feed = dict(zip(interface.input_names, inputs + self._state_for(count), strict=True))
+        return inputs
+
+    def _run(self, inputs: list[np.ndarray], state: list[np.ndarray]) -> tuple[list[Any], list[np.ndarray]]:
+        interface, count = self._interface, len(inputs[0])
+        feed = {
+            name: array.astype(self._dtypes[name] or array.dtype, copy=False)
+            for name, array in zip(interface.input_names, inputs + state, strict=True)
+        }
         outputs, ports = self._session.run(None, feed), interface.action_ports
         for array in outputs[: len(ports)]:
             require_finite(array, "action")
-        self._state = outputs[len(ports) :]
         arrays = [
-            array.astype(getattr(p.node, "dtype", p.dtype)) for p, array in zip(ports, outputs, strict=False)
+            array.astype(dtype)
+            if (dtype := getattr(p.node, "dtype", p.dtype)).kind == "f"
+            else in_own_dtype(array, dtype)
+            for p, array in zip(ports, outputs, strict=False)
         ]
         padded = assembled(
             interface.actions, ports, arrays, lambda none: np.zeros((count, *none.shape[1:]), none.dtype)
         )
         root = root_of(interface.actions)
-        return [root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)]
+        return [
+            root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)
+        ], outputs[len(ports) :]
 
     def _arrays(self, codec: Codec, ports: list[Port], values: Any) -> list[np.ndarray]:
         """Checks the inputs, since a model cannot raise an error."""
@@ -103,7 +146,7 @@ class ExportedPolicy:
                 _require_numbers(array, port, check, arrays.get(check.get("read_where")))
             elif array.dtype == np.uint64 and self._dtypes[port.name] == np.int64:
                 _refuse(array >= 2**63, array, port, "numbers below 2**63, or a newer export")
-        return [array.astype(self._dtypes[name], copy=False) for name, array in arrays.items()]
+        return list(arrays.values())
 
     def _state_for(self, count: int) -> list[np.ndarray]:
         if not self._state:
@@ -116,7 +159,7 @@ class ExportedPolicy:
         return self._state
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_session"}
+        return {name: value for name, value in vars(self).items() if name not in ("_session", "_any_size")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

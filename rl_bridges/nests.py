@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
 Keys = tuple[Any, ...]
 """These lead through the dicts and tuples of a nest to one part."""
@@ -29,7 +29,7 @@ def part_at(tree: Any, keys: Keys) -> Any:
     return tree
 
 
-def with_part(tree: Any, keys: Keys, part: Space | np.ndarray) -> Any:
+def with_part(tree: Any, keys: Keys, part: Any) -> Any:
     """Gives a value or a space like `tree`, with `part` at `keys`."""
     if not keys:
         return part

@@ -10,9 +10,10 @@ from gymnasium import spaces
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge import settings
-from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap, scaling
 from rl_bridges.bridge.acting.logits import require_few_logits
 from rl_bridges.bridge.acting.pieces import pieces_without_rules
+from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.builder import Agent, specs_for
 from rl_bridges.bridge.masking.sources import Source
 from rl_bridges.bridge.observing.layouts import is_flat
@@ -64,6 +65,9 @@ class Settings(settings.Settings):
     algorithm_without_masks: str | None = None
     """It is the algorithm's name, if its default module takes none of our heads."""
     spells_out_spaces: bool = False
+    rectangles_for: str | None = None
+    """It names what in the config cannot read the packed layout, and ends in "needs"."""
+    scales_actions: bool = True
     is_implied: bool = False
     """It tells whether `use_envpool` made these settings, for a task that has a mask or frames."""
     registrations: PackedRegistrations = field(default_factory=PackedRegistrations)
@@ -132,6 +136,17 @@ class Settings(settings.Settings):
         if self.use_lstm or self.has_own_module:
             reader = "use_lstm" if self.use_lstm else "a module of your own, whose actor could read the state"
             raise SpaceError(f"critic_state=True cannot be used with {reader}.")
+
+    def check_packed_actions(self, actions: RaggedActionMap) -> None:
+        if not self.scales_actions and any(scaling(part.space, True, False) for part in actions.per_item):
+            raise SpaceError("With normalize_actions=False, a Box for each item needs a bound. Pass max_len.")
+
+    def reader_of_rectangles(self) -> str | None:
+        if reader := super().reader_of_rectangles() or self.rectangles_for:
+            return reader
+        if self.has_own_module and self.layout != "packed":
+            return 'A module of your own, unless it uses SpaceEncoder and you pass layout="packed", needs'
+        return None
 
     def for_agent(self, agent: Any) -> "Settings":
         if self.flat_agents is None:

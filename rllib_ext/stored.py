@@ -18,6 +18,7 @@ from rllib_ext.learner.classes import LEAN
 from rllib_ext.learner.off_policy import use_columnar_replay
 from rllib_ext.learner.per_item import PerItemPPOLearner
 from rllib_ext.module.catalog import CATALOGS
+from rllib_ext.module.dqn import SpacesDQNModule
 from rllib_ext.players.agents import GameOfAgents, group_of_agent
 from rllib_ext.players.seats import RunnerSeats
 from rllib_ext.pool.env import RunnerPool, attach_pool
@@ -33,7 +34,7 @@ globals().update(
         *(SpacesEnvRunner, ServesSpaces, CheckedSingleAgentRunner, CheckedMultiAgentRunner),
         *(attach_pool, begin_run, end_iteration, begin_evaluation, end_evaluation),
         *(RunnerSeats, GameOfAgents, attach_games, group_of_agent),
-        *(seed_replay_buffer, use_columnar_replay),
+        *(SpacesDQNModule, seed_replay_buffer, use_columnar_replay),
         *(PerItemPPOLearner, *LEAN.values(), *CATALOGS.values()),
     )
 )

@@ -1,9 +1,16 @@
 """The roles and masks of both life-cycle tests. A depot's action must name a stocked shelf, unless free."""
 
+import numpy as np
 from gymnasium.spaces import Dict
 
-from rl_bridges.roles import IndexOf, Rows
+from rl_bridges.nn import SpaceEncoder
+from rl_bridges.roles import Ignore, IndexOf, Rows
+from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.packed.packer import as_padded
+from rl_bridges.spaces.packed_batches import read_packed
+from rl_bridges.spaces.ragged import is_packed
 from tests.life_cycle import SHELVES, Reference
+from tests.spaces.catalogue import MAX_LEN
 
 CHOICES = ["free", "mask", "info mask", "pointer"]
 
@@ -52,3 +59,19 @@ def network_space(case, space):
 def reference_for(case, space):
     flags = "stocked" if case["choice"] == "info mask" else None
     return Reference(space, case["normalize"] == "normalised", roles_of(case), flags)
+
+
+def layout_keywords(layout):
+    return {"layout": layout} | ({} if layout == "packed" else {"max_len": MAX_LEN})
+
+
+def unpacked(batch, encoder):
+    """Pads a packed batch that `encoder` got. `tests/packed` pins its bytes."""
+    if not is_packed(batch):
+        return batch
+    codec = next(one for one in encoder.modules() if isinstance(one, SpaceEncoder)).codec
+    root, packed = root_of(codec), read_packed(codec, batch)
+    padded = as_padded(root, packed.values, packed.count, list(root.descendants()))
+    if isinstance(codec.roles.get("action_mask"), Ignore):  # a pointer's mask follows the values
+        padded["action_mask"] = np.array(list(map(list, packed.rest)))
+    return padded

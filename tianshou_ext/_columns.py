@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tianshou.data import Batch
 
+from rl_bridges.spaces.ragged import is_packed
 from tianshou_ext._upstream.batches import stack_dicts, unchecked_batch
 
 Columns = Any
@@ -84,7 +85,7 @@ def from_rows(rows: Any) -> Columns:
     """Reverses `to_rows`. Anything irregular is stacked as Tianshou does it."""
     if type(rows) is not np.ndarray:
         return rows if type(rows) is dict else from_batch(rows)
-    if rows.dtype.kind in "biuf":
+    if rows.dtype.kind in "biuf" or is_packed(rows):
         return rows
     columns = _stack_regular(rows.tolist()) if rows.ndim == 1 else None
     if columns is not None:
@@ -111,7 +112,7 @@ def _stack_regular(rows: list[Any]) -> dict[str, Any] | None:
         if len(forms) > 1 or not isinstance(values[0], int | float | np.generic | np.ndarray):
             return None
         stacked = np.array(values)
-        if stacked.dtype.kind not in "biuf":
+        if stacked.dtype.kind not in "biuf" and not is_packed(stacked):
             return None
         columns[key] = np.zeros((len(rows), *stacked.shape[1:]), stacked.dtype)
         columns[key][present] = stacked

@@ -9,6 +9,7 @@ from tianshou_ext._upstream.learner import (
     QuickOptimizer,
     fields_for_the_loss,
     preprocess_in_train_mode,
+    with_advantages,
 )
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
 from tianshou_ext.learner.algorithms import PerItemPPO
@@ -21,17 +22,17 @@ from tianshou_ext.module.exploring import ExploringDeterministicPolicy, Explorin
 from tianshou_ext.module.networks import gaussian
 from tianshou_ext.runner.games import PlayersCollectStats
 from tianshou_ext.runner.stats import GameCollectStats
-from tianshou_ext.spaces.bridge import BatchBridge
+from tianshou_ext.spaces.bridge import BatchBridge, ShapelessBox
 from tianshou_ext.spaces.normalize import EncodedStatistics, ObservationStatistics
 from tianshou_ext.spaces.seats import SeatsVectorEnv
 from tianshou_ext.spaces.venv import SpacesVectorEnv
 
 publish(
     __name__,
-    *(BatchBridge, SpacesVectorEnv, EncodedStatistics, ObservationStatistics, GameCollectStats),
+    *(BatchBridge, ShapelessBox, SpacesVectorEnv, EncodedStatistics, ObservationStatistics, GameCollectStats),
     *(LogitsActor, CategoricalActor, QModel, QCritic, Critic, Features, gaussian, distribution_for),
     *(AnySpacePolicy, ExploringDeterministicPolicy, ExploringQPolicy, UpdatesWithoutSampling),
     *(PerItemPPO, ClipsEachFactor, QuickOptimizer, TrainingState, load_checked_state),
     *(SeatsVectorEnv, PlayersCollectStats, GroupBuffers, GroupPolicies, OnPolicyGroups, OffPolicyGroups),
-    *(compute_nstep_return, fields_for_the_loss, preprocess_in_train_mode),
+    *(compute_nstep_return, fields_for_the_loss, preprocess_in_train_mode, with_advantages),
 )

@@ -2,12 +2,16 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rl_bridges.bridge.acting.action_map import scaling
+from rl_bridges.bridge.free_sizes import free_sizes
+from rl_bridges.bridge.masking.packed_referee import PackedReferee
+from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.observing.finite import (
     has_unread_parts,
@@ -17,6 +21,7 @@ from rl_bridges.bridge.observing.finite import (
 )
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
 from rl_bridges.bridge.observing.normalize import EXACT_IN_FLOAT32, Normalizer
+from rl_bridges.bridge.packing import PackedObservations
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import batch_of_one, row_count
 from rl_bridges.spaces.check import validate_column
@@ -28,6 +33,7 @@ from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.record import StackedRecords
 
 Legal = Callable[[Any], Any]
+Result = TypeVar("Result")
 
 
 class Bridge:
@@ -37,12 +43,49 @@ class Bridge:
     is what RLlib's envs need, since its connectors keep the statistics and scale the actions.
     """
 
+    original: "Bridge | None" = None
+    """It is the bridge whose `any_size` this is."""
+
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.actions = spec, spec.actions
+        self.spec, self.actions, self.outside = spec, spec.actions, spec.outside
+        self.packing = PackedObservations(spec) if spec.packed else None
         measurements = spec.normalised + spec.state_measurements
         self.normalizer = Normalizer(measurements, spec.flat) if spec.normalize else None
         self._to_bounds = scaling(spec.actions.space, spec.scale_actions, spec.clip_actions)
         self._has_unread_parts = has_unread_parts(spec.codec)
+
+    @cached_property
+    def any_size(self) -> "Bridge | None":
+        """Gives a bridge with these statistics, for a trained network of ours and observations of any size.
+
+        It is None if no size is free.
+        """
+        if self.original or not (free := free_sizes(self.spec)).axes:
+            return None
+        twin, spec = object.__new__(type(self)), self.spec
+        Bridge.__init__(twin, spec)
+        vars(twin).update({name: value for name, value in vars(self).items() if isinstance(value, bool)})
+        twin.original, twin.normalizer, twin.packing = self, self.normalizer, PackedObservations(spec, free)
+        twin.outside = spec.outside and replace(spec.outside, is_any_size=True)
+        if spec.packed_plan.is_ragged:
+            twin.actions = spec.packed_plan.any_size_actions
+        return twin
+
+    def with_any_size(self, call: Callable[["Bridge"], Result]) -> Result:
+        """Calls with this bridge, or with `any_size` if the observations need that."""
+        if self.spec.packed:
+            return call(self.any_size or self)
+        try:
+            return call(self)
+        except SpaceError:
+            if self.any_size is None:
+                raise
+        return call(self.any_size)
+
+    def referee(self, env_count: int, advice: str) -> Referee:
+        if self.packing:
+            return PackedReferee(self.spec.packed_plan, env_count, advice)
+        return Referee(self.spec.any_plan, env_count, advice)
 
     def observe(
         self,
@@ -65,24 +108,30 @@ class Bridge:
     def encode_raw(
         self, observations: Any, *, infos: Any = None, masks: Any = None, states: Any = None
     ) -> Any:
+        return self.with_states(self.encode(self.with_masks(observations, infos, masks)), states)
+
+    def with_masks(self, observations: Any, infos: Any, masks: Any = None) -> Column:
+        """Gives values of the codec's space: frames converted, and masks from outside joined."""
         batch = as_column(observations)
         if self.spec.frames:
             batch = self.spec.frames.checked(batch)
-        if outside := self.spec.outside:
+        if outside := self.outside:
             if masks is None and isinstance(infos, dict):
                 masks = outside.read_stacked(infos, len(batch))
             elif masks is None:
                 masks = outside.stack([outside.read(info) for info in ([None] if infos is None else infos)])
             root: Any = root_of(self.spec.codec)
             batch = StackedRecords(root, [root.fields[MASKS].column_of(masks), batch])
-        return self.with_states(self.encode(batch), states)
+        return batch
 
     def with_states(self, encoded: Any, states: Any) -> Any:
         """Appends the critic's columns. `states` has a column for each part. What is None becomes zeros."""
         if not self.spec.state:
             return encoded
-        shares = [np.zeros((len(encoded), root_of(part).size), np.float32) for part in self.spec.state]
         try:
+            if self.packing:
+                return self.packing.with_states(encoded, states)
+            shares = [np.zeros((len(encoded), root_of(part).size), np.float32) for part in self.spec.state]
             for share, codec, column in zip(shares, self.spec.state, states or (), strict=False):
                 if isinstance(column, np.ndarray):
                     share[:] = codec.flatten_batch(column)
@@ -110,6 +159,8 @@ class Bridge:
         return self.actions.stacked(self._scaled(actions))
 
     def encode_one(self, value: Any) -> Any:
+        if self.packing:
+            return self.packing.rows([value])[0]
         spec = self.spec
         if spec.validate:
             validate_column(root_of(spec.codec), [value])
@@ -119,6 +170,8 @@ class Bridge:
         return encoded
 
     def encode(self, values: Column) -> Any:
+        if self.packing:
+            return self.packing.rows(as_column(values))
         spec = self.spec
         if spec.validate:
             validate_column(root_of(spec.codec), as_column(values))
@@ -131,7 +184,7 @@ class Bridge:
         if (
             type(batch) is np.ndarray
             and type(root) is BoxNode
-            and not (spec.flat or spec.validate or spec.shift)
+            and not (spec.flat or spec.validate or spec.shift or self.packing)
             and (batch.dtype, batch.shape[1:]) == (root.dtype, root.shape)
         ):
             return batch
@@ -144,7 +197,11 @@ class Bridge:
         if legal:
             legal(encoded)
         require_finite_inputs(encoded, self.spec)
-        return self.normalizer(encoded, update) if self.normalizer else encoded
+        return (
+            self.normalizer.of_encoded(encoded, self.spec.for_critic.codec, update)
+            if self.normalizer
+            else encoded
+        )
 
     def _scaled(self, actions: Any) -> Any:
         require_finite(actions, "action")
@@ -172,6 +229,9 @@ class Bridge:
     def _wider_than_float32(self) -> list[tuple[Measurement, np.ndarray]]:
         boxes = measurements_of(self.spec.codec, with_roles=False) if self.spec.flat else []
         return [(one, one.columns().ravel()) for one in boxes if not np.can_cast(one.box.dtype, np.float32)]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (getattr, (self.original, "any_size")) if self.original else super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
         return {

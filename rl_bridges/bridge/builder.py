@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 
 from gymnasium import Space
 
-from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
 from rl_bridges.bridge.acting.pieces import env_tree, items_named, lies_within
+from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
+from rl_bridges.bridge.acting.room import slots_for
+from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.ambiguity import require_one_meaning
+from rl_bridges.bridge.masking.packed_plan import PackedPlan
 from rl_bridges.bridge.masking.sources import (
     USUAL_KEYS,
     USUAL_METHODS,
@@ -18,7 +22,7 @@ from rl_bridges.bridge.masking.sources import (
     sources_in,
     usual_source,
 )
-from rl_bridges.bridge.masking.wiring import checked_action_roles, has_choices, wire
+from rl_bridges.bridge.masking.wiring import checked_action_roles, has_choices, wire, with_bounds
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.bridge.observing.layouts import warn_if_bloated
 from rl_bridges.bridge.observing.places import places_in
@@ -27,7 +31,15 @@ from rl_bridges.bridge.spec import POOL, Spec, spec_of
 from rl_bridges.roles import PerItem, Role
 from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import MaxLen
-from rl_bridges.spaces.codec import Codec, all_bounds, codecs_for, plan_of, root_of
+from rl_bridges.spaces.codec import (
+    Codec,
+    all_bounds,
+    codecs_for,
+    open_paths,
+    plan_of,
+    require_bounds,
+    root_of,
+)
 from rl_bridges.spaces.errors import SpaceError
 
 
@@ -53,11 +65,21 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
         for name, one in agents.items()
     }
     codecs = codecs_for(
-        observed, settings.max_len, settings.overflow, complete=complete, roles=settings.roles
+        observed,
+        settings.max_len,
+        settings.overflow,
+        complete=complete,
+        roles=settings.roles,
+        allow_open=True,
     )
     wanted = checked_action_roles(settings.action_roles)
     roles = {name: _roles_that_fit(wanted, codec) for name, codec in codecs.items()}
     roles = {name: own | _strays(wanted, roles, complete) for name, own in roles.items()}
+    states = {name: _state_codecs(settings, one.state) for name, one in agents.items()}
+    packed = {name: _is_packed(settings.for_agent(name), codecs[name], *states[name]) for name in agents}
+    for name in filter(packed.get, agents):
+        space = action_map_of(own).env_space if note_on(own := agents[name].action_space) else own
+        codecs[name] = with_bounds(codecs[name], slots_for(codecs[name], space, roles[name]))
     actions = _action_maps(
         settings, {name: one.action_space for name, one in agents.items()}, complete, codecs, roles
     )
@@ -68,8 +90,12 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
             codec, plan, outside = wire(codecs[name], actions[name], roles[name], sources, agents[name].probe)
             if plan and settings.is_strict:
                 require_one_meaning(plan, sources)
-            state = _state_codecs(settings, agents[name].state)
-            if flat := bool(state) or settings.for_agent(name).is_flat(codec, actions[name], bool(sources)):
+            state, flat = states[name], False
+            if packed[name] and plan:
+                actions[name] = _packed_actions(settings, plan)
+            elif not packed[name] and (
+                flat := bool(state) or settings.for_agent(name).is_flat(codec, actions[name], bool(sources))
+            ):
                 warn_if_bloated(codec)
             specs[name] = Spec(
                 codec,
@@ -86,15 +112,38 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
                 encoder=settings.encoder,
                 encoder_kwargs=settings.encoder_kwargs or {},
                 state=state,
+                packed=packed[name],
             )
     return specs
+
+
+def _is_packed(settings: Settings, *codecs: Codec) -> bool:
+    """Whoever bounds every list may count on rectangles, so "auto" packs only where a list has no bound."""
+    if reader := settings.reader_of_rectangles():
+        for codec in codecs:
+            require_bounds(codec, reader)
+        if settings.layout == "packed":
+            raise SpaceError(f'{reader} arrays of one shape. Leave out layout="packed", and pass max_len.')
+    return settings.layout == "packed" or any(map(open_paths, codecs))
+
+
+def _packed_actions(settings: Settings, plan: ActionPlan) -> ActionMap:
+    packed = PackedPlan(plan)
+    if packed.routes:
+        settings.check_packed_actions(actions := RaggedActionMap(plan.actions.slotted, packed.routes))
+        return actions
+    if any(items.is_open and items.slots == 1 for items in packed.fixed.items):
+        require_bounds(plan.codec, "Beside a mask that is joint or lies end to end, PerItem needs")
+    return plan.actions
 
 
 def _state_codecs(settings: Settings, parts: tuple[Space, ...]) -> tuple[Codec, ...]:
     if not parts:
         return ()
     settings.check_critic_state()
-    codecs = codecs_for(dict(enumerate(parts)), settings.max_len, settings.overflow, complete=False)
+    codecs = codecs_for(
+        dict(enumerate(parts)), settings.max_len, settings.overflow, complete=False, allow_open=True
+    )
     return tuple(codecs.values())
 
 

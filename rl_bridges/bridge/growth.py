@@ -1,6 +1,5 @@
 """Adapts a spec to longer lists. Actions, masks and indices that follow a list grow too."""
 
-import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,8 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.acting.pieces import Choices, pieces_of
+from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
+from rl_bridges.bridge.acting.resizing import resized
 from rl_bridges.bridge.masking.action_plan import ActionPlan, end_to_end_size
 from rl_bridges.bridge.masking.forms import forms_for
 from rl_bridges.bridge.masking.sources import joined_path
@@ -18,7 +19,7 @@ from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import part_at, with_part
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import MaxLen, checked_length
-from rl_bridges.spaces.codec import Codec, all_bounds, plan_of, registrations_of, root_of
+from rl_bridges.spaces.codec import Codec, all_bounds, open_paths, plan_of, registrations_of, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.plan import Network
@@ -27,7 +28,7 @@ from rl_bridges.spaces.registry import carrying
 
 def grown(spec: Spec, max_len: MaxLen) -> Spec:
     """An int raises the bound of every list to it. Ordinary choices behind a list's slots move up."""
-    old, plan, actions = spec.codec, spec.plan, spec.actions
+    old, plan, actions = spec.codec, spec.plan, spec.actions.slotted
     with carrying(registrations_of(old)):
         before = all_bounds(old.space, old.max_len)
         bounds = before | _raised(spec, max_len)
@@ -36,6 +37,8 @@ def grown(spec: Spec, max_len: MaxLen) -> Spec:
         if plan:
             actions = _grown_actions(plan, actions, growth)
             codec = _with_longer_masks(codec, plan, actions, before)
+    if spec.actions is not spec.actions.slotted:
+        actions = RaggedActionMap(actions, spec.packed_plan.routes)
     return dataclasses.replace(spec, codec=codec, actions=actions)
 
 
@@ -48,6 +51,8 @@ def _raised(spec: Spec, max_len: MaxLen) -> dict[str, int]:
     else:
         least = checked_length(max_len, "max_len")
         wanted = {path: least for path, bound in before.items() if path not in texts and bound <= least}
+    if wanted.keys() & open_paths(raw) or (open_paths(raw) and not wanted):
+        raise SpaceError(f"The policy takes any length of {open_paths(raw)}, so those need no max_len.")
     if not wanted or any(bound < before[path] for path, bound in wanted.items()):
         raise SpaceError(f"max_len={max_len} raises none of the bounds of training, which are {before}.")
     if spec.outside:
@@ -80,7 +85,7 @@ def _grown_actions(plan: ActionPlan, actions: ActionMap, growth: dict[str, int])
             slots = piece.items.slots + growth.get(piece.items.name, 0)
             if piece.list_route is not None:
                 bounds[".".join(map(str, route))] = slots
-            part = _reshaped(part, (slots, *(part.shape or ())[1:]))
+            part = resized(part, (slots, *(part.shape or ())[1:]))
         elif isinstance(piece, Choices) and piece.pointers:
             more = np.zeros(len(piece.widths), np.int64)
             for number, pointer in piece.pointers.items():
@@ -102,10 +107,10 @@ def _with_longer_masks(codec: Codec, plan: ActionPlan, actions: ActionMap, befor
         if not place.lists:
             total = sum(end_to_end_size(successor[piece]) for piece, _ in targets)
             shape = (total,) if form is None else forms[form].shape
-            space = with_part(space, place.keys, _reshaped(place.node.space, shape))
+            space = with_part(space, place.keys, resized(place.node.space, shape))
         elif (path := place.lists[0]) not in {items.name for items in plan.items}:
             bounds[path] = max(before[path], forms[0].shape[0])
-            space = with_part(space, places[path].keys, _reshaped(places[path].node.space, (bounds[path],)))
+            space = with_part(space, places[path].keys, resized(places[path].node.space, (bounds[path],)))
     return Codec(space, bounds, codec.overflow, roles=codec.roles)
 
 
@@ -115,17 +120,3 @@ def _with_more_choices(space: Any, more: Any) -> Space:
     if isinstance(space, spaces.MultiDiscrete):
         return spaces.MultiDiscrete(space.nvec.astype(np.int64) + more, start=space.start)
     return spaces.Box(space.low, np.asarray(space.high + more), dtype=np.promote_types(space.dtype, np.int32))  # type: ignore[arg-type]
-
-
-def _reshaped(space: Any, shape: tuple[int, ...]) -> Space:
-    """Resizes a list, or an array whose rows are alike."""
-    if isinstance(space, spaces.MultiBinary):
-        return spaces.MultiBinary(shape)
-    if isinstance(space, spaces.MultiDiscrete):
-        return spaces.MultiDiscrete(np.resize(space.nvec, shape), start=np.resize(space.start, shape))
-    if isinstance(space, spaces.Box):
-        return spaces.Box(np.resize(space.low, shape), np.resize(space.high, shape), dtype=space.dtype)  # type: ignore[arg-type]
-    space = copy.copy(space)
-    if hasattr(space, "max_len"):
-        space.max_len = shape[0]
-    return space

@@ -10,11 +10,11 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent, spec_for
-from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.bridge.masking.referee import Referee, stacked_samples
 from rl_bridges.bridge.masking.sources import USUAL_KEYS, Probe
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.bridge.spec import Spec
-from rl_bridges.nests import Keys, map_arrays
+from rl_bridges.nests import Keys
 from rl_bridges.spaces.errors import SpaceError
 
 
@@ -26,7 +26,7 @@ class RandomActions:
         self._bridge, self._space = Bridge(replace(spec, state=())), copy.deepcopy(spec.actions.space)
 
     def referee_for(self, observations: Any, infos: Any, advice: str = "") -> Referee:
-        referee = Referee(self.plan, len(observations), advice)
+        referee = self._bridge.referee(len(observations), advice)
         referee.note(self._bridge.encode_raw(observations, infos=infos))
         return referee
 
@@ -51,12 +51,6 @@ class MaskedActions(RandomActions):
         """Gives observations and infos that hold nothing but these masks."""
         infos = {"mask": masks} if isinstance(masks, np.ndarray) else [{"mask": mask} for mask in masks]
         return np.zeros(len(masks), np.int64), infos
-
-
-def stacked_samples(space: Space, count: int, rng: np.random.Generator) -> Any:
-    """Seeds `space` from `rng`, so it must be the caller's own."""
-    space.seed(int(rng.integers(2**31)))
-    return map_arrays(lambda *rows: np.stack(rows), *(space.sample() for _ in range(count)))
 
 
 def without_stand_ins(error: SpaceError) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.masking.sources import ActionMask, Source, sources_in
 from rl_bridges.bridge.masking.wiring import ActionRoles, checked_action_roles
 from rl_bridges.bridge.observing.layouts import LAYOUTS, is_flat
@@ -56,13 +57,22 @@ class Settings:
     ) -> None:
         """Raises for actions, masks or roles that the framework cannot follow."""
 
+    def check_packed_actions(self, actions: RaggedActionMap) -> None:
+        """Raises if the framework's settings for scaling actions cannot be honoured."""
+
     def check_critic_state(self) -> None:
         if self.layout == "padded":
-            raise ValueError('critic_state=True needs the flat layout. Leave out layout="padded".')
+            raise ValueError(
+                'critic_state=True needs the flat or the packed layout. Leave out layout="padded".'
+            )
 
     def for_agent(self, agent: Any) -> "Settings":
         """Gives the settings that choose this agent's layout."""
         return self
+
+    def reader_of_rectangles(self) -> str | None:
+        """Names what cannot read the packed layout. The text ends in "needs"."""
+        return f'layout="{self.layout}" needs' if self.layout in ("flat", "padded") else None
 
     def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
         return is_flat(codec, self.layout)

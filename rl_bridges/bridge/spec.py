@@ -9,11 +9,13 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.bridge.masking.packed_plan import PackedPlan, packed_plan_of
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, OutsideMasks, Source
 from rl_bridges.bridge.masking.wiring import moved, part_codec, with_roles
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
+from rl_bridges.bridge.packed_box import PackedBox
 from rl_bridges.nests import Keys
 from rl_bridges.roles import Role
 from rl_bridges.spaces.bounds import below
@@ -53,7 +55,8 @@ class Spec:
     encoder_kwargs: Mapping[str, Any] = field(default_factory=dict)
     made_by: str = USE_SPACES
     state: tuple[Codec, ...] = ()
-    """Only a critic reads these parts. They follow the observation in the flat layout."""
+    """Only a critic reads these parts. They follow the observation in the flat or the packed layout."""
+    packed: bool = False
 
     def __post_init__(self) -> None:
         codec = marked(self.codec, [measurement.path for measurement in self.normalised], self.shift)
@@ -74,7 +77,8 @@ class Spec:
                 for path, bound in all_bounds(one.space, one.max_len).items()
             }
             codec = moved(self.codec, space, partial(below, "0"), bounds)
-        return Spec(codec, True, normalize=self.normalize, shift=self.shift, encoder=self.encoder)
+        layout = {"flat": not self.packed, "packed": self.packed}
+        return Spec(codec, normalize=self.normalize, shift=self.shift, encoder=self.encoder, **layout)  # type: ignore[arg-type]
 
     @property
     def state_measurements(self) -> list[Measurement]:
@@ -95,11 +99,22 @@ class Spec:
     def any_plan(self) -> ActionPlan:
         return ActionPlan(self.codec, self.actions, self.action_roles, self.masks)
 
+    @property
+    def packed_plan(self) -> PackedPlan:
+        return packed_plan_of(self.any_plan)
+
+    @property
+    def rules(self) -> Any:
+        """Gives what two specs must share for one policy to follow both."""
+        return self.plan and (self.actions.slotted.space, self.action_roles, self.masks)
+
     @cached_property
     def outside(self) -> OutsideMasks | None:
         space: Any = self.codec.space
         sources = tuple(map(Source.parsed, self.sources))
-        return OutsideMasks.of(space[OBSERVATIONS], sources, space[MASKS]) if sources else None
+        if not sources:
+            return None
+        return replace(OutsideMasks.of(space[OBSERVATIONS], sources, space[MASKS]), is_packed=self.packed)
 
     @cached_property
     def frames(self) -> Frames | None:
@@ -112,6 +127,8 @@ class Spec:
 
     def space(self) -> Space:
         """Gives the space of the encoded observations, with this spec as its note."""
+        if self.packed:
+            return noted(PackedBox(1 + len(self.state)), self)
         if not self.flat:
             return self.noting(self.codec.padded_space)
         flat = self.for_critic.codec.flat_space
@@ -161,13 +178,9 @@ class FlatBox(spaces.Box):
             return False
         if own is None or others is None or own.codec is others.codec:
             return True
-        if _rules_of(own) != _rules_of(others):
+        if own.rules != others.rules:
             return False
         return not diff_but_key_order(own.codec.padded_space, others.codec.padded_space)
-
-
-def _rules_of(spec: Spec) -> Any:
-    return spec.plan and (spec.actions.space, spec.action_roles, spec.masks)
 
 
 def spec_of(observation_space: object, made_by: str = USE_SPACES) -> Spec | None:

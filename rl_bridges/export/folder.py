@@ -7,14 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from rl_bridges.bridge.masking.sources import MASKS, OutsideMasks, Source
+from rl_bridges.bridge.free_sizes import Axis, FreeSizes, free_sizes
+from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, OutsideMasks, Source
+from rl_bridges.bridge.observing.places import all_places
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.export import files
 from rl_bridges.export.files import check_destination as check_destination
 from rl_bridges.export.ports import Port, ports_of
-from rl_bridges.export.spec_json import SIDES, codec_from_json, codec_to_json, raw_codecs, spec_to_json
+from rl_bridges.export.spec_json import (
+    SIDES,
+    codec_from_json,
+    codec_to_json,
+    raw_codecs,
+    spec_from_json,
+    spec_to_json,
+)
 from rl_bridges.export.value_json import Json, array_from, numbers
-from rl_bridges.spaces.codec import Codec
+from rl_bridges.nests import Keys
+from rl_bridges.spaces.codec import Codec, root_of
 
 
 @dataclass
@@ -32,24 +42,43 @@ class Interface:
     checks: dict[str, Any] = field(default_factory=dict)
     """It says by name what each input must hold. The manual's page on shipping lists the forms."""
     spec: Spec | None = None
-    """Only the exporting side has it. The model holds all that it does."""
+    """The model holds all that it does. A served one has it only to check observations of other sizes."""
+    has_free_axes: bool = False
 
     @classmethod
-    def of(cls, spec: Spec, first_state: dict[str, np.ndarray]) -> "Interface":
+    def of(cls, spec: Spec, first_state: dict[str, np.ndarray], has_free_axes: bool) -> "Interface":
         sources = spec.outside.sources if spec.outside else ()
-        return cls(*raw_codecs(spec), sources, first_state, spec.validate, spec=spec)
+        return cls(
+            *raw_codecs(spec), sources, first_state, spec.validate, spec=spec, has_free_axes=has_free_axes
+        )
 
     @cached_property
     def observation_ports(self) -> list[Port]:
-        return ports_of(self.observations, "obs")
+        return ports_of(self.observations, "obs", self._free_below((OBSERVATIONS,) * bool(self.masks)))
 
     @cached_property
     def mask_ports(self) -> list[Port]:
-        return ports_of(self.masks, MASKS) if self.masks else []
+        return ports_of(self.masks, MASKS, self._free_below((MASKS,))) if self.masks else []
 
     @cached_property
     def action_ports(self) -> list[Port]:
-        return ports_of(self.actions, "action")
+        free = {}
+        for rule in self.spec.packed_plan.rules if self.spec and self.has_free_axes else ():
+            if (axis := Axis(rule.piece.item_lists[0].name)) in self.free.axes.values():
+                free[rule.route] = axis
+        return ports_of(self.actions, "action", free)
+
+    @cached_property
+    def free(self) -> FreeSizes:
+        return free_sizes(self.spec) if self.spec and self.has_free_axes else FreeSizes({}, [])
+
+    def _free_below(self, side: Keys) -> dict[Keys, Axis]:
+        places = all_places(root_of(self.spec.codec)) if self.spec and self.has_free_axes else ()
+        return {
+            place.keys[len(side) :]: self.free.axes[place.node]
+            for place in places
+            if place.node in self.free.axes and place.keys[: len(side)] == side
+        }
 
     @cached_property
     def outside(self) -> OutsideMasks | None:
@@ -77,6 +106,7 @@ def description_of(interface: Interface) -> Json:
             else {side: codec and codec_to_json(codec) for side, codec in zip(SIDES, codecs, strict=True)}
         ),
         "mask_sources": list(map(str, interface.sources)),
+        "free_axes": interface.has_free_axes,
         "validate": interface.validate,
         "inputs": [_described_port(p, interface) for p in interface.observation_ports + interface.mask_ports],
         "outputs": [_described_port(port, interface) for port in interface.action_ports],
@@ -103,6 +133,8 @@ def interface_from(description: Json) -> Interface:
         },
         description["validate"],
         {one["name"]: one["check"] for one in description["inputs"] if "check" in one},
+        spec_from_json(description) if description.get("free_axes") else None,
+        description.get("free_axes", False),
     )
 
 
@@ -111,7 +143,7 @@ def _described_port(port: Port, interface: Interface) -> Json:
     return {
         "name": port.name,
         "dtype": port.dtype.name,
-        "shape": ["batch", *port.shape],
+        "shape": ["batch", *(str(axis) if axis else size for size, axis in port.sizes())],
         "holds": port.meaning,
     } | check
 

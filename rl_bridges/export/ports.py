@@ -1,10 +1,12 @@
 """Defines the model's inputs and outputs: one for each array of the padded layout."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rl_bridges.bridge.free_sizes import Axis
+from rl_bridges.bridge.observing.places import all_places
 from rl_bridges.nests import Keys, part_at
 from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.nodes.base import Node, Shape
@@ -27,17 +29,41 @@ class Port(NamedTuple):
     """It leaves out the batch's axis."""
     dtype: np.dtype
     meaning: str
+    axes: dict[int, Axis]
+    """These may have any size. The batch's axis is number 0."""
+
+    def sizes(self) -> list[tuple[int, Axis | None]]:
+        return [(size, self.axes.get(number)) for number, size in enumerate(self.shape, 1)]
 
 
-def ports_of(codec: Codec, name: str) -> list[Port]:
+def ports_of(codec: Codec, name: str, free: Mapping[Keys, Axis] | None = None) -> list[Port]:
+    """`free` has the lists and the arrays of any length, by their keys."""
     ports: dict[str, Port] = {}
     for keys, node, shape, meaning in _arrays(root_of(codec), (), ()):
         own = ".".join([name, *map(str, keys)])
         while own in ports:  # a key may hold a dot
             own += "_"
         if 0 not in shape:
-            ports[own] = Port(own, keys, node, tuple(map(int, shape)), _dtype_for(node), meaning)
+            ports[own] = Port(
+                own,
+                keys,
+                node,
+                tuple(map(int, shape)),
+                _dtype_for(node),
+                meaning,
+                _free_axes(codec, keys, free or {}),
+            )
     return list(ports.values())
+
+
+def _free_axes(codec: Codec, keys: Keys, free: Mapping[Keys, Axis]) -> dict[int, Axis]:
+    axes, number = {}, 1
+    for place in all_places(root_of(codec)) if free else ():
+        if place.keys == keys[: len(place.keys)] and (isinstance(place.node, ListNode) or place.keys == keys):
+            if axis := free.get(place.keys):
+                axes |= dict.fromkeys(range(number, number + axis.rank), axis)
+            number += 1
+    return axes
 
 
 def assembled(codec: Codec, ports: list[Port], arrays: Any, like: Any = None) -> Any:

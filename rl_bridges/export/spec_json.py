@@ -1,7 +1,7 @@
 """Writes a spec as JSON, and reads it back."""
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from gymnasium import spaces
@@ -9,13 +9,15 @@ from gymnasium import spaces
 import rl_bridges.roles as roles
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.acting.pieces import env_tree
+from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.export.space_json import described, space_from
 from rl_bridges.export.value_json import Json, NotPlain, value_from_json, value_to_json
 from rl_bridges.spaces.actions import ActionDecoder
-from rl_bridges.spaces.codec import Codec, all_bounds, registrations_of, root_of
+from rl_bridges.spaces.bounds import Open
+from rl_bridges.spaces.codec import Codec, all_bounds, leaving_open, registrations_of, root_of
 from rl_bridges.spaces.formats import FORMAT, refuse_newer
 from rl_bridges.spaces.registry import carrying
 from rl_bridges.spaces.tree import is_ragged
@@ -26,11 +28,11 @@ _NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs",
 
 def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
     """Gives a codec for each of SIDES, which takes the env's own values."""
-    actions = spec.actions
+    actions, masks = spec.actions, spec.outside and spec.outside.space[MASKS]  # type: ignore[index]
     return (
         spec.raw_codec if spec.raw_frames is None else Codec(spec.raw_frames),
         actions.decoder.codec if actions.decoder else Codec(env_tree(actions).space),
-        Codec(spec.outside.space[MASKS]) if spec.outside else None,  # type: ignore[index]
+        Codec(masks, leaving_open(masks)) if masks is not None else None,
     )
 
 
@@ -45,7 +47,7 @@ def spec_to_json(spec: Spec) -> Json:
             for one in fields(spec)
             if one.name not in _NOT_PLAIN
         },
-        "max_len": bounds,
+        **_bounds_to_json(bounds),
         "roles": _roles_to_json(spec.codec.roles),
         "action_roles": _roles_to_json(spec.action_roles),
         "action_map": {"as_vectors": spec.actions.as_vectors, "clip": spec.actions.clip},
@@ -67,8 +69,8 @@ def spec_from_json(description: Json) -> Spec:
     space = spaces.Dict({MASKS: masks.space, OBSERVATIONS: space}) if masks else space
     decoder = ActionDecoder(actions) if is_ragged(actions.space) else None
     keywords = one["encoder_kwargs"].items()
-    return Spec(
-        Codec(space, one["max_len"], observations.overflow, roles=_roles_from_json(one["roles"])),
+    spec = Spec(
+        Codec(space, _bounds_from_json(one), observations.overflow, roles=_roles_from_json(one["roles"])),
         actions=ActionMap(actions.space, decoder, **one["action_map"]),
         action_roles=_roles_from_json(one["action_roles"]),
         raw_frames=observations.space if one["converts_frames"] else None,
@@ -76,21 +78,34 @@ def spec_from_json(description: Json) -> Spec:
         **{
             field.name: value_from_json(one[field.name])
             for field in fields(Spec)
-            if field.name not in _NOT_PLAIN
+            if field.name not in _NOT_PLAIN and field.name in one
         },
     )
+    if spec.packed and spec.plan and (routes := spec.packed_plan.routes):
+        return replace(spec, actions=RaggedActionMap(spec.actions, routes))
+    return spec
 
 
 def codec_to_json(codec: Codec) -> Json:
     with carrying(registrations_of(codec)):
         bounds, space = all_bounds(codec.space, codec.max_len), described(root_of(codec))
-        one = {"space": space, "max_len": bounds, "overflow": codec.overflow}
+        one = {"space": space, **_bounds_to_json(bounds), "overflow": codec.overflow}
         codec_from_json(json.loads(json.dumps(one)))  # so that a fault shows now, and not when serving
     return one
 
 
 def codec_from_json(one: Json | None) -> Codec | None:
-    return None if one is None else Codec(space_from(one["space"]), one["max_len"], one["overflow"])
+    return None if one is None else Codec(space_from(one["space"]), _bounds_from_json(one), one["overflow"])
+
+
+def _bounds_to_json(bounds: dict[str, int]) -> Json:
+    """A list without a bound has null, and apart from that the slots that the action's plan counts on."""
+    slots = {path: int(n) for path, n in bounds.items() if isinstance(n, Open)}
+    return {"max_len": bounds | dict.fromkeys(slots)} | ({"slots": slots} if slots else {})
+
+
+def _bounds_from_json(one: Json) -> dict[str, int]:
+    return one["max_len"] | {path: Open(n) for path, n in one.get("slots", {}).items()}
 
 
 def _roles_to_json(by_path: Any) -> list[Json]:

@@ -14,20 +14,23 @@ from rl_bridges.nn.parts.base import PassState
 from rl_bridges.nn.parts.build import Builder, Options
 from rl_bridges.nn.parts.image import Filters
 from rl_bridges.nn.parts.lists import ListEncoder
+from rl_bridges.nn.reading.packed_values import packed_values
 from rl_bridges.nn.reading.values import values_of
 from rl_bridges.nn.statistics import carry_statistics
 from rl_bridges.nn.storing import StoredByName, without_functions
 from rl_bridges.nn.weights import require_current_weights
 from rl_bridges.spaces.bounds import checked_length
-from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.codec import Codec, plan_of, require_bounds, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
 from rl_bridges.spaces.formats import FORMAT
+from rl_bridges.spaces.packed_batches import read_packed
+from rl_bridges.spaces.ragged import is_packed
 
 _NO_OPTIONS = "self", "codec", "kind", "__class__"
 
 
 class SpaceEncoder(StoredByName):
-    """Maps a batch of flat or padded observations (arrays or tensors) to `(..., output_dim)` features.
+    """Maps a batch of observations in any layout (arrays or tensors) to `(..., output_dim)` features.
 
     Each item of a list sees the rest of the observation. The items are then pooled. Text gets
     embeddings, graphs message passing, and images a CNN. One MLP joins all of these with the rest.
@@ -134,7 +137,12 @@ class SpaceEncoder(StoredByName):
         for name in self._item_flags:
             if name not in (item_flags or ()):
                 raise SpaceError(f"This encoder needs encode(observations, item_flags={{{name!r}: ...}}).")
-        values, batch_shape = values_of(root_of(self.codec), observations, self.format)
+        if is_packed(observations):
+            packed = read_packed(self.codec, observations)
+            values, batch_shape = packed_values(root_of(self.codec), packed, self.format), packed.lead
+        else:
+            require_bounds(self.codec, "Observations that use_spaces has not packed need")
+            values, batch_shape = values_of(root_of(self.codec), observations, self.format)
         state = PassState(whole=values, item_flags=item_flags)
         features = self.mlp(self.parts.forward(self.parts.read(values, state), (), state))
         return features if len(batch_shape) == 1 else features.reshape(*batch_shape, self.output_dim), state

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rl_bridges.bridge.masking.sources import OutsideMasks
 from rl_bridges.bridge.observing.finite import require_finite
-from rl_bridges.bridge.spec import Spec
 from rl_bridges.players.games import Games, Position
 from rl_bridges.players.groups import Groups
 from rl_bridges.players.opponents import RANDOM, Player, SnapshotPool
@@ -36,9 +36,9 @@ class Turn(NamedTuple):
     def has_ended(self) -> np.ndarray:
         return self.terminated | self.truncated
 
-    def masks(self, spec: Spec) -> Any:
+    def masks(self, outside: OutsideMasks | None) -> Any:
         """Gives the masks that this spec takes from the infos, if any."""
-        if not (outside := spec.outside):
+        if not outside:
             return None
         if isinstance(self.infos, dict):
             return outside.read_stacked(self.infos, len(self.lanes), self.has_ended)

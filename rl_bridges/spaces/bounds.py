@@ -1,12 +1,21 @@
 """Applies the user's `max_len` and `overflow` to the parts of one or several spaces."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from rl_bridges.spaces.errors import SpaceError, brief, brief_list, shortened
 
 MaxLen = int | Mapping[str, int] | None
+MOST_ITEMS = 1_000_000
+"""One observation may hold so many items at each level of its lists, even where nothing else bounds them."""
+
+
+class Open(int):
+    """Stands in `max_len` for a list without a bound. Its value is the number of slots that plans count on.
+
+    That is as many as an action can name, and otherwise 1.
+    """
 
 
 def join(path: str, name: object) -> str:
@@ -21,7 +30,7 @@ def below(place: str, path: str) -> str:
 def checked_length(length: object, name: str) -> int:
     if isinstance(length, bool) or not isinstance(length, int | np.integer) or length < 1:
         raise SpaceError(f"{name} must be a whole number of at least 1, found {brief(length)}")
-    return int(length)
+    return length if isinstance(length, Open) else int(length)
 
 
 class Bounds:
@@ -54,17 +63,30 @@ class Bounds:
         """Gives the user's `max_len` without the entries that named none of the parts seen so far."""
         return {path: n for path, n in self._entries.items() if path in self.given} or self._default
 
-    def verify(self, allow_unused: bool = False) -> None:
+    def leaving_open(self) -> MaxLen:
+        """Does `entries_used`, with an entry for each part that has no bound."""
+        return (
+            self.given | dict.fromkeys(self._unbounded, Open(1)) if self._unbounded else self.entries_used()
+        )
+
+    def verify(self, allow_unused: bool = False, allow_open: bool = False) -> None:
         unknown = [path for path in self._entries if path not in self.given]
         if unknown and not allow_unused:
             raise SpaceError(
                 f"{self._keyword} has entries that name no variable-length part: {brief_list(unknown)}. "
                 f"The variable-length parts are: {brief_list(self.given)}."
             )
-        if self._unbounded:
-            example = dict.fromkeys(self._unbounded, 32) | self._entries
-            raise SpaceError(
-                f"These parts have no length bound: {brief_list(self._unbounded)}. "
-                f"Pass {self._keyword}=32 for all of them, or {self._keyword}={shortened(str(example))} "
-                "with the most items that each can hold."
-            )
+        if self._unbounded and not allow_open:
+            raise SpaceError(ask_for_bounds(self._unbounded, self._entries, self._keyword))
+
+
+def ask_for_bounds(paths: Collection[str], entries: Mapping[str, int], keyword: str = "max_len") -> str:
+    example = dict.fromkeys(paths, 32) | {path: n for path, n in entries.items() if path not in paths}
+    return (
+        f"These parts have no length bound: {brief_list(paths)}. Pass {keyword}=32 for all of them, or "
+        f"{keyword}={shortened(str(example))} with the most items that each can hold."
+    )
+
+
+def too_many_items(count: int) -> str:
+    return f"{count:,} items, but one observation may hold at most {MOST_ITEMS:,}."

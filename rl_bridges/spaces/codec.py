@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 
 from rl_bridges.nests import map_arrays
 from rl_bridges.roles import Roles, checked_roles
-from rl_bridges.spaces.bounds import Bounds, MaxLen
+from rl_bridges.spaces.bounds import Bounds, MaxLen, Open, ask_for_bounds
 from rl_bridges.spaces.check import raise_faults
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.formats import FORMAT, refuse_newer
@@ -22,6 +22,8 @@ from rl_bridges.spaces.nodes.discrete import DiscreteNode
 from rl_bridges.spaces.nodes.ranges import far_origin
 from rl_bridges.spaces.nodes.record import RecordNode, StackedRecords
 from rl_bridges.spaces.nodes.rows import RowsNode
+from rl_bridges.spaces.packed.parts import StoredParts
+from rl_bridges.spaces.packed.rows import RowFormat
 from rl_bridges.spaces.plan import Network, Plan, plan_for, roles_that_apply
 from rl_bridges.spaces.registry import Registration, Registrations, carrying
 from rl_bridges.spaces.tree import MAX_DEPTH, compile_space
@@ -69,7 +71,8 @@ class Codec:
         self._root = compile_space(space)
         self._root.bind(bounds, "")
         bounds.verify()
-        if self._root.size > MAX_FLAT_SIZE:
+        self._open = [path for path, bound in bounds.given.items() if isinstance(bound, Open)]
+        if self._root.size > MAX_FLAT_SIZE and not self._open:
             raise SpaceError(
                 f"One value would take {self._root.size:,} numbers, and the limit is {MAX_FLAT_SIZE:,}. "
                 f"Lower max_len (now {bounds.given}) or use a smaller space."
@@ -78,11 +81,11 @@ class Codec:
 
     @cached_property
     def padded_space(self) -> Space:
-        return self._root.padded_space((), False)
+        return self._bounded_root.padded_space((), False)
 
     @cached_property
     def flat_space(self) -> spaces.Box:
-        return spaces.Box(-np.inf, np.inf, (self._root.size,), np.float32)
+        return spaces.Box(-np.inf, np.inf, (self._bounded_root.size,), np.float32)
 
     def pad(self, value: Any) -> Any:
         """Gives `value` as a member of `padded_space`."""
@@ -90,15 +93,15 @@ class Codec:
 
     def pad_batch(self, values: Iterable[Any]) -> Any:
         """Gives the padded values, with a leading batch axis on every array."""
-        column = as_column(values)
+        column, root = as_column(values), self._bounded_root
         try:
-            return self._root.pad(column)
+            return root.pad(column)
         except Exception as error:
             self._explain(column, "pad", error)
 
     def flatten(self, value: Any) -> np.ndarray:
         """Gives `value` as a member of `flat_space`."""
-        flat = np.zeros(self._root.size, np.float32)
+        flat = np.zeros(self._bounded_root.size, np.float32)
         try:
             self._root.flatten([value], flat[None])
         except Exception as error:
@@ -108,7 +111,7 @@ class Codec:
     def flatten_batch(self, values: Iterable[Any]) -> np.ndarray:
         """Gives the flat values, one per row."""
         column = as_column(values)
-        flat = np.zeros((len(column), self._root.size), np.float32)
+        flat = np.zeros((len(column), self._bounded_root.size), np.float32)
         try:
             self._root.flatten(column, flat)
         except Exception as error:
@@ -127,7 +130,7 @@ class Codec:
     def unflatten(self, flat: Any) -> Any:
         """Gives the value that `flat` stands for, as far as float32 kept it."""
         row = np.asarray(flat)
-        if row.shape != (self._root.size,) or row.dtype.kind not in "biuf":
+        if row.shape != (self._bounded_root.size,) or row.dtype.kind not in "biuf":
             raise SpaceError(
                 f"flat: expected numbers of shape {(self._root.size,)}, found {row.dtype} {row.shape}"
             )
@@ -139,6 +142,19 @@ class Codec:
     def describe(self) -> list[LayoutLine]:
         """Gives the space as a tree, with each part's place in the flat layout."""
         return list(_describe(self._root, 0, "obs", "", 0))
+
+    @cached_property
+    def _bounded_root(self) -> Node:
+        require_bounds(self, "The flat and the padded layout need")
+        return self._root
+
+    @cached_property
+    def _stored_parts(self) -> StoredParts:
+        return StoredParts(plan_of(self), self._standardised)
+
+    @cached_property
+    def _row_formats(self) -> dict[Node, RowFormat]:
+        return {}
 
     @cached_property
     def _padded_root(self) -> Node:
@@ -158,14 +174,19 @@ class Codec:
     def __getstate__(self) -> dict[str, Any]:
         # Only the recipe is stored, so the nodes can change. cloudpickle, as registrations are often lambdas.
         used = {cls: tuple(registration) for cls, registration in registrations_of(self).items()}
-        recipe = cloudpickle.dumps((self.space, self.max_len, self.overflow, used))
+        max_len = self.max_len
+        plain = {path: int(n) for path, n in max_len.items()} if isinstance(max_len, dict) else max_len
+        recipe = cloudpickle.dumps((self.space, plain, self.overflow, used))
         state = {"version": FORMAT, "recipe": recipe}
         hints = {"roles": self.roles, "standardised": sorted(self._standardised), "shifted": self._is_shifted}
+        hints["open"] = self._open
         return state | {name: hint for name, hint in hints.items() if hint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         refuse_newer(state["version"], "codec")
         space, max_len, overflow, used = cloudpickle.loads(state["recipe"])
+        for path in state.get("open", ()):
+            max_len[path] = Open(max_len[path])
         with carrying({cls: Registration(*functions) for cls, functions in used.items()}):
             Codec.__init__(self, space, max_len, overflow, roles=state.get("roles"))
         self._standardised = frozenset(state.get("standardised", ()))
@@ -185,6 +206,29 @@ def plan_of(codec: Codec) -> Plan:
     if codec._plan is None:
         codec._plan = plan_for(root, codec.roles)
     return codec._plan
+
+
+def open_paths(codec: Codec) -> list[str]:
+    """Gives the paths of the lists that have no bound."""
+    return codec._open
+
+
+def require_bounds(codec: Codec, reader: str) -> None:
+    """`reader` begins the error's sentence, and ends in "need" or "needs"."""
+    if codec._open:
+        entries = codec.max_len if isinstance(codec.max_len, dict) else {}
+        raise SpaceError(f"{reader} arrays of one shape. {ask_for_bounds(codec._open, entries)}")
+
+
+def stored_parts_of(codec: Codec) -> StoredParts:
+    return codec._stored_parts
+
+
+def row_format_of(codec: Codec, node: Node | None = None) -> RowFormat:
+    """Gives the format of the codec's values in the packed layout, or of one of its parts."""
+    if (node := node or codec._root) not in codec._row_formats:
+        codec._row_formats[node] = RowFormat(node, codec._stored_parts)
+    return codec._row_formats[node]
 
 
 def marked(codec: Codec, standardised: Iterable[str] = (), shifted: bool = False) -> Codec:
@@ -250,6 +294,12 @@ def all_bounds(space: Space, max_len: MaxLen) -> dict[str, int]:
     return bounds.given
 
 
+def leaving_open(space: Space, max_len: MaxLen = None) -> MaxLen:
+    """Completes `max_len` so that a codec takes the lists that have no bound."""
+    compile_space(space).bind(bounds := Bounds(max_len), "")
+    return bounds.leaving_open()
+
+
 def codecs_for(
     spaces_by_key: Mapping[Any, Space],
     max_len: MaxLen,
@@ -257,6 +307,7 @@ def codecs_for(
     keyword: str = "max_len",
     complete: bool = True,
     roles: Roles = None,
+    allow_open: bool = False,
 ) -> dict[Any, Codec]:
     """Makes codecs that share `max_len` and `roles`. Each entry must fit one of `complete` spaces."""
     shared, roles = Bounds(max_len, overflow, keyword), checked_roles(roles)
@@ -265,9 +316,9 @@ def codecs_for(
         own = Bounds(max_len)
         for bounds in (shared, own):
             (root := compile_space(space)).bind(bounds, "")
-        own_entries[key] = own.entries_used()
+        own_entries[key] = own.leaving_open()
         own_roles[key] = roles_that_apply(root, roles) if roles else {}
-    shared.verify(allow_unused=not complete)
+    shared.verify(not complete, allow_open)
     # Any codec refuses these, and lists its parts.
     strays = {
         k: role for k, role in roles.items() if complete and all(k not in r for r in own_roles.values())

@@ -280,5 +280,5 @@ def _check_target(part: Plan, root: Plan, joined_by_edges: set[int]) -> None:
         raise _misfit(part, "a Graph has edges of its own")
     if not any(plan is part for _, plan in root.fields()):
         raise _misfit(part, "it must lie outside any list, Rows or OneOf")
-    if part.node.shape[0] != target.node.max_len:
+    if part.node.shape[0] != target.node.max_len and not target.node.is_open:
         raise _misfit(part, f"{target.path!r} has {target.node.max_len} slots")

@@ -32,7 +32,7 @@ class ReplayBatch(MultiAgentBatch):
 
     def on(self, device: Any) -> MultiAgentBatch:
         def convert(column: Any) -> Any:
-            if type(column) is np.ndarray and column.dtype != np.float64:
+            if type(column) is np.ndarray and column.dtype not in (np.float64, object):
                 return torch.from_numpy(column).to(device)
             return convert_to_torch_tensor(column, device)
 

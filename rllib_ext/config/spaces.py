@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar
 
+from gymnasium import VectorizeMode
 from gymnasium.spaces import Discrete
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -54,6 +55,8 @@ _WATCHED = {
     "policies",
     "input_",
     "output",
+    "gym_env_vectorize_mode",
+    "normalize_actions",
     "rl_module_spec",
     HOOKS,
     LEARNER_CLASS,
@@ -96,13 +99,14 @@ def use_spaces(
     Each keyword may be, or hold, a search space of Tune's. A later call changes only those that it names.
 
     Args:
-        max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
-        action_max_len: The same for actions.
+        max_len: Bounds of variable-length observations, if you want any: an int, or a dict from dotted path
+            to int.
+        action_max_len: The same for actions, which need one unless they are PerItem.
         overflow: "error", or "truncate" to keep the first items of an observation that is too long.
         validate: Check each observation against the env's space, bounds and dtypes included.
         normalize: Standardise the numbers in Boxes. Masks, one-hots, padding and images stay as they are.
-        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image or a huge
-            discrete part, otherwise flat.
+        layout: "packed", "flat", "padded", or "auto": packed if a list has no bound, a lone Box as it is,
+            padded if there is an image or a huge discrete part, otherwise flat.
         encoder: "ordered", "set", "attention", or None for RLlib's own MLP. Your own module or catalog does
             not get it.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
@@ -181,6 +185,10 @@ def _install(config: Any, requested: Settings) -> None:
         has_own_module=bool(own_modules) or not module_specs,
         algorithm_without_masks=_algorithm_without_masks(config, own_modules),
         spells_out_spaces=config.observation_space is not None,
+        rectangles_for=_reader_of_rectangles(
+            config, requested, user_factory, module_specs, bool(own_modules)
+        ),
+        scales_actions=bool(config.normalize_actions),
     )
     if settings.is_strict:
         _refuse_idle_settings(config, settings, has_our_module=len(own_modules) < len(readers))
@@ -207,6 +215,22 @@ def _install(config: Any, requested: Settings) -> None:
         }
     changes |= _encoded_spaces(config, settings)
     vars(config).update(changes)
+
+
+def _reader_of_rectangles(
+    config: Any, settings: Settings, user_factory: Any, module_specs: dict[Any, Any], has_own_module: bool
+) -> str | None:
+    readers = {
+        "An env-to-module connector": user_factory is not None,
+        "encoder=None": settings.encoder is None and not has_own_module,
+        type(config).__name__.removesuffix("Config"): takes_only_vectors(config)
+        or bool(_algorithm_without_masks(config, list(module_specs.values()))),
+        "A module without a network": any(is_scripted(one.module_class) for one in module_specs.values()),
+        "Recording or reading episodes": config.output or config.is_offline,
+        "Gymnasium's asynchronous vector env": VectorizeMode(config.gym_env_vectorize_mode)
+        is VectorizeMode.ASYNC,
+    }
+    return next((f"{name} needs" for name, is_there in readers.items() if is_there), None)
 
 
 def _algorithm_without_masks(config: AlgorithmConfig, own_modules: list[Any]) -> str | None:

@@ -66,7 +66,8 @@ class NormalizeObservations(BatchedConnector):
 
     def transform_batch(self, observations: Any, agent: Any = None) -> Any:
         self._batches += 1
-        return self.normalizers[agent](observations, update=not self.frozen)
+        codec = self._specs[self._agent_of[agent]].for_critic.codec
+        return self.normalizers[agent].of_encoded(observations, codec, update=not self.frozen)
 
     def transform_each(self, observations: list[Any], agent: Any) -> list[Any]:
         return unbatch(self.transform_batch(batch(observations), agent))

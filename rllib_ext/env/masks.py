@@ -9,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.early_reset import EarlyReset
 from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.bridge.masking.sources import (
@@ -19,7 +18,6 @@ from rl_bridges.bridge.masking.sources import (
     needs_no_argument,
     row_of_infos,
 )
-from rllib_ext.settings import ADVICE
 
 
 class EnvRequest(NamedTuple):
@@ -109,9 +107,9 @@ def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]
 class RefereedVectorEnv(VectorWrapper):
     """Rejects illegal actions before stepping."""
 
-    def __init__(self, env: VectorEnv, plan: ActionPlan) -> None:
+    def __init__(self, env: VectorEnv, referee: Referee) -> None:
         super().__init__(env)
-        self._referee = Referee(plan, env.num_envs, ADVICE)
+        self._referee = referee
 
     @property  # type: ignore[misc]
     def action_space(self) -> gym.Space:  # type: ignore[override]

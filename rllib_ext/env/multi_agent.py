@@ -10,7 +10,6 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent
-from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.nests import batch_of_one
 from rllib_ext.env.masks import FirstReset, agent_info, agent_method, probes_of_agents
 from rllib_ext.players.agents import GameOfAgents
@@ -44,14 +43,15 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
             a: Agent(inner.get_observation_space(a), inner.get_action_space(a), probes[a]) for a in agents
         }
         specs = settings.specs(inner.described if isinstance(inner, GameOfAgents) else described)
-        referees = {agent: Referee(spec.plan, 1, ADVICE) for agent, spec in specs.items() if spec.plan}
+        bridges = {agent: Bridge(spec) for agent, spec in specs.items()}
+        referees = {agent: bridge.referee(1, ADVICE) for agent, bridge in bridges.items() if bridge.spec.plan}
         observation_spaces = {agent: spec.space() for agent, spec in specs.items()}
         action_spaces = {agent: spec.actions.space for agent, spec in specs.items()}
         self.__dict__.update(
             env=env,
             spec=None,
             _reset=first_reset,
-            _bridges={agent: Bridge(spec) for agent, spec in specs.items()},
+            _bridges=bridges,
             _referees=referees,
             _agent_ids=set(inner.possible_agents or agents),
             observation_spaces=observation_spaces,

@@ -19,7 +19,7 @@ from rllib_ext.env.masks import FirstReset, RefereedVectorEnv, probe_of_vector, 
 from rllib_ext.env.multi_agent import EncodedMultiAgentEnv
 from rllib_ext.env.single import Unencoded
 from rllib_ext.players.seats import RunnerSeats
-from rllib_ext.settings import Settings
+from rllib_ext.settings import ADVICE, Settings
 
 HOOKS = "callbacks_on_environment_created"
 
@@ -59,7 +59,7 @@ class EncodeVectorEnv:
             raise _undone()
         config, encoded = env_runner.config, spec_of(outer.single_observation_space)
         if encoded and encoded.plan and not isinstance(vector_env, RunnerSeats):
-            outer.env = RefereedVectorEnv(outer.env, encoded.plan)
+            outer.env = RefereedVectorEnv(outer.env, Bridge(encoded).referee(outer.num_envs, ADVICE))
         if not (env_runner.worker_index or config.in_evaluation):
             self.give_hints(config, outer.single_observation_space, outer.single_action_space)
 
@@ -131,7 +131,9 @@ class EncodedVectorEnv(VectorWrapper):
 
 def _takes_bytes(spec: Spec, settings: Settings, config: Any) -> bool:
     """Tells whether nothing reads a pool's frames before an encoder of ours, which divides them itself."""
-    is_untouched = not (spec.flat or spec.validate or spec.normalize or spec.plan or config.output)
+    is_untouched = not (
+        spec.flat or spec.packed or spec.validate or spec.normalize or spec.plan or config.output
+    )
     return bool(spec.frames and spec.frames.is_image) and is_untouched and settings.takes_any_layout
 
 

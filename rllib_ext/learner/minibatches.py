@@ -11,6 +11,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 
 from rl_bridges.nests import map_arrays
+from rl_bridges.spaces.ragged import is_packed
 
 
 def has_plain_rows(batch: MultiAgentBatch) -> bool:
@@ -18,7 +19,7 @@ def has_plain_rows(batch: MultiAgentBatch) -> bool:
         return False
     (columns,) = batch.policy_batches.values()
     return Columns.SEQ_LENS not in columns and all(
-        isinstance(column, torch.Tensor) and column.shape[:1] == (len(columns),)
+        (isinstance(column, torch.Tensor) or is_packed(column)) and column.shape[:1] == (len(columns),)
         for column in tree.flatten(dict(columns))
     )
 
@@ -36,10 +37,12 @@ def minibatches(batch: MultiAgentBatch, size: int, count: int, shuffle: bool) ->
                 order = order[np.random.permutation(len(order))]
         parts.append(order[start : start + missing])
         start += missing
-        take = partial(_take, rows=torch.from_numpy(np.concatenate(parts)))
+        take = partial(take_rows, rows=torch.from_numpy(np.concatenate(parts)))
         chosen = SampleBatch({name: map_arrays(take, column) for name, column in columns.items()})
         yield MultiAgentBatch({module_id: chosen}, len(batch))
 
 
-def _take(column: Any, rows: torch.Tensor) -> Any:
+def take_rows(column: Any, rows: torch.Tensor) -> Any:
+    if isinstance(column, np.ndarray):
+        return column.take(rows.numpy(force=True), 0)
     return column.index_select(0, rows if column.is_cpu else rows.to(column.device))

@@ -18,7 +18,8 @@ class PerItemPPOLearner(PPOTorchLearner):
         cls = self.module[module_id].unwrapped().get_train_action_dist_cls()
         if not any(piece.items for piece in getattr(cls, "pieces", ())):
             return super().compute_loss_for_module(batch=batch, **arguments)
-        now, then = (cls.from_logits(one[Columns.ACTION_DIST_INPUTS]).whole for one in (fwd_out, batch))
+        now = cls.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS]).whole
+        then = cls.from_logits(batch[Columns.ACTION_DIST_INPUTS]).beside(now)
         logps, advantages = now.factor_logps(batch[Columns.ACTIONS]), batch[Columns.ADVANTAGES][..., None]
         is_real = batch.get(Columns.LOSS_MASK, torch.ones_like(logps[..., 0], dtype=torch.bool))
         counts = now.factors_in_use() & is_real[..., None]

@@ -15,6 +15,7 @@ from ray.rllib.utils.metrics.utils import to_snake_case
 
 from rl_bridges.nests import map_arrays
 from rllib_ext.learner.joining import concatenated
+from rllib_ext.learner.minibatches import take_rows
 
 _REPLACED = [
     stock.AddOneTsToEpisodesAndTruncate,
@@ -75,7 +76,7 @@ def joined_batch(pieces: list[Any], module: Any, episodes: Sequence[Any], metric
 def _without_extra_rows(columns: dict[str, Any]) -> dict[str, Any]:
     """A seat's episodes are short, so up to a third of the rows would only be there to be masked."""
     rows = columns[Columns.LOSS_MASK].nonzero()[:, 0]
-    columns = map_arrays(lambda column: column.index_select(0, rows), dict(columns))
+    columns = map_arrays(partial(take_rows, rows=rows), dict(columns))
     advantages = columns[Columns.ADVANTAGES]
     deviation = advantages.std(correction=0).clamp(min=1e-4)
     return columns | {Columns.ADVANTAGES: (advantages - advantages.mean()) / deviation}

@@ -9,8 +9,9 @@ from torch import Tensor
 from rl_bridges.bridge.acting.action_map import action_map_of
 from rl_bridges.bridge.acting.logits import size_of
 from rl_bridges.bridge.acting.pieces import Piece, pieces_without_rules
-from rl_bridges.nn.policy.action_distribution import ActionDistribution
+from rl_bridges.nn.policy.ragged_distribution import distribution_of
 from rl_bridges.spaces.actions import ActionDecoder
+from rl_bridges.spaces.ragged import is_packed
 
 _MOST_STOCK_COMPONENTS = 16
 """RLlib makes a distribution of its own for each component of a MultiDiscrete."""
@@ -22,10 +23,14 @@ class PaddedActionDistribution(Distribution):
     space: ClassVar[Any] = None
     pieces: ClassVar[list[Piece]] = []
 
-    def __init__(self, logits: Tensor, greedy: bool = False) -> None:
+    def __init__(self, logits: Any, greedy: bool = False) -> None:
         super().__init__()
         self._logits, self._greedy = logits, greedy
-        self.whole = ActionDistribution(self.space, self.pieces, logits)
+        self.whole: Any = None if is_packed(logits) else distribution_of(self.space, self.pieces, logits)
+
+    def beside(self, other: Any) -> Any:
+        """Gives `whole`. Stored ragged logits get their meaning from `other`, for the same observations."""
+        return other.with_stored(self._logits) if self.whole is None else self.whole
 
     @classmethod
     def from_logits(cls, logits: Tensor, **kwargs: Any) -> "PaddedActionDistribution":
@@ -51,7 +56,7 @@ class PaddedActionDistribution(Distribution):
         return self.whole.entropy()
 
     def kl(self, other: "PaddedActionDistribution", **kwargs: Any) -> Tensor:
-        return self.whole.kl(other.whole)
+        return self.beside(other.whole).kl(other.beside(self.whole))
 
 
 def class_for(space: Space, pieces: list[Piece]) -> type:

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium import Space, spaces
 from ray.rllib.algorithms.bc.bc_catalog import BCCatalog
 from ray.rllib.algorithms.dqn.dqn_catalog import DQNCatalog
+from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.sac.sac_catalog import SACCatalog
 from ray.rllib.core.models.configs import CNNEncoderConfig, ModelConfig
@@ -33,6 +34,7 @@ from rllib_ext.module.choosing import (
     SACValueHead,
     fields_of,
 )
+from rllib_ext.module.dqn import SpacesDQNModule
 from rllib_ext.module.encoder import (
     FramesEncoderConfig,
     activation_named,
@@ -85,7 +87,7 @@ class SpacesCatalog:
                     'RLlib has no encoder for padded observations. Pass layout="flat" or an encoder.'
                 )
         config = super()._get_encoder_config(observation_space, model_config_dict, action_space)  # type: ignore[misc]
-        if spec and spec.plan:
+        if spec and (spec.plan or spec.packed):
             return RecurrentPolicyEncoderConfig(**fields_of(config))
         if spec and has_image_frames(spec) and type(config) is CNNEncoderConfig:
             return FramesEncoderConfig(**fields_of(config))
@@ -222,6 +224,8 @@ def with_our_catalog(spec: Any, default: Any, module_ids: Any) -> Any:
     module_class = spec.module_class or default.module_class
     if spec.catalog_class or not module_class.__module__.startswith("ray.rllib.algorithms"):
         return spec
+    if module_class is DefaultDQNTorchRLModule:
+        spec = replace(spec, module_class=SpacesDQNModule)
     return replace(spec, catalog_class=CATALOGS.get(module_class.__name__))
 
 

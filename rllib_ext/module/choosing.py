@@ -44,8 +44,9 @@ class RecurrentPolicyEncoder(TorchModel, Encoder):
 
     def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         encoded = self.tokenizer(inputs)[ENCODER_OUT]
-        outputs = self.memory({Columns.OBS: encoded["features"], Columns.STATE_IN: inputs[Columns.STATE_IN]})
-        return outputs | {ENCODER_OUT: encoded | {"features": outputs[ENCODER_OUT]}}
+        features = encoded if (is_plain := isinstance(encoded, Tensor)) else encoded["features"]
+        outputs = self.memory({Columns.OBS: features, Columns.STATE_IN: inputs[Columns.STATE_IN]})
+        return outputs if is_plain else outputs | {ENCODER_OUT: encoded | {"features": outputs[ENCODER_OUT]}}
 
 
 class OnFeatures(nn.Module):
@@ -67,19 +68,28 @@ class DuelingValue(OnFeatures):
         self.span = plan.spans[plan.choices[0]]
 
     def forward(self, encoded: HeadInput) -> Tensor:
-        legal = encoded["legal"][:, self.span].any(1, keepdim=True)
+        if ragged := encoded.get("ragged"):
+            rows, flags = (
+                torch.as_tensor(one).to(encoded["legal"].device)
+                for one in (ragged.entries[0].rows, ragged.flags[0])
+            )
+            legal = rows.new_zeros(ragged.count).index_add(0, rows, flags.long())[:, None] > 0
+        else:
+            legal = encoded["legal"][:, self.span].any(1, keepdim=True)
         return super().forward(encoded) * legal + _NEARLY_ZERO
 
 
 class DQNHead(ActionHead):
     def forward(self, encoded: HeadInput) -> Tensor:
-        logits = with_one_legal(super().forward(encoded))
+        logits = with_one_legal(self.by_choice(encoded))
         return (logits + _NEARLY_ZERO).masked_fill(~is_legal(logits), -torch.inf)
 
 
 class SACPolicyHead(ActionHead):
+    """SAC's episodes keep these logits in one array, so every step has one for each choice."""
+
     def forward(self, encoded: HeadInput) -> Tensor:
-        logits = with_one_legal(super().forward(encoded))
+        logits = with_one_legal(self.by_choice(encoded, has_every_choice=True))
         return torch.where(
             is_legal(logits), logits - logits.detach().amax(-1, keepdim=True), -_AS_GOOD_AS_NEVER
         )
@@ -87,7 +97,7 @@ class SACPolicyHead(ActionHead):
 
 class SACValueHead(ActionHead):
     def forward(self, encoded: HeadInput) -> Tensor:
-        return q_values(super().forward(encoded))
+        return q_values(self.by_choice(encoded, has_every_choice=True))
 
 
 def fields_of(config: Any) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.policy.encoder import PolicyEncoder
 from rl_bridges.nn.weights import require_current_weights
 from rl_bridges.spaces.codec import plan_of, root_of, standardised_paths
+from rl_bridges.spaces.packed_batches import without_state
 from rl_bridges.spaces.plan import Network
 from rllib_ext.settings import HEAD_LAYER_NORM
 
@@ -48,15 +49,15 @@ class SpaceEncoderConfig(ModelConfig):
 class TorchSpaceEncoder(TorchModel, Encoder):
     """Under masks or roles its output is a whole HeadInput, which RLlib's modules only pass on to a head."""
 
-    _columns: slice | None = None
-    """It picks the observation, if a critic's state follows that."""
+    _flat_size: int | None = None
+    """It is the observation's, if a critic's state follows that."""
 
     def __init__(self, config: SpaceEncoderConfig) -> None:
         TorchModel.__init__(self, config)
         Encoder.__init__(self, config)
         spec, options = config.spec, config.options
         self._takes_frames = has_image_frames(spec)
-        self._columns = slice(root_of(spec.codec).size) if spec.state else None
+        self._flat_size = root_of(spec.codec).size if spec.state else None
         self.net: Any = (
             PolicyEncoder(spec.codec, spec.any_plan, spec.encoder, **options)
             if spec.plan or config.gives_head_input
@@ -78,7 +79,11 @@ class TorchSpaceEncoder(TorchModel, Encoder):
 
     def _forward(self, inputs: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         observations = _as_floats(inputs[Columns.OBS]) if self._takes_frames else inputs[Columns.OBS]
-        return {ENCODER_OUT: self.net(observations[..., self._columns] if self._columns else observations)}
+        return {
+            ENCODER_OUT: self.net(
+                without_state(observations, self._flat_size) if self._flat_size else observations
+            )
+        }
 
 
 @dataclass
@@ -105,8 +110,8 @@ def has_image_frames(spec: Spec) -> bool:
 def suits_rllib(spec: Spec, space: Space, model_config: dict[str, Any]) -> bool:
     """Tells whether RLlib's own encoder sees all that ours would."""
     is_floats = space.dtype in (np.float32, np.float64) or has_image_frames(spec)
-    if spec.plan or spec.state or spec.encoder is None:
-        return not (spec.plan or spec.state)
+    if spec.plan or spec.state or spec.packed or spec.encoder is None:
+        return not (spec.plan or spec.state or spec.packed)
     if not (isinstance(space, spaces.Box) and is_floats) or spec.codec.roles:
         return False
     if len(space.shape) == 3:

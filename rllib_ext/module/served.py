@@ -9,8 +9,11 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.codec import as_column
+from rl_bridges.spaces.ragged import is_packed
+from rllib_ext.module.catalog import SpacesCatalog
 from rllib_ext.settings import ADVICE
 
 
@@ -19,7 +22,7 @@ class ServedPolicy:
 
     def __init__(self, module: RLModule, bridge: Bridge, explore_at: int | None) -> None:
         self.module, self.bridge, self._explore_at = module.eval(), bridge, explore_at
-        self._plan, self.has_memory = bridge.spec.plan, module.is_stateful()
+        self.has_memory, self.takes_any_size = module.is_stateful(), _takes_any_size(module, bridge.spec)
         self.reset()
 
     def reset(self) -> None:
@@ -40,14 +43,18 @@ class ServedPolicy:
             )
         if not len(observations):
             return []
-        referee = self._plan and Referee(self._plan, len(observations), ADVICE)
-        encoded = self.bridge.observe(observations, infos=infos, legal=referee.note if referee else None)
+        if self.takes_any_size:
+            bridge, referee, encoded = self.bridge.with_any_size(
+                lambda one: _observed(one, observations, infos)
+            )
+        else:
+            bridge, referee, encoded = _observed(self.bridge, observations, infos)
         state = self._state_for(len(observations)) if self.module.is_stateful() else None
         chosen, self._state = self.choose(map_arrays(_as_model_input, encoded), state)
-        self._rows_of_state, actions = len(observations), map_arrays(torch.Tensor.numpy, chosen)
+        self._rows_of_state, actions = len(observations), map_arrays(np.asarray, chosen)
         if referee:
             referee.check(actions)
-        return self.bridge.act(actions)
+        return bridge.act(actions)
 
     def choose(self, inputs: Any, state: Any) -> tuple[Any, Any]:
         """Gives the module's actions for encoded tensors, and its next state if it has one."""
@@ -82,6 +89,22 @@ class ServedPolicy:
         return self.module.get_inference_action_dist_cls().from_logits(logits).to_deterministic().sample()
 
 
-def _as_model_input(array: np.ndarray) -> torch.Tensor:
+def _takes_any_size(module: RLModule, spec: Spec) -> bool:
+    """Tells whether our encoder and heads do all that depends on a size. RLlib's own LSTM reads tensors."""
+    if spec.packed:
+        return True
+    is_ours = isinstance(getattr(module, "catalog", None), SpacesCatalog) and spec.encoder is not None
+    is_scaled = spec.scale_actions or not (spec.plan and spec.plan.acts_per_item)
+    return is_ours and is_scaled and bool(spec.plan or not module.is_stateful())
+
+
+def _observed(bridge: Bridge, observations: Any, infos: Any) -> tuple[Bridge, Referee | None, Any]:
+    referee = bridge.referee(len(observations), ADVICE) if bridge.spec.plan else None
+    return bridge, referee, bridge.observe(observations, infos=infos, legal=referee.note if referee else None)
+
+
+def _as_model_input(array: np.ndarray) -> Any:
+    if is_packed(array):
+        return array
     tensor = torch.as_tensor(array)
     return tensor.float() if tensor.dtype == torch.float64 else tensor  # as RLlib's runners do

@@ -10,7 +10,6 @@ from gymnasium.vector.utils import batch_space
 from ray.rllib.utils.spaces.space_utils import batch
 
 from rl_bridges.bridge.bridge import Bridge, require_finite_inputs
-from rl_bridges.bridge.masking.referee import Referee
 from rl_bridges.bridge.observing.finite import require_finite
 from rl_bridges.players.setup import Setup
 from rl_bridges.players.table import Table, Turn
@@ -57,7 +56,7 @@ class RunnerSeats(VectorEnv):
     def open(self, seeds: list[int], in_evaluation: bool) -> None:
         self.table = setup_in(self._config, in_evaluation).table(self.num_envs)
         self.table.random_players[self.group].follow(spec := self.bridge.spec)
-        self._referee = spec.plan and Referee(spec.plan, self.table.lane_count(self.group), ADVICE)
+        self._referee = spec.plan and self.bridge.referee(self.table.lane_count(self.group), ADVICE)
         self.single_action_space.seed(seeds[0])
         self._seeds: list[int] | None = seeds
 
@@ -96,7 +95,9 @@ class RunnerSeats(VectorEnv):
         if (turn := turns.get(self.group)) is None:
             return None
         spec = self.bridge.spec
-        encoded = self.bridge.encode_raw(turn.observations, masks=turn.masks(spec), states=turn.states)
+        encoded = self.bridge.encode_raw(
+            turn.observations, masks=turn.masks(spec.outside), states=turn.states
+        )
         if self._referee:
             self._referee.note(encoded, turn.lanes, turn.has_ended)
         require_finite_inputs(encoded, spec)

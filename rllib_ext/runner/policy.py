@@ -13,6 +13,7 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from rl_bridges.bridge.acting.action_map import scaling
+from rl_bridges.nn.policy.ragged_logits import RaggedLogits
 from rllib_ext._upstream.connectors import ENV_TO_MODULE_DEFAULTS, batched_form
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.connectors.observations import BatchedConnector
@@ -99,4 +100,4 @@ def _to_arrays(value: Any) -> Any:
             return value.numpy(force=True)
         if value.dtype is torch.int64:
             return value.numpy(force=True).astype(np.int32)
-    return convert_to_numpy(value)
+    return np.asarray(value) if isinstance(value, RaggedLogits) else convert_to_numpy(value)

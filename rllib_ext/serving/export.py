@@ -41,4 +41,10 @@ def export_policy(
         actions, following = policy.choose(encoded, tree.unflatten_as(first, list(state.values())))
         return actions, dict(zip(leaves, tree.flatten(following or {}), strict=True))
 
-    export(policy.bridge, policy.module, choose, leaves, folder)
+    export(
+        (policy.takes_any_size and policy.bridge.any_size) or policy.bridge,
+        policy.module,
+        choose,
+        leaves,
+        folder,
+    )

@@ -13,6 +13,7 @@ from rl_bridges.bridge.growth import grown
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.bridge.spec import WRAPPER, Spec, spec_of
 from rl_bridges.spaces.bounds import MaxLen
+from rl_bridges.spaces.codec import open_paths
 from rl_bridges.spaces.compare import diff_but_key_order
 from rllib_ext._upstream.checkpoint import SavedAlgorithm
 from rllib_ext.connectors.normalize import NormalizeObservations
@@ -58,7 +59,9 @@ def _spec_of_agent(saved: SavedAlgorithm, spec: Spec, action_space: Space, agent
     alike = {}
     for name, (observations, actions) in saved.spaces_by_agent().items():
         own = (spec_of(observations) or spec).codec
-        if actions == action_space and not diff_but_key_order(own.padded_space, spec.codec.padded_space):
+        if actions == action_space and (
+            observations == spec.space() if spec.packed else _pads_alike(own, spec.codec)
+        ):
             alike[name] = dataclasses.replace(spec, codec=own).acting_in(actions)
     if agent in alike or not alike:
         return alike.get(agent) or spec.acting_in(action_space)
@@ -68,6 +71,10 @@ def _spec_of_agent(saved: SavedAlgorithm, spec: Spec, action_space: Space, agent
             f"This module fits agents with different spaces: pass agent_id, one of {list(alike)}"
         )
     return next(iter(alike.values()))
+
+
+def _pads_alike(own: Codec, other: Codec) -> bool:
+    return not open_paths(own) and not diff_but_key_order(own.padded_space, other.padded_space)
 
 
 class WithoutStart(ActionMap):

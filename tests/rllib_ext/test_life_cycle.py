@@ -26,11 +26,13 @@ from tests.life_cycle_roles import (
     info_of,
     is_legal,
     keywords_of,
+    layout_keywords,
     network_space,
     reference_for,
+    unpacked,
 )
 from tests.rllib_ext.spaces.support import built, small
-from tests.spaces.catalogue import MAX_LEN, sample
+from tests.spaces.catalogue import sample
 
 pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.filterwarnings("ignore:.*precision lowered")]
 
@@ -41,7 +43,7 @@ CASES = all_pairs(
         "runners": ["local", "remote"],
         "runner_class": ["stock", "batched"],
         "source": ["env", "pool"],
-        "layout": ["flat", "padded"],
+        "layout": ["flat", "padded", "packed"],
         "normalize": ["normalised", "raw"],
         "agents": ["single", "multi"],
         "roles": ["roles", "no roles"],
@@ -51,7 +53,7 @@ CASES = all_pairs(
     possible=lambda algorithm, source, layout, agents, roles, choice, **_: (
         (source, agents) != ("pool", "multi")
         and can_choose(source, roles, choice)
-        and not (SAC_NEEDS_A_VECTOR and (algorithm, layout) == ("SAC", "padded"))
+        and not (SAC_NEEDS_A_VECTOR and algorithm == "SAC" and layout != "flat")
     ),
 )
 # IMPALA shares all but its loss with APPO.
@@ -156,7 +158,9 @@ def record_inputs(module):
     inputs = []
     for name, part in module.items() if hasattr(module, "keys") else [(None, module)]:
         next(one for one in part.modules() if isinstance(one, Encoder)).register_forward_pre_hook(
-            lambda _, given, name=name: inputs.append((name, tree.map_structure(np.array, given[0]["obs"])))
+            lambda encoder, given, name=name: inputs.append(
+                (name, tree.map_structure(np.array, unpacked(given[0]["obs"], encoder)))
+            )
         )
     return inputs
 
@@ -209,7 +213,7 @@ def configured(algorithm, runners, runner_class, source, layout, normalize, agen
         on_environment_created=[*(config.callbacks_on_environment_created or ()), keep_raw_observations]
     )
     keywords = keywords_of({"source": source, "roles": roles, "choice": choice})
-    return use_spaces(config, max_len=MAX_LEN, layout=layout, normalize=normalize == "normalised", **keywords)
+    return use_spaces(config, **layout_keywords(layout), normalize=normalize == "normalised", **keywords)
 
 
 @pytest.mark.timeout(600)

@@ -30,10 +30,12 @@ from tests.life_cycle_roles import (
     info_of,
     is_legal,
     keywords_of,
+    layout_keywords,
     network_space,
     reference_for,
+    unpacked,
 )
-from tests.spaces.catalogue import MAX_LEN, sample
+from tests.spaces.catalogue import sample
 from tianshou_ext import BatchedCollector, EnvPoolVectorEnv, SpaceNet, VectorReplayBuffer, use_spaces
 from tianshou_ext._columns import from_batch
 
@@ -43,7 +45,7 @@ CASES = all_pairs(
         "source": ["dummy", "subproc", "pool", "async pool"],
         "collector": ["stock", "batched"],
         "buffer": ["stock buffer", "our buffer"],
-        "layout": ["flat", "padded"],
+        "layout": ["flat", "padded", "packed"],
         "normalize": ["normalised", "raw"],
         "roles": ["roles", "no roles"],
         "choice": CHOICES,
@@ -144,7 +146,9 @@ def built_by_hand(name, envs):
 def inputs_during(policy, space, run):
     found = []
     net = next(module for module in policy.modules() if isinstance(module, SpaceNet | PolicyEncoder))
-    with net.register_forward_pre_hook(lambda _, given: found.extend(flat_rows(space, from_batch(given[0])))):
+    with net.register_forward_pre_hook(
+        lambda _, given: found.extend(flat_rows(space, unpacked(from_batch(given[0]), net)))
+    ):
         result = run()
     return found, result
 
@@ -155,7 +159,7 @@ def test_life_cycle(case, tmp_path):
     collector_class = Collector if case["collector"] == "stock" else BatchedCollector
     buffer_class = VectorReplayBuffer if "our" in case["buffer"] else tianshou.data.VectorReplayBuffer
     raw, (space, actions), log = logged_envs(case, 0)
-    envs = use_spaces(raw, max_len=MAX_LEN, layout=case["layout"], normalize=normalize, **keywords_of(case))
+    envs = use_spaces(raw, **layout_keywords(case["layout"]), normalize=normalize, **keywords_of(case))
     is_free, inputs = case["choice"] == "free", network_space(case, space)
     raw_test, _, test_log = logged_envs(case, 10)
     algorithm = (built_by_hand if is_free else built_for_us)(case["algorithm"], envs)
@@ -203,8 +207,7 @@ def test_life_cycle(case, tmp_path):
 
     fresh = use_spaces(
         logged_envs(case, 30)[0],
-        max_len=MAX_LEN,
-        layout=case["layout"],
+        **layout_keywords(case["layout"]),
         normalize=normalize,
         **keywords_of(case),
     )

@@ -14,7 +14,10 @@ from tianshou.data import (
     to_torch_as,
 )
 
+from rl_bridges.nests import map_arrays
 from rl_bridges.nn import stepping
+from rl_bridges.spaces.ragged import is_packed
+from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._upstream import is_known_release
 from tianshou_ext._upstream.batches import batch_fields, unchecked_batch
 
@@ -29,12 +32,30 @@ class ClipsEachFactor:
     max_batchsize: int
 
     def _preprocess_batch(self, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
-        batch = super()._preprocess_batch(batch, buffer, indices)  # type: ignore[misc]
-        batch.logp_old = batch.logp_old[:, None]
+        ppo: Any = self
+        if ppo.recompute_adv:
+            ppo._buffer, ppo._indices = buffer, indices
+        batch = with_advantages(ppo, batch, buffer, indices)
+        batch.logp_old = batch.adv[:, None]
         with torch.no_grad():
             parts = batch.split(self.max_batchsize, shuffle=False, merge_last=True)
-            batch.logp_old = torch.cat([self.policy(part).dist.log_prob(part.act) for part in parts])
+            logps = [self.policy(part).dist.log_prob(part.act) for part in parts]
+        most = max(one.shape[1] for one in logps)
+        batch.logp_old = torch.cat([torch.nn.functional.pad(one, (0, most - one.shape[1])) for one in logps])
         return batch
+
+
+def keep_packed_actions(a2c: Any) -> None:
+    a2c._preprocess_batch = functools.partial(with_advantages, a2c)
+
+
+def with_advantages(algorithm: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
+    """Does A2C's own preparation, which would take packed actions for numbers."""
+    batch = algorithm._add_returns_and_advantages(batch, buffer, indices)
+    batch.act = to_batch(
+        map_arrays(lambda one: one if is_packed(one) else to_torch_as(one, batch.v_s), from_batch(batch.act))
+    )
+    return batch
 
 
 class QuickOptimizer(Algorithm.Optimizer):

@@ -20,6 +20,7 @@ from tianshou_ext.highlevel.envs import SpacesEnvironments
 from tianshou_ext.module.actors import CategoricalActor, Critic, LogitsActor, QCritic, QModel
 from tianshou_ext.module.any_space_policy import distribution_for
 from tianshou_ext.module.networks import Networks, gaussian
+from tianshou_ext.spaces.bridge import needs_rectangles
 
 
 class _WithEncoder:
@@ -125,4 +126,6 @@ class SpacesModelFactory(_WithEncoder, IntermediateModuleFactory):
 
     def create_intermediate_module(self, envs: Environments, device: Any) -> IntermediateModule:
         networks = self.choosing_one(envs)
+        if networks.is_ragged:
+            raise SpaceError(needs_rectangles("The DQN policy of Tianshou's builder", networks.spec))
         return IntermediateModule(networks.make(QModel).to(device), int(networks.space.n))

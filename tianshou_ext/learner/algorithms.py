@@ -23,6 +23,7 @@ from tianshou_ext._upstream.learner import (
     ClipsEachFactor,
     compute_targets_in_train_mode,
     drop_unread_fields,
+    keep_packed_actions,
     quicken_optimizers,
 )
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
@@ -108,6 +109,8 @@ def _built(cls: Any, bridge: BatchBridge, keywords: tuple[Any, Any, Any], algori
     if issubclass(cls, PPO) and parts.plan.acts_per_item:
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
     algorithm = cls(**arguments | algorithm_kwargs)
+    if base is A2C and parts.is_ragged and parts.plan.acts_per_item:
+        keep_packed_actions(algorithm)
     quicken_optimizers(algorithm)
     carry_training_state(algorithm)
     algorithm.load_state_dict = partial(load_checked_state, algorithm)
@@ -166,7 +169,7 @@ def _adam(*names: str) -> Arguments:
 
 
 def _on_policy(parts: _Parts) -> Arguments:
-    if parts.is_one_choice:
+    if parts.is_one_choice and not parts.is_ragged:
         cls = UpdatesWithoutSampling if parts.is_stock else DiscreteActorPolicy
         policy = parts.policy(cls, actor=parts.make(CategoricalActor))
     elif parts.is_one_box:

@@ -12,6 +12,7 @@ from rl_bridges.nn.policy.encoder import HeadInput, PolicyEncoder
 from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
 from rl_bridges.nn.storing import StoredByName, without_functions
 from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.packed_batches import without_state
 from tianshou_ext._columns import from_batch
 from tianshou_ext._upstream.policy import all_modules
 from tianshou_ext.spaces.bridge import BatchBridge
@@ -22,8 +23,8 @@ class _Network(StoredByName):
     """`keywords` are those of a SpaceEncoder."""
 
     reads_state = False
-    _columns: slice | None = None
-    """It picks the observation, if a critic's state follows that."""
+    _flat_size: int | None = None
+    """It is the observation's, if a critic's state follows that."""
 
     def __init__(
         self, bridge: BatchBridge, kind: str | None, keywords: Mapping[str, Any], **own: Any
@@ -37,12 +38,12 @@ class _Network(StoredByName):
         spec, codec = bridge.spec, bridge.codec
         if spec.state and self.reads_state:
             spec, codec = spec.for_critic, spec.for_critic.codec
-        self._columns = slice(root_of(codec).size) if spec.state else None
+        self._flat_size = root_of(codec).size if spec.state else None
         self.encoder = PolicyEncoder(codec, spec.any_plan, kind, **recipe["keywords"])
 
     def encoded(self, obs: Any) -> HeadInput:
         obs = from_batch(with_own_keys(obs, self.encoder.plan.codec))
-        return self.encoder(obs[..., self._columns] if self._columns else obs)
+        return self.encoder(without_state(obs, self._flat_size) if self._flat_size else obs)
 
     def train(self, mode: bool = True) -> Any:
         """Each update calls this several times, and torch's own takes as long as a small forward pass."""
@@ -65,7 +66,7 @@ class LogitsActor(_Network):
         return self.head(self.encoded(obs)), state
 
     def scores(self, obs: Any, where_masked: Callable[[Tensor], Tensor]) -> Tensor:
-        logits = self.head(self.encoded(obs))
+        logits = self.head.by_choice(self.encoded(obs))
         return logits if self.head.is_free else where_masked(logits)
 
 
@@ -83,9 +84,9 @@ class QModel(LogitsActor):
 
 def _best_is_legal(logits: Tensor) -> Tensor:
     """Keeps illegal Q-values below the best legal one. Tianshou 2.0's plain targets ignore the mask."""
-    best = q_values(logits.detach().amax(-1, keepdim=True))
+    best = q_values(top := logits.detach().amax(-1, keepdim=True))
     # Twice, because its mask takes off a margin of 1, which large values round away.
-    return torch.where(is_legal(logits), logits, 2 * best.clamp(max=0))
+    return torch.where(is_legal(logits), logits, 2 * best.clamp(max=0) - ((best == 0) & is_legal(top)) * 1.0)
 
 
 class QCritic(LogitsActor):

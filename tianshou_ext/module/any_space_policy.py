@@ -9,24 +9,30 @@ from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
 from tianshou.data import to_numpy
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.nn import functional
 
 from rl_bridges.bridge.acting.action_map import scaling, unscaling
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import map_arrays
-from rl_bridges.nn.policy.action_distribution import ActionDistribution
+from rl_bridges.nn.policy.ragged_distribution import distribution_of
+from rl_bridges.nn.policy.ragged_logits import RaggedLogits
+from rl_bridges.spaces.ragged import is_packed
 from tianshou_ext._columns import from_batch, from_rows, to_batch
 from tianshou_ext.module.actors import LogitsActor
 from tianshou_ext.spaces.keys import StorableKeys
 
 
 class BatchDistribution(Distribution):
-    """Is an ActionDistribution of Batches. `by_factor` gives each item's log-probability and entropy."""
+    """Is an ActionDistribution of Batches.
 
-    def __init__(self, plan: ActionPlan, logits: Tensor, by_factor: bool = False) -> None:
+    With a number of `factors`, it gives each item's log-probability and entropy.
+    """
+
+    def __init__(self, plan: ActionPlan, logits: Any, factors: int = 0) -> None:
         super().__init__(logits.shape[:-1], validate_args=False)
-        self.logits, self.by_factor = logits, by_factor
-        self.whole = ActionDistribution(plan.actions.space, plan.pieces, logits)
+        self.logits, self._factors = logits, factors
+        self.whole = distribution_of(plan.actions.space, plan.pieces, logits)
         self._keys = StorableKeys(plan.actions.space)
 
     def sample(self, sample_shape: Any = ()) -> Any:
@@ -35,7 +41,11 @@ class BatchDistribution(Distribution):
     @property
     def mode(self) -> Any:
         # Tianshou deep-copies an action that is a Batch, which a tensor with a gradient does not allow.
-        return to_batch(self._keys.stored(map_arrays(Tensor.detach, self.whole.draw(greedy=True))))
+        return to_batch(
+            self._keys.stored(
+                map_arrays(lambda one: one if is_packed(one) else one.detach(), self.whole.draw(greedy=True))
+            )
+        )
 
     @property
     def stddev(self) -> Tensor:
@@ -44,11 +54,31 @@ class BatchDistribution(Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         device = self.logits.device
-        action = map_arrays(lambda one: torch.as_tensor(one, device=device), self._keys.restored(value))
-        return self.whole.factor_logps(action) if self.by_factor else self.whole.logp(action)
+        action = map_arrays(
+            lambda one: one if is_packed(one) else torch.as_tensor(one, device=device),
+            self._keys.restored(value),
+        )
+        return self._as_columns(self.whole.factor_logps(action)) if self._factors else self.whole.logp(action)
 
     def entropy(self) -> Tensor:
-        return self.whole.factor_entropies() if self.by_factor else self.whole.entropy()
+        return self._as_columns(self.whole.factor_entropies()) if self._factors else self.whole.entropy()
+
+    def _as_columns(self, values: Tensor) -> Tensor:
+        """Fills up ragged factors to the number that the whole batch needs.
+
+        PPO's mean over those gets the gradient of a mean over the slots, or over the real items where a list
+        has no bound.
+        """
+        if not isinstance(self.logits, RaggedLogits):
+            return values
+        values = functional.pad(values, (0, max(self._factors - values.shape[1], 0)))
+        plan = self.logits.plan
+        lists = {rule.piece.item_lists[0] for rule in plan.rules}
+        count = sum(
+            self.logits.legal.items[one.name].lengths.mean() if one.is_open else one.slots for one in lists
+        )
+        scale = values.shape[1] / max(count + bool(plan.picks or plan.fixed.pieces), 1)
+        return values.detach() + (values - values.detach()) * scale
 
     def __repr__(self) -> str:
         return f"BatchDistribution(logits: {tuple(self.logits.shape)})"
@@ -80,8 +110,10 @@ class AnySpacePolicy(ProbabilisticActorPolicy):
 
     def forward(self, batch: Any, state: Any = None) -> Any:
         logits, state = self.actor(batch.obs, state=state)
-        by_factor = "logp_old" in batch and batch.logp_old.ndim == 2  # as PerItemPPO leaves it
-        dist = BatchDistribution(self.actor.encoder.plan, logits, by_factor)
+        has_factors = "logp_old" in batch and batch.logp_old.ndim == 2  # as PerItemPPO leaves it
+        dist = BatchDistribution(self.actor.encoder.plan, logits, has_factors and batch.logp_old.shape[1])
+        if self.is_within_training_step and "adv" in batch:  # an update uses only the distribution
+            return to_batch({"logits": logits, "state": state, "dist": dist})
         act = dist.mode if self.deterministic_eval and not self.is_within_training_step else dist.sample()
         return to_batch({"logits": logits, "act": act, "state": state, "dist": dist})
 

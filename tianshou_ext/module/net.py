@@ -15,7 +15,7 @@ from rl_bridges.keywords import DEFAULT_ENCODER
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.layers import mlp
 from rl_bridges.spaces.bounds import checked_length
-from rl_bridges.spaces.codec import root_of
+from rl_bridges.spaces.codec import require_bounds, root_of
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.tree import is_ragged
@@ -43,6 +43,8 @@ class SpaceNet(ModuleWithVectorOutput):
         stack_num: int = 1,
         **sizes: Any,
     ) -> None:
+        if action_shape:
+            require_bounds(codec, "A critic that gets the action appended to the observation needs")
         encoder = SpaceEncoder(codec, kind, **sizes)
         width = encoder.output_dim
         super().__init__(width)

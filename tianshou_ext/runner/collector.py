@@ -6,34 +6,27 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
-from tianshou.data import Collector, CollectStats, HERReplayBuffer, HERReplayBufferManager, ReplayBuffer
+from tianshou.data import Collector, CollectStats, ReplayBuffer
 from tianshou.data.buffer.buffer_base import MalformedBufferError
 from tianshou.data.collector import DEFAULT_BUFFER_MAXSIZE, TCollectStats
-from tianshou.utils.net.continuous import ContinuousActorProbabilistic
 
-from rl_bridges import SpaceError
 from rl_bridges.bridge.observing.finite import require_finite
-from rl_bridges.bridge.spec import WRAPPER, spec_of
 from rl_bridges.keywords import check_flags
 from rl_bridges.pool.recipe import is_raw_pool
 from rl_bridges.pool.scores import GameScores
-from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.formats import FORMAT, require_format
-from rl_bridges.spaces.nodes.converted import innermost
-from rl_bridges.spaces.nodes.sequence import ListNode
 from tianshou_ext._columns import take, to_rows
 from tianshou_ext._sub_envs import is_vector_env, known_observation_space, layers
 from tianshou_ext._upstream import check_collector_class
 from tianshou_ext._upstream.buffers import cut_running_episodes
 from tianshou_ext.learner.buffers import VectorReplayBuffer
 from tianshou_ext.learner.groups import GroupBuffers
-from tianshou_ext.module.net import SpaceNet, state_was_dropped
 from tianshou_ext.players.venv import PlayersVectorEnv
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
 from tianshou_ext.runner.games import GamesLoop, buffers_by_group, check_buffer
 from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.loop import Lane, Progress, Rollout
+from tianshou_ext.runner.pairings import check_pairing
 from tianshou_ext.runner.sources import PoolSource, source_for
 from tianshou_ext.runner.stats import GameCollectStats, note_games, summarize
 from tianshou_ext.spaces.seats import SeatsVectorEnv
@@ -75,8 +68,7 @@ class BatchedCollector(Collector[TCollectStats]):
             buffer = VectorReplayBuffer(DEFAULT_BUFFER_MAXSIZE * env_count, env_count)
         if isinstance(env, SeatsVectorEnv):
             check_buffer(buffer, env)
-        _check_goals_are_visible(env, buffer)
-        _check_policy(getattr(policy, "policy", policy), env)
+        check_pairing(policy, env, buffer)
         if not args:
             check_flags(exploration_noise=kwargs.setdefault("exploration_noise", None))
         super().__init__(policy, env, buffer, *args, **kwargs)
@@ -234,28 +226,6 @@ class BatchedCollector(Collector[TCollectStats]):
             lanes = [Lane(ids, take(obs, ids), take(info, ids)) for ids in source.lanes]
             self._progress = Progress(lanes, GameScores(self.env_num) if source.is_atari else None)
         return obs, info
-
-
-def _check_goals_are_visible(env: Any, buffer: ReplayBuffer) -> None:
-    if isinstance(buffer, HERReplayBuffer | HERReplayBufferManager) and any(
-        isinstance(layer, SpacesVectorEnv) and layer.bridge.spec.flat for layer in layers(env)
-    ):
-        raise ValueError('A HER buffer finds the goals by their keys. Pass layout="padded" to use_spaces.')
-
-
-def _check_policy(policy: Any, env: Any) -> None:
-    actor = getattr(policy, "actor", None)
-    net = actor.preprocess if type(actor) is ContinuousActorProbabilistic else None
-    if isinstance(net, SpaceNet) and net.stack_num > 1:
-        raise state_was_dropped()
-    if isinstance(policy, DiscreteQLearningPolicy):
-        space = known_observation_space(env) if is_vector_env(env) else env.observation_space
-        spec = spec_of(space, WRAPPER)
-        if spec and not spec.flat and isinstance(innermost(root_of(spec.codec)), ListNode):
-            raise SpaceError(
-                "Tianshou's Q-learning policies would read the mask of this padded list as a mask of legal "
-                "actions. Use tianshou_ext.use_spaces, not PadObservation."
-            )
 
 
 def _suggest_use_spaces(error: Exception, env: Any) -> None:

@@ -42,6 +42,8 @@ class Tally:
 
     def note_distribution(self, dist: Distribution) -> None:
         if type(dist) is Categorical and (probabilities := dist.probs).ndim == 2:
+            if self._probabilities and self._probabilities[0].shape[1] != probabilities.shape[1]:
+                self._reduce_probabilities()
             # Its deviation takes ten tensor operations, which cost the same for one step as for many.
             self._probabilities.append(
                 probabilities.detach() if probabilities.requires_grad else probabilities

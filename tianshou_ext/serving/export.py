@@ -21,8 +21,11 @@ from rl_bridges import Codec
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.bridge.spec import Spec
+from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.export import stages
-from rl_bridges.nn.export.model import State, WholePolicy, export, interface_of, random_inputs
+from rl_bridges.nn.export.model import State, WholePolicy, export, interface_of
+from rl_bridges.nn.export.trials import random_inputs
+from rl_bridges.nn.policy.encoder import PolicyEncoder
 from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._sub_envs import is_vector_env, layers, sub_env_spaces
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
@@ -57,6 +60,10 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
             "The policies of PPO, A2C, DQN, SAC, TD3, DDPG and their like can."
         )
     policy = copy.deepcopy(policy).cpu().eval()
+    if bridge.spec.packed or any(
+        isinstance(one, PolicyEncoder) and isinstance(one.net, SpaceEncoder) for one in policy.modules()
+    ):
+        bridge = bridge.any_size or bridge  # type: ignore[assignment]
 
     def choose(encoded: Any, legal: Tensor | None, state: State) -> tuple[Any, State]:
         obs = to_batch(bridge.as_stored(encoded, legal))

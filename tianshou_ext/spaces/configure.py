@@ -15,6 +15,7 @@ from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.masking.wiring import ActionRoles, has_choices, hint_at_pointer
 from rl_bridges.bridge.observing.layouts import is_flat
 from rl_bridges.bridge.observing.measurements import goal_keys
+from rl_bridges.bridge.other_sizes import beyond_sizes
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.bridge.spec import WRAPPER, spec_of
 from rl_bridges.nests import Keys
@@ -53,19 +54,20 @@ def use_spaces(
 
     Args:
         venv: Any of Tianshou's vector envs, an EnvPoolVectorEnv, a PlayersVectorEnv, or a raw pool.
-        max_len: Bounds of variable-length observations: an int, or a dict from dotted path to int.
-        action_max_len: The same for actions.
+        max_len: Bounds of variable-length observations, if you want any: an int, or a dict from dotted path
+            to int.
+        action_max_len: The same for actions, which need one unless they are PerItem.
         overflow: "error", or "truncate" to keep the first items of an observation that is too long.
         validate: Check each observation against the env's space, bounds and dtypes included.
         normalize: Standardise the numbers in Boxes. Masks, one-hots, padding, images and goals stay exact.
-        layout: "flat", "padded", or "auto": a lone Box as it is, padded if there is an image or a huge
-            discrete part and the actions are discrete, otherwise flat.
+        layout: "packed", "flat", "padded", or "auto": packed if a list has no bound, a lone Box as it is,
+            padded if there is an image or a huge discrete part and the actions are discrete, otherwise flat.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for SpaceNet and the normaliser.
         action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
         action_mask: "obs.PATH", "info.KEY", "env.METHOD", or a dict of these by the action's paths. By
             default a mask under a usual name is followed. True requires one, and False ignores it.
         like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
-            statistics, without adding to them.
+            statistics, without adding to them. They may have more or fewer items.
 
     >>> envs = use_spaces(EnvPoolVectorEnv.make("CheetahRun-v1", 4, seed=0), normalize=True)
     >>> envs.reset()[0].shape
@@ -180,10 +182,17 @@ def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> Batc
     )
     if not isinstance(bridge, BatchBridge):
         raise TypeError(f"like: expected envs from use_spaces, or their bridge, found {type(like).__name__}")
-    reason = "One policy serves these envs and those of like=, so their spaces must agree."
-    _require_same(bridge.spec.raw_codec.space, observation_space, "obs", reason)
-    _require_same(bridge.actions.env_space, action_space, "action", reason)
-    return bridge
+    spec = bridge.spec
+    if not (
+        diff_but_key_order(spec.raw_codec.space, observation_space)
+        or diff_but_key_order(spec.actions.env_space, action_space)
+    ):
+        return bridge
+    reason = "One policy serves these envs and those of like=, so their spaces must agree in all but size."
+    for subject, mismatches in beyond_sizes(spec, observation_space, action_space).items():
+        if mismatches:
+            raise error_listing(mismatches, subject, f"\n{reason}")
+    return bridge.any_size or bridge  # type: ignore[return-value]
 
 
 def _require_same(expected: Space, found: Space, subject: str, reason: str) -> None:

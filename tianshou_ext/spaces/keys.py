@@ -13,6 +13,7 @@ from gymnasium import Space, spaces
 from tianshou.data import Batch
 
 from rl_bridges import Codec
+from rl_bridges.spaces.ragged import is_packed
 
 # A Batch takes some of its methods from its own __dict__.
 _RESERVED = frozenset([*dir(Batch), *dir(dict)])
@@ -39,9 +40,9 @@ class StorableKeys:
         return spaces.Dict([(name, part.space(original[key])) for key, name, part in self._fields])
 
     def stored(self, value: Any) -> Any:
-        return (
-            {name: part.stored(value[key]) for key, name, part in self._fields} if self.is_nested else value
-        )
+        if not self.is_nested or is_packed(value):
+            return value
+        return {name: part.stored(value[key]) for key, name, part in self._fields}
 
     def restored(self, value: Any) -> Any:
         """Restores the keys, also of a dict or a Batch whose keys were never changed."""
@@ -72,7 +73,8 @@ def with_own_keys(obs: Any, codec: Codec) -> Any:
 
 
 def _is_padded(obs: Any, codec: Codec) -> bool:
-    inner = obs["obs"]
+    if is_packed(inner := obs["obs"]):
+        return False
     return (
         "obs_" not in inner if isinstance(inner, dict | Batch) else inner.shape[-1:] != codec.flat_space.shape
     )

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from tianshou.env import VectorEnvWrapper
 
-from rl_bridges.bridge.masking.referee import Referee
-from rl_bridges.bridge.random_actions import stacked_samples
+from rl_bridges.bridge.masking.referee import stacked_samples
 from rl_bridges.players.table import Turn
 from rl_bridges.spaces.codec import Codec
 from tianshou_ext.players.venv import PlayersVectorEnv
@@ -31,7 +30,7 @@ class SeatsVectorEnv(VectorEnvWrapper):
         for name, bridge in bridges.items():
             venv.table.random_players[name].follow(bridge.spec)
             if bridge.spec.plan:
-                self._referees[name] = Referee(bridge.spec.plan, venv.table.lane_count(name), ADVICE)
+                self._referees[name] = bridge.referee(venv.table.lane_count(name), ADVICE)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.venv, self.bridges, self.update_obs_rms)
@@ -63,8 +62,8 @@ class SeatsVectorEnv(VectorEnvWrapper):
     def observed(self, group: str, turn: Turn) -> Any:
         bridge, referee = self.bridges[group], self._referees.get(group)
         legal = partial(referee.note, envs=turn.lanes, ended=turn.has_ended) if referee else None
-        masks = turn.masks(bridge.spec)
-        return bridge.observe(
+        masks = turn.masks(bridge.outside)
+        return bridge.observe_own(
             turn.observations, self.update_obs_rms, masks=masks, states=turn.states, legal=legal
         )
 

@@ -11,7 +11,7 @@ from gymnasium import Space
 from tianshou.env import VectorEnvWrapper
 
 from rl_bridges import Codec, SpaceError
-from rl_bridges.bridge.masking.referee import ALL, Referee
+from rl_bridges.bridge.masking.referee import ALL
 from rl_bridges.bridge.masking.sources import usual_source_in
 from rl_bridges.bridge.observing.finite import require_finite
 from rl_bridges.spaces.codec import root_of
@@ -46,13 +46,13 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         # So that random actions repeat if the envs were seeded already.
         for ours, theirs in zip(self._action_spaces, action_spaces, strict=True):
             ours.seed(int(theirs.np_random.integers(2**31)))
-        self._referee = bridge.spec.plan and Referee(bridge.spec.plan, len(action_spaces), ADVICE)
+        self._referee = bridge.spec.plan and bridge.referee(len(action_spaces), ADVICE)
         self._follow_referee()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if referee := state["_referee"]:
-            self._referee = Referee(self.bridge.spec.any_plan, len(self._action_spaces), ADVICE)
+            self._referee = self.bridge.referee(len(self._action_spaces), ADVICE)
             self._referee.legal, self._referee.is_running = referee
         self._follow_referee()
 
@@ -73,7 +73,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         """Observes a pool's results."""
         if not self._referee:
             return self.bridge.observe_stacked(obs, self.update_obs_rms)
-        outside, envs = self.bridge.spec.outside, ALL if ids is None else ids
+        outside, envs = self.bridge.outside, ALL if ids is None else ids
         masks = outside and outside.read_stacked(infos, len(infos["env_id"]), ended)
         legal = partial(self._referee.note, envs=envs, ended=ended)
         return self.bridge.observe_stacked(obs, self.update_obs_rms, masks=masks, legal=legal)
@@ -137,15 +137,15 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             require_finite(rest[0], "reward")
         options = self._masks_of_rows(rest, env_id, is_step) if self._referee else {}
         if is_boxed:
-            columns = self.bridge.observe(unboxed(obs), self.update_obs_rms, **options)
+            columns = self.bridge.observe_own(unboxed(obs), self.update_obs_rms, **options)
         else:
             columns = self.bridge.observe_stacked(obs, self.update_obs_rms, **options)
-        if outside := self.bridge.spec.outside:
+        if outside := self.bridge.outside:
             rest[-1] = np.array([outside.with_fixed_shapes(info) for info in rest[-1]], object)
         return to_rows(columns), *rest
 
     def _masks_of_rows(self, rest: list[Any], env_id: Any, is_step: bool) -> dict[str, Any]:
-        infos, outside = rest[-1], self.bridge.spec.outside
+        infos, outside = rest[-1], self.bridge.outside
         ids = [info["env_id"] for info in infos] if is_step and self.is_async else self._ids(env_id)
         ended = np.logical_or(rest[1], rest[2]) if is_step else np.zeros(len(ids), bool)
         rows = zip(infos, ids, ended, strict=True)

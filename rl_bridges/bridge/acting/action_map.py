@@ -15,6 +15,7 @@ from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
+from rl_bridges.spaces.ragged import is_packed
 
 Function = Callable[[Any], Any]
 """It takes one action, or any number of them stacked."""
@@ -80,8 +81,16 @@ class ActionMap:
         self.space: Space = space if self.changes_nothing else noted(space, self)
 
     def __call__(self, action: Any) -> Any:
-        action = self._fit(action) if self._fit else action
-        return self.decoder(action) if self.decoder else action
+        return self.decoder(self.fitted(action)) if self.decoder else self.fitted(action)
+
+    @property
+    def slotted(self) -> "ActionMap":
+        """Gives the map in whose space an action for each item has a slot for each."""
+        return self
+
+    def fitted(self, actions: Any) -> Any:
+        """Takes all steps but the decoding, for one action or for many."""
+        return self._fit(actions) if self._fit else actions
 
     def like_this_for(self, env_space: Space, decoder: ActionDecoder | None) -> "ActionMap":
         return ActionMap(env_space, decoder, self.as_vectors, self.clip)
@@ -98,7 +107,7 @@ class ActionMap:
         """Gives the same, in the form that a vector env takes."""
         if self.decoder:
             return self.decoder.root.stack(self.each(actions, row_count(actions)))
-        return self._fit(actions) if self._fit else actions
+        return self.fitted(actions)
 
     def leaf(self, space: Any) -> tuple[Space, Function | None]:
         """Gives what is offered for one array of the env's action, and what brings its members there."""
@@ -203,7 +212,7 @@ def scaling(space: Space, normalize: bool, clip: bool) -> Function | None:
             return box, lambda actions: np.minimum(np.maximum(low + (actions + 1.0) * span / 2.0, low), high)
         return box, (lambda actions: low + actions) if low.dtype.kind in "iu" else None
 
-    return by_leaf(space, leaf)[1]
+    return by_box(space, leaf)
 
 
 def unscaling(space: Space) -> Function | None:
@@ -215,7 +224,17 @@ def unscaling(space: Space) -> Function | None:
         span = np.where(box.high > box.low, box.high - box.low, 1)
         return box, lambda actions: 2 * (actions - box.low) / span - 1
 
-    return by_leaf(space, leaf)[1]
+    return by_box(space, leaf)
+
+
+def by_box(space: Space, leaf: Callable[[Any], tuple[Space, Function | None]]) -> Function | None:
+    """Passes over packed actions, which their own map scales."""
+
+    def unless_packed(box: Any) -> tuple[Space, Function | None]:
+        function = leaf(box)[1]
+        return box, function and (lambda actions: actions if is_packed(actions) else function(actions))
+
+    return by_leaf(space, unless_packed)[1]
 
 
 def by_leaf(
@@ -231,6 +250,8 @@ def by_leaf(
         return space, None
 
     def map_fields(actions: Any) -> Any:
+        if is_packed(actions):
+            return actions
         mapped = {key: fit(actions[key]) if fit else actions[key] for key, (_, fit) in parts.items()}
         return mapped if is_dict else tuple(mapped.values())
 

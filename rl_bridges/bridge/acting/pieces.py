@@ -34,6 +34,8 @@ class ItemList(NamedTuple):
     """It tells whether the env gives the real items alone. Rows always have their full length."""
     most: int | None = None
     """It tells how many items the env's own space allows, if it says so."""
+    is_open: bool = False
+    """It tells whether the list has no bound."""
 
 
 class Pointer(NamedTuple):
@@ -70,6 +72,11 @@ class Piece:
     """It is set if the piece has one value for each item."""
     list_route: Keys | None = None
     """It leads to the list that holds those values, unless they are the rows of an array."""
+
+    @property
+    def item_lists(self) -> list[ItemList]:
+        """Gives the lists whose items it acts for, or can name."""
+        return [self.items] if self.items else [one.items for one in getattr(self, "pointers", {}).values()]
 
 
 @dataclass(eq=False)
@@ -119,7 +126,9 @@ def items_named(role: Any, observed: Plan, subject: str) -> ItemList:
             f"items need roles={{{role.name!r}: Rows(...)}}."
         )
     is_list, slots = target.role is None, target.node.max_len
-    return ItemList(target.path, slots, is_list, target.node.own_bound if is_list else slots)
+    return ItemList(
+        target.path, slots, is_list, target.node.own_bound if is_list else slots, target.node.is_open
+    )
 
 
 def pieces_of(
@@ -144,7 +153,12 @@ class _Cutter:
     def __init__(
         self, actions: ActionMap, observed: Any, roles: Mapping[str, Role], masked: Collection[str]
     ) -> None:
-        self._space, self._observed, self._roles, self._masked = actions.space, observed, roles, masked
+        self._space, self._observed, self._roles, self._masked = (
+            actions.slotted.space,
+            observed,
+            roles,
+            masked,
+        )
         self.used: set[str] = set()
 
     def cut(self, node: Node, path: str, route: Keys, role: Role | None = None) -> Iterator[Piece]:

@@ -27,6 +27,7 @@ from rl_bridges.spaces.codec import Codec, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_list
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.ragged import Packed
 
 
 class Target(NamedTuple):
@@ -49,9 +50,11 @@ class PlacedMask(NamedTuple):
     """It numbers the form of a lone target. It is None if several lie end to end, or its length varies."""
     is_ambiguous: bool = False
     """It tells whether it was read as joint although it could also hold rows."""
+    reading: Form | None = None
+    """It is the form of a lone target, also where its length varies."""
 
 
-class _Length(NamedTuple):
+class Length(NamedTuple):
     """A mask that is a list must have an entry for each choice, or end with the last item's."""
 
     path: str
@@ -82,11 +85,21 @@ class ActionPlan:
     """
 
     def __init__(
-        self, codec: Codec, actions: ActionMap, roles: Mapping[str, Role], masks: Mapping[str, str]
+        self,
+        codec: Codec,
+        actions: ActionMap,
+        roles: Mapping[str, Role],
+        masks: Mapping[str, str],
+        with_items: bool = True,
     ) -> None:
-        """`masks` maps a path of the action to one of the observation, which may end in a reading."""
+        """`masks` maps a path of the action to one of the observation, which may end in a reading.
+
+        Unless `with_items`, it leaves out the pieces that name items or act for them.
+        """
         self.codec, self.actions, self.roles, self.mask_paths = codec, actions, dict(roles), dict(masks)
-        self.pieces = pieces_of(actions, plan_of(codec), roles, list(masks))
+        pieces = pieces_of(actions, plan_of(codec), roles, list(masks))
+        self._all_choices = [piece for piece in pieces if isinstance(piece, Choices)]
+        self.pieces = [piece for piece in pieces if with_items or not piece.item_lists]
         require_few_logits(self.pieces)
         self.choices = [piece for piece in self.pieces if isinstance(piece, Choices)]
         self.has_rules = bool(roles or masks)
@@ -94,7 +107,7 @@ class ActionPlan:
         self.masks: list[PlacedMask] = []
         self._places = places_in(root_of(codec)) if self.has_rules else {}
         self._bits: dict[str, np.ndarray] = {}
-        self._lengths: list[_Length] = []
+        self.lengths: list[Length] = []
         self._conditions: dict[Choices, list[np.ndarray]] = {piece: [] for piece in self.choices}
         self._joint: dict[Choices, list[np.ndarray]] = {}
         for action_path, text in masks.items():
@@ -129,24 +142,25 @@ class ActionPlan:
         return any(piece.items for piece in self.pieces)
 
     def legal(self, encoded: Any) -> np.ndarray:
-        """Takes a NumPy batch in either layout, and raises for what cannot be a mask."""
+        """Takes a NumPy batch in any layout, and raises for what cannot be a mask."""
         if not self.flags:
-            return np.tile(self.rule.possible, (row_count(encoded), 1))
+            return np.tile(
+                self.rule.possible, (encoded.count if isinstance(encoded, Packed) else row_count(encoded), 1)
+            )
         values = self.flags_in(encoded, self.rule, np.asarray, np.concatenate)
         if np.count_nonzero(wrong := values != (flags := values != 0)):
             row, column = np.argwhere(wrong)[0]
             path = next(path for path, own in self._bits.items() if column + 2 in own)
-            raise SpaceError(
-                f"The mask at {path!r}: expected zeros and ones, found {values[row, column]:g}. "
-                "If it is no mask, pass action_mask=False to use_spaces."
-            )
-        for length in self._lengths:
+            raise no_mask_error(path, values[row, column])
+        for length in self.lengths:
             _check_length(length, flags)
         return self.allowed_by(flags, self.rule)
 
     def flags_in(
         self, encoded: Any, rule: Rule, as_array: Callable[..., Any], concatenate: Callable[..., Any]
     ) -> Any:
+        if isinstance(encoded, Packed):
+            return concatenate([one.padded_from(encoded) for one in self.flags], 1)
         if not isinstance(encoded, dict | tuple):
             return as_array(encoded).reshape(-1, encoded.shape[-1])[:, rule.columns]
         arrays = [as_array(part_at(encoded, one.keys)).reshape(-1, one.columns.size) for one in self.flags]
@@ -175,7 +189,9 @@ class ActionPlan:
             raise SpaceError(
                 f"action_mask: {place.path!r} is {place.node.summary()}, and no array of zeros and ones."
             )
-        targets, bits = targets_at(self.choices, action_path), self._bits_of(place.flags())
+        if (targets := targets_at(self._all_choices, action_path))[0].piece not in self._conditions:
+            return None
+        bits = self._bits_of(place.flags())
         if len(targets) > 1:
             return self._assign_end_to_end(targets, place, bits)
         ((piece, component),) = targets
@@ -186,7 +202,7 @@ class ActionPlan:
             number = _number_of_form(forms, bits.shape, place, action_path, READINGS.get(reading))
             form = forms[number]
         fitting = {one.name for one in forms if one.shape == bits.shape}
-        self.masks.append(PlacedMask(place, targets, number, not reading and {JOINT, ROWS} <= fitting))
+        self.masks.append(PlacedMask(place, targets, number, not reading and {JOINT, ROWS} <= fitting, form))
         if form.name == JOINT:
             piece.is_joint = True
             self._joint.setdefault(piece, []).append(form.arrange(bits))
@@ -207,9 +223,7 @@ class ActionPlan:
         if not is_within_items:
             own = self._bits_of(self._places[place.lists[0]].flags())
             used = self._used(items) if items and items.is_list else None
-            self._lengths.append(
-                _Length(place.lists[0], own, len(bits), used, pointer.first if pointer else 0)
-            )
+            self.lengths.append(Length(place.lists[0], own, len(bits), used, pointer.first if pointer else 0))
         return forms[_number_of_form(forms, bits.shape, place, piece.path)], bits
 
     def _assign_end_to_end(self, targets: list[Target], place: Place, bits: np.ndarray) -> None:
@@ -294,12 +308,22 @@ def _number_of_form(
     )
 
 
-def _check_length(length: _Length, flags: np.ndarray) -> None:
+def _check_length(length: Length, flags: np.ndarray) -> None:
     found = flags[:, length.own - 2].sum(1)
     short = length.full if length.items is None else length.first + flags[:, length.items - 2].sum(1)
     if (wrong := (found != length.full) & (found != short)).any():
         expected = sorted({length.full, int(np.broadcast_to(short, found.shape)[wrong][0])})
-        raise SpaceError(
-            f"The mask at {length.path!r}: expected {' or '.join(map(str, expected))} entries, "
-            f"found {found[wrong][0]}."
-        )
+        raise length_error(length.path, expected, found[wrong][0])
+
+
+def length_error(path: str, expected: list[int], found: int) -> SpaceError:
+    return SpaceError(
+        f"The mask at {path!r}: expected {' or '.join(map(str, expected))} entries, found {found}."
+    )
+
+
+def no_mask_error(path: str, found: float) -> SpaceError:
+    return SpaceError(
+        f"The mask at {path!r}: expected zeros and ones, found {found:g}. "
+        "If it is no mask, pass action_mask=False to use_spaces."
+    )

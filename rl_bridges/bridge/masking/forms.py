@@ -17,6 +17,7 @@ ALWAYS, NEVER = 0, 1
 """These are the numbers of two bits that no observation changes."""
 JOINT = "one entry for each combination"
 ROWS = "one row for each component"
+BY_CHOICE, BY_ITEM, FOR_EACH_ITEM = "one entry for each choice", "one entry for each item", "for each item"
 READINGS = {"joint": JOINT, "rows": ROWS}
 """A mask's place may end in a colon and one of these words, which picks between the two forms."""
 
@@ -38,7 +39,7 @@ def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
     if not piece.items:
         return _of_components(piece)
     slots, each = piece.items.slots, _of_components(piece)
-    forms = [Form(f"for each item, {form.name}", (slots, *form.shape), form.arrange) for form in each]
+    forms = [Form(f"{FOR_EACH_ITEM}, {form.name}", (slots, *form.shape), form.arrange) for form in each]
     total = sum(piece.widths)
     end_to_end = Form(
         "all end to end", (slots * total,), lambda bits: _rows(bits.reshape(slots, -1), piece.widths)
@@ -66,10 +67,10 @@ def of_items_alone(bits: np.ndarray, pointer: Pointer) -> np.ndarray:
 
 
 def _of_one_choice(width: int, pointer: Pointer | None) -> list[Form]:
-    forms = [Form("one entry for each choice", (width,), lambda bits: bits)]
+    forms = [Form(BY_CHOICE, (width,), lambda bits: bits)]
     if pointer:
         shape = (pointer.items.slots,)
-        forms.append(Form("one entry for each item", shape, lambda bits: of_items_alone(bits, pointer)))
+        forms.append(Form(BY_ITEM, shape, lambda bits: of_items_alone(bits, pointer)))
     return forms
 
 

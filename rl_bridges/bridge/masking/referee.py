@@ -31,7 +31,10 @@ class Referee:
 
     def check(self, actions: Any, envs: Any = ALL) -> None:
         """Where no choice is legal, any value of the space passes."""
-        legal, is_running = self.legal[envs], self.is_running[envs]
+        self.check_by(self.legal[envs], actions, envs)
+
+    def check_by(self, legal: np.ndarray, actions: Any, envs: Any) -> None:
+        is_running = self.is_running[envs]
         for piece in self.plan.choices:
             rows = legal[:, self.plan.spans[piece]].reshape(-1, piece.grid[-1])
             chosen = _chosen(piece, values := np.asarray(part_at(actions, piece.route)), len(legal))
@@ -39,19 +42,21 @@ class Referee:
             if not is_legal.all():
                 is_wrong = (rows.any(1) > is_legal) | (chosen < 0)
                 wrong = is_wrong.reshape(len(legal), -1).any(1) & is_running
-                self._refuse(wrong, values, envs, f"{_subject(piece.path)} is illegal")
+                self.refuse(wrong, values, envs, f"{subject_of(piece.path)} is illegal")
         for one in self.plan.pieces:
             if one.list_route is not None and one.items:
                 flags = np.asarray(part_at(actions, (*one.list_route, "mask")))
                 wrong = ((flags != 0) != legal[:, self.plan.spans[one.items]]).any(1) & is_running
-                self._refuse(wrong, flags, envs, f"{_subject(one.path)} has not one entry for each item")
+                self.refuse(wrong, flags, envs, f"{subject_of(one.path)} has not one entry for each item")
 
     def made_legal(self, actions: Any, rng: np.random.Generator, envs: Any = ALL) -> Any:
         """Draws each choice of some random actions again, among the legal ones."""
-        legal = self.legal[envs]
+        return self.made_legal_by(self.legal[envs], actions, rng)
+
+    def made_legal_by(self, legal: np.ndarray, actions: Any, rng: np.random.Generator) -> Any:
         for piece in self.plan.choices:
             grid = legal[:, self.plan.spans[piece]].reshape(len(legal), *piece.grid)
-            chosen = ((1 + rng.random(grid.shape)) * grid).argmax(-1)
+            chosen = drawn_among(grid, rng)
             if piece.is_joint:
                 chosen = np.stack(np.unravel_index(chosen[:, 0], piece.widths), 1)
             earlier = np.asarray(part_at(actions, piece.route))
@@ -73,7 +78,7 @@ class Referee:
         vars(space)["sample"] = _LegalSampler(space, self, env, keys)
         return space
 
-    def _refuse(self, wrong: np.ndarray, values: np.ndarray, envs: Any, problem: str) -> None:
+    def refuse(self, wrong: np.ndarray, values: np.ndarray, envs: Any, problem: str) -> None:
         if wrong.any():
             row = int(wrong.argmax())
             place = f" in env {np.arange(len(self.legal))[envs][row]}" if len(self.legal) > 1 else ""
@@ -105,7 +110,7 @@ def _chosen(piece: Choices, values: np.ndarray, count: int) -> np.ndarray:
     """Numbers the chosen alternative in each row of the batch's grids, with -1 where there is none."""
     if values.size != count * len(piece.widths) * (piece.items.slots if piece.items else 1):
         raise SpaceError(
-            f"{_subject(piece.path)}: expected shape {(count, *(piece.shape or ()))}, found {values.shape}"
+            f"{subject_of(piece.path)}: expected shape {(count, *(piece.shape or ()))}, found {values.shape}"
         )
     chosen = values.reshape(-1, len(piece.widths)).astype(np.int64) - piece.start
     fits = (chosen >= 0) & (chosen < piece.widths)
@@ -114,5 +119,16 @@ def _chosen(piece: Choices, values: np.ndarray, count: int) -> np.ndarray:
     return np.where(fits.all(1), np.ravel_multi_index(chosen.T, piece.widths, mode="clip"), -1)
 
 
-def _subject(path: str) -> str:
+def subject_of(path: str) -> str:
     return f"The action's part {path!r}" if path else "The action"
+
+
+def drawn_among(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws evenly among the true entries of the last axis."""
+    return ((1 + rng.random(legal.shape)) * legal).argmax(-1)
+
+
+def stacked_samples(space: Space, count: int, rng: np.random.Generator) -> Any:
+    """Seeds `space` from `rng`, so it must be the caller's own."""
+    space.seed(int(rng.integers(2**31)))
+    return map_arrays(lambda *rows: np.stack(rows), *(space.sample() for _ in range(count)))

@@ -12,8 +12,8 @@ from gymnasium import Space, spaces
 from rl_bridges.bridge.acting.pieces import plain_path
 from rl_bridges.bridge.masking.forms import split_reading
 from rl_bridges.bridge.observing.places import places_in
-from rl_bridges.nests import with_part
-from rl_bridges.spaces.bounds import below
+from rl_bridges.nests import part_at, with_part
+from rl_bridges.spaces.bounds import MOST_ITEMS, below
 from rl_bridges.spaces.errors import SpaceError, brief
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.record import RecordNode
@@ -152,6 +152,9 @@ class OutsideMasks:
     raw_space: Space
     sources: tuple[Source, ...]
     mask_spaces: tuple[Space, ...]
+    is_packed: bool = False
+    is_any_size: bool = False
+    """If so, the plan checks a mask's length, which follows the number of items."""
 
     @property
     def space(self) -> Space:
@@ -189,7 +192,9 @@ class OutsideMasks:
             value = call(source.name) if call and source.kind == "env" else in_info(info, source)
             if value is None and not has_ended:
                 raise _missing(source, info, call)
-            masks.append(_all_legal(space) if value is None else _checked(value, space, source))
+            masks.append(
+                _all_legal(space) if value is None else _checked(value, space, source, self.is_any_size)
+            )
         return self._together(masks)
 
     def read_stacked(self, infos: Mapping[str, Any], count: int, ended: Any = None, call: Any = None) -> Any:
@@ -212,12 +217,19 @@ class OutsideMasks:
         return self.stack(rows)
 
     def with_fixed_shapes(self, info: dict[str, Any]) -> dict[str, Any]:
-        """Copies the info so that a buffer can store it: masks of varying length are filled up with zeros."""
+        """Copies the info so that a buffer can store it: masks of varying length are filled up with zeros.
+
+        In the packed layout they are left out, since they would cost what the padding does.
+        """
         for source, space in zip(self.sources, self.mask_spaces, strict=True):
             value = in_info(info, source) if source.kind == "info" else None
             if value is not None and not isinstance(space, spaces.Box):
                 keys = (source.name,) if source.name in info else tuple(source.name.split("."))
-                info = with_part(info, keys, _filled_up(value, space))
+                if self.is_packed or self.is_any_size:
+                    holder = {key: part for key, part in part_at(info, keys[:-1]).items() if key != keys[-1]}
+                    info = with_part(info, keys[:-1], holder)
+                else:
+                    info = with_part(info, keys, _filled_up(value, space))
         return info
 
     def stack(self, rows: list[Any]) -> Any:
@@ -247,23 +259,24 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _checked(value: Any, space: Any, source: Source) -> Any:
+def _checked(value: Any, space: Any, source: Source, is_any_size: bool) -> Any:
     if isinstance(space, spaces.Dict):
         fields = fields_of(value) or {}
         if fields.keys() != space.keys():
             raise SpaceError(f"The mask at {source}: expected masks for {list(space)}, found {brief(value)}")
-        return {key: _checked(fields[key], part, source) for key, part in space.items()}
+        return {key: _checked(fields[key], part, source, is_any_size) for key, part in space.items()}
     try:
         array = np.array(value, np.float32)
     except (TypeError, ValueError):
         raise SpaceError(f"The mask at {source}: expected zeros and ones, found {brief(value)}") from None
     if isinstance(space, spaces.Box):
-        fits, expected = array.shape == space.shape, space.shape
+        expected = space.shape
+        fits = array.ndim == len(expected) and array.shape[is_any_size:] == expected[is_any_size:]
     else:
-        row = space.feature_space.shape
+        row, most = space.feature_space.shape, getattr(space, "max_len", MOST_ITEMS)
         array = array.reshape(0, *row) if array.shape == (0,) else array
-        fits = array.ndim > 0 and array.shape[1:] == row and len(array) <= space.max_len
-        expected = (space.max_len, *row)
+        fits = array.ndim > 0 and array.shape[1:] == row and (is_any_size or len(array) <= most)
+        expected = (most, *row)
     if not fits:
         raise SpaceError(f"The mask at {source}: expected shape {expected}, found {array.shape}")
     return array
@@ -281,8 +294,9 @@ def _filled_up(value: Any, space: Any) -> Any:
 def _all_legal(space: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _all_legal(part) for key, part in space.items()}
-    shape = space.shape if isinstance(space, spaces.Box) else (space.max_len, *space.feature_space.shape)
-    return np.ones(shape, np.float32)
+    if isinstance(space, spaces.Box):
+        return np.ones(space.shape, np.float32)
+    return np.ones((getattr(space, "max_len", 1), *space.feature_space.shape), np.float32)
 
 
 def _missing(source: Source, info: Any, call: Any) -> SpaceError:

@@ -15,8 +15,8 @@ from rl_bridges.bridge.masking.forms import forms_for
 from rl_bridges.bridge.masking.sources import OutsideMasks, Probe, Source, fields_of, in_info, joined_path
 from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
-from rl_bridges.spaces.bounds import MaxLen, join
-from rl_bridges.spaces.codec import Codec, plan_of, registrations_of
+from rl_bridges.spaces.bounds import MaxLen, Open, join
+from rl_bridges.spaces.codec import Codec, all_bounds, leaving_open, open_paths, plan_of, registrations_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 from rl_bridges.spaces.plan import Network
@@ -63,7 +63,9 @@ def wire(
     if len(inside) < len(sources):
         outside = _outside_masks(plan, sources, probe)
         plan = joined_plan(plan, outside, sources)
-    codec = with_roles(plan.codec, _roles_of_masks(plan) | plan.codec.roles)
+    # A mask that is a list without a bound has as many slots as it can have entries.
+    slots = {one.path: Open(one.full) for one in plan.lengths if one.path in open_paths(plan.codec)}
+    codec = with_roles(with_bounds(plan.codec, slots), _roles_of_masks(plan) | plan.codec.roles)
     return Wiring(codec, ActionPlan(codec, actions, plan.roles, plan.mask_paths), outside)
 
 
@@ -89,6 +91,18 @@ def with_roles(codec: Codec, roles: Mapping[str, Role]) -> Codec:
         return Codec(codec.space, codec.max_len, codec.overflow, roles=roles)
 
 
+def with_bounds(codec: Codec, bounds: Mapping[str, int]) -> Codec:
+    if not bounds:
+        return codec
+    with carrying(registrations_of(codec)):
+        return Codec(
+            codec.space,
+            all_bounds(codec.space, codec.max_len) | dict(bounds),
+            codec.overflow,
+            roles=codec.roles,
+        )
+
+
 def moved(codec: Codec, space: Space, move: Callable[[str], str | None], bounds: MaxLen = None) -> Codec:
     """Gives a codec for `space`, in which the parts have the paths that `move` gives. None leaves one out."""
     max_len = codec.max_len
@@ -100,7 +114,10 @@ def moved(codec: Codec, space: Space, move: Callable[[str], str | None], bounds:
         if new_key is not None and new_role is not None:
             roles[new_key] = new_role
     with carrying(registrations_of(codec)):
-        return Codec(space, bounds or max_len, codec.overflow, roles=roles)
+        max_len = bounds or max_len
+        return Codec(
+            space, leaving_open(space, max_len) if open_paths(codec) else max_len, codec.overflow, roles=roles
+        )
 
 
 def part_codec(codec: Codec, key: Any) -> Codec:
@@ -183,6 +200,8 @@ def _mask_space(choices: list[Choices], path: str, example: Callable[[], Any]) -
     shape = np.shape(value)
     if len(targets) == 1 and piece.list_route is not None and piece.items and piece.items.is_list:
         row = forms_for(piece)[0].shape[1:] if shape == (0,) else shape[1:]
+        if piece.items.is_open:
+            return spaces.Sequence(spaces.Box(0, 1, row), stack=True)
         return flags_space((piece.items.slots, *row), True)
     if len(targets) == 1 and _may_be_short(targets[0]):
         return flags_space(forms_for(piece)[0].shape, True)

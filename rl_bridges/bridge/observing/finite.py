@@ -1,16 +1,17 @@
 """Keeps NaN and infinity from networks and envs, since one such number spoils every weight."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_bridges.bridge.observing.places import SLOT, Flags, all_places, places_in
+from rl_bridges.bridge.observing.places import SLOT, Flags, Place, all_places, places_in
 from rl_bridges.nests import Keys, part_at
 from rl_bridges.roles import Ignore, Rows
 from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.errors import Mismatch, SpaceError, error_listing
 from rl_bridges.spaces.nodes.array import ArrayNode
+from rl_bridges.spaces.ragged import Chosen, Packed, is_packed
 
 LARGEST = float(np.finfo(np.float32).max)
 """Networks compute in float32, where anything larger is infinite."""
@@ -26,13 +27,17 @@ class FloatArray(NamedTuple):
     """Describes one array of floats in an encoded observation."""
 
     keys: Keys
-    columns: np.ndarray
-    """These are its columns of the flat layout, in the shape of the padded array."""
+    place: Place
     steps: tuple[str, ...]
     """It is its path in a raw observation, with a step for each list's slot."""
     is_ignored: bool = False
     used: Flags | None = None
     """It tells which rows the network reads, if the array lies in Rows."""
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Gives its columns of the flat layout, in the shape of the padded array."""
+        return np.add.outer(self.place.starts, np.arange(self.place.node.size).reshape(self.place.node.shape))
 
     def values_in(self, encoded: Any, flat: bool) -> np.ndarray:
         return encoded[:, self.columns] if flat else part_at(encoded, self.keys)
@@ -42,7 +47,7 @@ def is_finite(values: Any) -> bool:
     """Takes arrays and numbers, nested in any way. What is no float counts as finite."""
     if isinstance(values, np.ndarray):
         if values.dtype.kind != "f" or not values.size:
-            return values.dtype.kind != "O" or is_finite(list(values.flat))
+            return values.dtype.kind != "O" or is_packed(values) or is_finite(list(values.flat))
         low, high = float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None))
         return low >= -LARGEST and high <= LARGEST
     if isinstance(values, dict):
@@ -91,6 +96,34 @@ def zero_unread(encoded: Any, codec: Codec, flat: bool, masks: Collection[Keys])
             encoded[:, array.columns] = values
 
 
+def require_finite_packed(
+    packed: Packed,
+    arrays: Sequence[FloatArray],
+    clipped: Collection[Keys],
+    masks: Collection[Keys],
+    is_joined: bool,
+) -> None:
+    """Does `zero_unread` and `require_finite_observations` for a packed batch."""
+    for array in arrays:
+        values, levels, _ = packed.find(array.keys)
+        if values is None or is_finite(values):
+            continue
+        is_wrong = is_not_finite(values)
+        if array.keys not in masks and (array.is_ignored or array.used):
+            used = np.zeros(1) if array.is_ignored else packed.find(array.used.keys).values  # type: ignore[union-attr]
+            values[is_wrong & (used == 0).reshape(used.shape + (1,) * (values.ndim - used.ndim))] = 0
+        is_wrong = is_not_finite(values) & ~(np.isinf(values) & (array.keys in clipped))
+        if is_wrong.any():
+            row, *index = np.argwhere(is_wrong)[0].tolist()
+            found = values[row, *index]
+            for level in reversed(levels):
+                row, index = (
+                    level.owners[row],
+                    [int(level.slots[row])] * (not isinstance(level, Chosen)) + index,
+                )
+            raise _error_at(found, index, array.steps[is_joined:], "obs")
+
+
 def has_unread_parts(codec: Codec) -> bool:
     return any(isinstance(one, Ignore) or getattr(one, "used", None) for one in codec.roles.values())
 
@@ -105,8 +138,7 @@ def float_arrays(codec: Codec) -> list[FloatArray]:
     for place in all_places(root_of(codec)):
         if not (isinstance(node := place.node, ArrayNode) and node.dtype.kind == "f"):
             continue
-        columns = np.add.outer(place.starts, np.arange(node.size).reshape(node.shape))
-        array = FloatArray(place.keys, columns, place.steps)
+        array = FloatArray(place.keys, place, place.steps)
         for path, role in codec.roles.items():
             if isinstance(role, Ignore) and lies_at(array, path):
                 array = array._replace(is_ignored=True)
@@ -134,7 +166,10 @@ def _error(
     values: np.ndarray, is_wrong: np.ndarray, steps: tuple[str, ...], subject: str, has_rows: bool
 ) -> SpaceError:
     index = np.argwhere(is_wrong)[0].tolist()
-    found, index = values[tuple(index)], index[has_rows:]
+    return _error_at(values[tuple(index)], index[has_rows:], steps, subject)
+
+
+def _error_at(found: Any, index: list[int], steps: tuple[str, ...], subject: str) -> SpaceError:
     path = "".join(f"[{index.pop(0)}]" if step == SLOT else step for step in steps)
     mismatch = Mismatch(path, "a finite float32 number", f"{found}{f' at index {index}' if index else ''}")
     return error_listing([mismatch], subject, f". {_ADVICE[subject]}")

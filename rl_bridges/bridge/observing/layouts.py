@@ -1,4 +1,4 @@
-"""Chooses between the flat and the padded layout."""
+"""Chooses between the flat and the padded layout, for spaces that are not packed."""
 
 import warnings
 
@@ -10,7 +10,7 @@ from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 
-LAYOUTS = ("auto", "flat", "padded")
+LAYOUTS = ("auto", "flat", "padded", "packed")
 _MOST_ONE_HOT_COLUMNS = 2**16
 
 

@@ -13,6 +13,7 @@ from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.plan import PLAIN_NUMBERS, Network, Plan, plan_for
+from rl_bridges.spaces.ragged import Packed
 
 _GOAL_KEYS = ("achieved_goal", "desired_goal")
 _MEASURED = (*PLAIN_NUMBERS, Network.GRID)
@@ -60,7 +61,24 @@ def measurements_of(codec: Codec, with_roles: bool = True) -> list[Measurement]:
 def mapped(
     batch: Any, flat: bool, measurements: list[Measurement], function: Callable[[int, np.ndarray], np.ndarray]
 ) -> Any:
-    """Copies an encoded batch, with `function(i, rows)` in place of the real values of measurement i."""
+    """Copies an encoded batch, with `function(i, rows)` in place of the real values of measurement i.
+
+    A packed batch is changed in place.
+    """
+    if isinstance(batch, Packed):
+        for index, measurement in enumerate(measurements):
+            array, _, put = batch.find(measurement.keys)
+            if array is not None:
+                numbers = array.reshape(-1, measurement.box.size)
+                used = (
+                    batch.find(measurement.gates[-1][0]).values.ravel() == 1
+                    if measurement.has_stale_rows
+                    else slice(None)
+                )
+                result = np.zeros(numbers.shape, np.float32)
+                result[used] = function(index, numbers[used])
+                put(result.reshape(array.shape))
+        return batch
     if flat:
         batch = np.array(batch, np.float32)
     for index, measurement in enumerate(measurements):

@@ -7,8 +7,12 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.observing.measurements import Measurement, mapped
+from rl_bridges.bridge.packed_box import PackedBox
 from rl_bridges.nests import part_at, with_part
+from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError, brief_list
+from rl_bridges.spaces.packed_batches import read_packed, written
+from rl_bridges.spaces.ragged import is_packed
 
 CLIP = 10.0
 _LEAST_VARIANCE = 1e-8
@@ -80,7 +84,7 @@ class Normalizer:
         return [Moments.of(np.zeros((0, measurement.box.size))) for measurement in self.measurements]
 
     def output_space(self, space: Space) -> Space:
-        for measurement in () if self._flat else self.measurements:
+        for measurement in () if self._flat or isinstance(space, PackedBox) else self.measurements:
             box = spaces.Box(-CLIP, CLIP, part_at(space, measurement.keys).shape, np.float32)
             space = with_part(space, measurement.keys, box)
         return space
@@ -97,6 +101,12 @@ class Normalizer:
             return ((rows - moments.mean) / np.sqrt(moments.variance + _LEAST_VARIANCE)).clip(-CLIP, CLIP)
 
         return mapped(batch, self._flat, self.measurements, standardised)
+
+    def of_encoded(self, encoded: Any, codec: Codec, update: bool) -> Any:
+        """Does the same in any layout. `codec` reads all that the batch holds, a critic's state too."""
+        if not is_packed(encoded):
+            return self(encoded, update)
+        return written(codec, self(read_packed(codec, encoded), update))
 
     def scales(self) -> Iterator[tuple[Measurement, np.ndarray, np.ndarray]]:
         """Gives each measurement, with the mean and the deviation that now standardise it."""

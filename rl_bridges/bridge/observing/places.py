@@ -7,6 +7,7 @@ import numpy as np
 
 from rl_bridges.nests import Keys
 from rl_bridges.spaces.bounds import join
+from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node, Shape
 from rl_bridges.spaces.nodes.converted import innermost
@@ -15,6 +16,7 @@ from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.ragged import Packed
 
 SLOT = "[*]"
 
@@ -27,6 +29,20 @@ class Flags(NamedTuple):
     """These lead to it in the padded layout."""
     columns: np.ndarray
     """These are its columns of the flat layout, in the array's shape."""
+    is_of_slots: bool = False
+    """It tells whether these are the flags of a list's slots."""
+
+    def padded_from(self, packed: Packed) -> Any:
+        """Gives a row of floats for each observation of a packed batch."""
+        values, levels, _ = packed.find(self.keys[: len(self.keys) - self.is_of_slots])
+        for level in levels:
+            if isinstance(level.lengths, np.ndarray) and level.width > len(self.columns):
+                raise SpaceError(
+                    f"The mask at {self.path!r}: expected at most {len(self.columns)} entries, "
+                    f"found {level.width}."
+                )
+            values = level.padded(level.slots >= 0 if self.is_of_slots else values, len(self.columns))
+        return values.reshape(packed.count, self.columns.size) * 1.0
 
 
 class Place(NamedTuple):
@@ -62,7 +78,7 @@ class Place(NamedTuple):
         """Gives its flags, which for a list are those of its slots."""
         if isinstance(self.node, ListNode):
             columns = np.add.outer(self.starts, np.arange(self.node.max_len))
-            return Flags(self.path, (*self.keys, "mask"), columns)
+            return Flags(self.path, (*self.keys, "mask"), columns, True)
         own = self.node.firsts + 1 if isinstance(self.node, CategoricalNode) else np.arange(self.node.size)
         return Flags(self.path, self.keys, np.add.outer(self.starts, own).reshape(self.shape))
 

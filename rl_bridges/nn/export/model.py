@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from rl_bridges._extras import require_extra
+from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS
 from rl_bridges.bridge.observing.finite import float_arrays
@@ -21,11 +22,12 @@ from rl_bridges.export import folder as policy_folder
 from rl_bridges.export.folder import Interface
 from rl_bridges.export.ports import arrays_for, assembled
 from rl_bridges.nests import map_arrays
-from rl_bridges.nn.export import stages
+from rl_bridges.nn.export import any_size, stages
 from rl_bridges.nn.export.self_check import require_the_same_outputs
-from rl_bridges.nn.policy.encoder import LegalActions
+from rl_bridges.nn.export.trials import random_inputs
+from rl_bridges.nn.policy.encoder import LegalActions, legal_in
 from rl_bridges.nn.weights import require_finite_weights
-from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.codec import Codec, plan_of, root_of, stored_parts_of
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.plan import Network
 
@@ -36,15 +38,15 @@ Choose = Callable[[Any, Tensor | None, State], tuple[Any, State]]
 OPSET = 20
 TESTED_TORCH = "2.13"
 _TRACED_ROWS = 3
-# The batch sizes and the lists' fill with which a new model is tried.
-_TRIALS = (1, 0.0), (1, 1.0), (2, 0.1), (32, 0.5)
+# The batch sizes, the lists' fill and the sizes of free axes with which a new model is tried.
+_TRIALS = (1, 0.0, 1), (1, 1.0, 1), (1, 1.0, 13), (2, 0.1, 2), (32, 0.5, 6)
 
 
 class WholePolicy(nn.Module):
     def __init__(self, bridge: Bridge, interface: Interface, network: nn.Module, choose: Choose) -> None:
         super().__init__()
         self.bridge, self.interface, self.network, self.choose = bridge, interface, network, choose
-        self.legal = bridge.spec.plan and LegalActions(bridge.spec.plan)
+        self.legal = None if bridge.packing else bridge.spec.plan and LegalActions(bridge.spec.plan)
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         bridge, interface, count = self.bridge, self.interface, arrays[0].shape[0]
@@ -60,23 +62,44 @@ class WholePolicy(nn.Module):
             padded = stages.converted(spec.frames, padded)
         if interface.masks:
             padded = {MASKS: padded_from(interface.masks, interface.mask_ports), OBSERVATIONS: padded}
-        legal = self.legal(padded).expand(count, -1) if self.legal else None
-        padded = stages.shifted(spec.codec, padded)
-        if bridge.normalizer:
-            padded = stages.normalised(bridge.normalizer, padded, spec.flat, len(spec.normalised))
-        if spec.flat:
-            encoded = stages.flattened(root_of(spec.codec), padded, (count,))
-            if spec.state:  # a framework's module may run its critic too, whose result is dropped
-                encoded = nn.functional.pad(encoded, (0, sum(root_of(part).size for part in spec.state)))
-        else:
-            encoded = map_arrays(lambda array: array.float() if array.is_floating_point() else array, padded)
-
+        encoded, legal = (self._packed if bridge.packing else self._in_slots)(padded, count)
         chosen, state = self.choose(encoded, legal, dict(zip(interface.state, inputs, strict=True)))
         chosen = stages.scaled(bridge.actions.space, chosen, spec.scale_actions, spec.clip_actions)
+        if isinstance(bridge.actions, RaggedActionMap):
+            chosen = any_size.fitted(bridge.actions, chosen, count)
+        else:
+            chosen = stages.fitted(bridge.actions, chosen)
         ports = interface.action_ports
-        actions = zip(ports, arrays_for(ports, stages.fitted(bridge.actions, chosen)), strict=True)
-        outputs = [array.reshape(count, *p.shape).to(getattr(torch, p.dtype.name)) for p, array in actions]
+        outputs = [
+            (array if port.axes else array.reshape(count, *port.shape)).to(getattr(torch, port.dtype.name))
+            for port, array in zip(ports, arrays_for(ports, chosen), strict=True)
+        ]
         return *outputs, *(state[name] for name in interface.state)
+
+    def _in_slots(self, padded: Any, count: Any) -> tuple[Any, Tensor | None]:
+        normalizer, spec = self.bridge.normalizer, self.bridge.spec
+        legal = self.legal(padded).expand(count, -1) if self.legal else None
+        padded = stages.shifted(spec.codec, padded)
+        if normalizer:
+            padded = stages.normalised(normalizer, padded, spec.flat, len(spec.normalised))
+        if not spec.flat:
+            return map_arrays(
+                lambda array: array.float() if array.is_floating_point() else array, padded
+            ), legal
+        encoded = stages.flattened(root_of(spec.codec), padded, (count,))
+        if spec.state:  # a framework's module may run its critic too, whose result is dropped
+            encoded = nn.functional.pad(encoded, (0, sum(root_of(part).size for part in spec.state)))
+        return encoded, legal
+
+    def _packed(self, padded: Any, count: Any) -> tuple[Any, Tensor | None]:
+        normalizer, spec = self.bridge.normalizer, self.bridge.spec
+        axes = stored_parts_of(spec.codec).axes
+        packed = any_size.packed_batch(root_of(spec.codec), stages.shifted(spec.codec, padded), count, axes)
+        if normalizer:
+            any_size.normalise(normalizer, packed, len(spec.normalised))
+        is_tabled = spec.plan and not spec.packed_plan.is_ragged
+        legal = legal_in(packed, spec.any_plan, torch.device("cpu"))[0] if is_tabled else None
+        return any_size.with_blank_state(packed, spec.state) if spec.state else packed, legal
 
 
 def export(
@@ -86,7 +109,10 @@ def export(
     first_state: dict[str, np.ndarray],
     folder: str | os.PathLike[str],
 ) -> None:
-    """`network` has all the weights that `choose` uses, on the CPU. A failure writes nothing."""
+    """`network` has all the weights that `choose` uses, on the CPU. A failure writes nothing.
+
+    With a bridge's `any_size`, the model has free axes.
+    """
     require_extra("onnx", "onnxruntime", "onnxscript")
     destination, interface = policy_folder.check_destination(folder), interface_of(bridge, first_state)
     policy_folder.description_of(interface)  # a space that cannot be stored shows before the slow part
@@ -96,14 +122,14 @@ def export(
         example = random_inputs(interface, _TRACED_ROWS, rng, 0.7)
         whole(*example)  # so that a fault of the network's own shows as itself
         model = _as_onnx(whole, example)
-        trials = (random_inputs(interface, count, rng, fill) for count, fill in _TRIALS)
+        trials = (random_inputs(interface, count, rng, fill, size) for count, fill, size in _TRIALS)
         require_the_same_outputs(whole, model, interface.input_names, trials)
     policy_folder.write(destination, interface, model)
 
 
 def interface_of(bridge: Bridge, first_state: dict[str, np.ndarray]) -> Interface:
     spec = bridge.spec
-    outside, interface = spec.outside, Interface.of(spec, first_state)
+    outside, interface = spec.outside, Interface.of(spec, first_state, bridge.packing is not None)
     masks = [flags.keys for flags in spec.plan.flags] if spec.plan else []
     symbols = [
         plan.node.space
@@ -137,33 +163,15 @@ def _checks_of_floats(bridge: Bridge, interface: Interface) -> Iterator[tuple[st
             yield names[array.keys], check
 
 
-def random_inputs(
-    interface: Interface, count: int, rng: np.random.Generator, fill: float
-) -> tuple[Tensor, ...]:
-    arrays = []
-    for codec, ports in [
-        (interface.observations, interface.observation_ports),
-        (interface.masks, interface.mask_ports),
-    ]:
-        padded = codec and stages.random_padded(root_of(codec), (count,), rng, fill)
-        for port, array in zip(ports, arrays_for(ports, padded), strict=True):
-            is_flags = interface.checks.get(port.name) == "flags"
-            arrays.append(np.asarray(rng.random(array.shape) < 0.7 if is_flags else array, port.dtype))
-    arrays += [
-        first + rng.normal(0, 0.1, (count, *first.shape)).astype(first.dtype)
-        for first in interface.state.values()
-    ]
-    return tuple(map(torch.tensor, arrays))
-
-
 def _as_onnx(whole: WholePolicy, example: tuple[Tensor, ...]) -> bytes:
     interface = whole.interface
     try:
-        batch = torch.export.Dim.DYNAMIC
+        free = [[0, *port.axes] for port in interface.observation_ports + interface.mask_ports]
+        shapes = tuple(
+            dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in free + [[0]] * len(interface.state)
+        )
         with _quietly():
-            program = torch.export.export(
-                whole, example, dynamic_shapes=(tuple({0: batch} for _ in example),), strict=False
-            )
+            program = torch.export.export(whole, example, dynamic_shapes=(shapes,), strict=False)
             names: Any = {"input_names": interface.input_names, "output_names": interface.output_names}
             names["custom_translation_table"] = {operator.le: _at_most}
             converted: Any = torch.onnx.export(
@@ -180,8 +188,13 @@ def _as_onnx(whole: WholePolicy, example: tuple[Tensor, ...]) -> bytes:
             "torch alone, must not branch on values, and must take x.shape[0] in place of len(x)."
         ) from error
     model = converted.model_proto
+    axes = {
+        one.name: one.axes
+        for one in interface.observation_ports + interface.mask_ports + interface.action_ports
+    }
     for port in [*model.graph.input, *model.graph.output]:
-        port.type.tensor_type.shape.dim[0].dim_param = "batch"
+        for number, name in {0: "batch", **axes.get(port.name, {})}.items():
+            port.type.tensor_type.shape.dim[number].dim_param = str(name)
     for part in [
         model.graph,
         *model.graph.node,

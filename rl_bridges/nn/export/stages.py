@@ -7,7 +7,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
-from rl_bridges.bridge.acting.action_map import ActionMap, Function, NumbersFit, by_leaf
+from rl_bridges.bridge.acting.action_map import ActionMap, Function, NumbersFit, by_box, by_leaf
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.normalize import CLIP, Normalizer
 from rl_bridges.bridge.observing.places import all_places
@@ -17,11 +17,8 @@ from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.one_of import OneOfNode
-from rl_bridges.spaces.nodes.ranges import ends
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
-
-_WIDEST = 1e9
 
 
 def converted(frames: Frames, batch: Tensor) -> Tensor:
@@ -87,7 +84,7 @@ def scaled(space: Space, actions: Any, normalize: bool, clip: bool) -> Any:
             return box, lambda values: _within(low + (values + 1.0) * (high - low) / 2.0, low, high)
         return box, (lambda values: low + values) if box.low.dtype.kind in "iu" else None
 
-    function = by_leaf(space, leaf)[1]
+    function = by_box(space, leaf)
     return function(actions) if function else actions
 
 
@@ -112,27 +109,6 @@ def fitted(actions: ActionMap, chosen: Any) -> Any:
         return chosen
     function = by_leaf(actions.decoder.space if actions.decoder else actions.env_space, leaf)[1]
     return function(chosen) if function else chosen
-
-
-def random_padded(node: Any, lead: tuple[int, ...], rng: np.random.Generator, fill: float) -> Any:
-    """Makes a batch to trace and try a model with. About the share `fill` of each list's slots is used."""
-    node = innermost(node)
-    if isinstance(node, RecordNode):
-        return node.build(random_padded(field, lead, rng, fill) for field in node.fields.values())
-    if isinstance(node, ListNode):
-        used = np.arange(node.max_len) < rng.binomial(node.max_len, fill, (*lead, 1))
-        return {"mask": used, "values": random_padded(node.item, (*lead, node.max_len), rng, fill)}
-    if isinstance(node, OneOfNode):
-        options = {str(i): random_padded(one, lead, rng, fill) for i, one in enumerate(node.options)}
-        return {"index": random_padded(node.index, lead, rng, fill), "options": options}
-    shape = lead + node.shape
-    # Bounds may be too far apart to subtract.
-    low, high = (np.clip(end.astype(np.float64), -_WIDEST, _WIDEST) for end in ends(node))
-    if node.dtype.kind != "f":
-        return rng.integers(low.astype(int), high.astype(int), shape, endpoint=True)
-    return np.where(
-        high - low < _WIDEST, rng.uniform(low, high, shape), rng.normal(size=shape).clip(low, high)
-    )
 
 
 def _tensor(array: Any) -> Tensor:

@@ -62,7 +62,7 @@ class PassState:
     """It has for each IndexOf the rows of the batch, and the slots that they name."""
     items: dict[str, PackedItems] = field(default_factory=dict)
     item_flags: Any = None
-    """It maps a list's name to `(batch, max_len, count)`."""
+    """It maps a list's name to `(batch, max_len, count)`, or to a row for each real item."""
     follows_indices: bool = True
     whole: Any = None
     """These are the Values of the whole observation."""

@@ -24,6 +24,9 @@ from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.plan import PLAIN_NUMBERS, Network, Plan
 
+_POSITIONS_WITHOUT_A_BOUND = 512
+"""Attention and text learn an embedding for so many positions. Those behind them begin again."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -115,7 +118,9 @@ class Builder:
     def _text(self, plan: Plan) -> PartEncoder:
         node: Any = plan.node
         characters, max_len = (
-            (innermost(node.item), node.max_len) if isinstance(node, ListNode) else (node, node.shape[0])
+            (innermost(node.item), _positions_of(node))
+            if isinstance(node, ListNode)
+            else (node, node.shape[0])
         )
         return TextEncoder(characters, max_len, self.options.width)  # type: ignore[arg-type]
 
@@ -159,7 +164,7 @@ class Builder:
         flags = self.options.item_flags.get(plan.path, 0)
         sees_order = self.options.kind == "ordered"
         return ListSpec(
-            plan.path, plan.node.max_len, self.options.width, rows, named_by, (), flags, sees_order
+            plan.path, _positions_of(plan.node), self.options.width, rows, named_by, (), flags, sees_order
         )
 
     def _names(self, plan: Plan, items: Plan) -> bool:
@@ -171,6 +176,10 @@ class Builder:
 
     def _read_elsewhere(self, plan: Plan) -> PartEncoder:
         return Nothing()
+
+
+def _positions_of(node: ListNode) -> int:
+    return _POSITIONS_WITHOUT_A_BOUND if node.is_open else node.max_len
 
 
 _MAKERS: dict[Network, Callable[[Builder, Plan], PartEncoder]] = {

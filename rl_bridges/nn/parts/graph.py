@@ -76,9 +76,7 @@ class AdjacencyEncoder(GraphEncoder):
         self.matrices = matrices
 
     def read(self, values: Values, state: PassState) -> Reading:
-        entries = torch.stack([state.whole.at(route).numbers() for route in self.matrices], 2)
-        owners, places = entries.any(2).nonzero(as_tuple=True)
-        links = torch.stack([places // self.spec.max_len, places % self.spec.max_len], 1)
-        features = self.edge.features(entries[owners, places]).to(values.like.dtype)
+        owners, links, entries = state.whole.edges(self.matrices, self.spec.max_len)
+        features = self.edge.features(entries).to(values.like.dtype)
         edges = Edges(Packing(owners, values.count), links, features)
         return ListEncoder.read(self, values, state)._replace(edges=edges)

@@ -101,7 +101,10 @@ class ListEncoder(PartEncoder):
         """Without a context, its columns are left out."""
         named = [marks(*state.indices[path], packing).to(fields.dtype) for path in self.spec.named_by]
         if self.spec.flags:
-            named.append(state.item_flags[self.spec.name][packing.owners, packing.slots].to(fields.dtype))
+            flags = state.item_flags[self.spec.name]
+            named.append(
+                (flags if flags.ndim == 2 else flags[packing.owners, packing.slots]).to(fields.dtype)
+            )
         own = [fields, *named, fields.new_ones(fields.shape[0], 1)]
         comparisons = self.comparisons.items() if context and self.comparisons else ()
         compared = [compare(fields, context[int(level)]) for level, compare in comparisons]
@@ -146,9 +149,8 @@ class AttentionEncoder(SetEncoder):
             block.across = CrossAttention(self.spec.width, block.self_attn.num_heads)
 
     def embedded(self, items: Tensor, reading: Reading, context: Context, state: PassState) -> Tensor:
-        items = super().embedded(items, reading, context, state) + self.positions.index_select(
-            0, reading.packing.slots
-        )
+        positions = self.positions.index_select(0, reading.packing.slots % len(self.positions))
+        items = super().embedded(items, reading, context, state) + positions
         for block in self.blocks:
             items = block(items, reading.packing, context)
         return items.relu()

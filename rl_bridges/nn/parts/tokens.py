@@ -63,7 +63,7 @@ class TextEncoder(PartEncoder):
         else:
             packing, values = values.items()
         symbols = _within(values.integers().flatten(), self.low, self.high, values)
-        embedded = self.characters(symbols - self.low) + self.positions[packing.slots]
+        embedded = self.characters(symbols - self.low) + self.positions[packing.slots % len(self.positions)]
         # All texts stand in one row, with gaps that no window reaches across.
         gap = _CHARACTERS_PER_WINDOW // 2
         places = torch.arange(symbols.shape[0], device=symbols.device) + gap * packing.owners

@@ -34,6 +34,10 @@ class ActionDistribution:
             )
 
     def draw(self, greedy: bool = False) -> Any:
+        return assembled(self._space, (), self.draw_pieces(greedy))
+
+    def draw_pieces(self, greedy: bool) -> dict[Keys, Any]:
+        """Gives each piece's value by its route."""
         values: dict[Keys, Any] = {}
         for piece, draws in zip(self._pieces, self._draws, strict=True):
             value = draws.draw(greedy)
@@ -46,7 +50,7 @@ class ActionDistribution:
                 if piece.list_route is not None:
                     values[*piece.list_route, "mask"] = used.to(torch.int8)
             values[piece.route] = value if piece.shape is None else value.reshape(self._lead + piece.shape)
-        return _assembled(self._space, (), values)
+        return values
 
     def logp(self, action: Any) -> Tensor:
         return sum(self._logps(action), self._zero) if not self._used else self.factor_logps(action).sum(-1)
@@ -93,9 +97,9 @@ class ActionDistribution:
         return torch.cat(list(sums.values()), -1)
 
 
-def _assembled(space: Any, route: Keys, values: dict[Keys, Any]) -> Any:
+def assembled(space: Any, route: Keys, values: dict[Keys, Any]) -> Any:
     if route in values:
         return values[route]
     if isinstance(space, spaces.Tuple):
-        return tuple(_assembled(part, (*route, number), values) for number, part in enumerate(space))
-    return {key: _assembled(part, (*route, key), values) for key, part in space.items()}
+        return tuple(assembled(part, (*route, number), values) for number, part in enumerate(space))
+    return {key: assembled(part, (*route, key), values) for key, part in space.items()}

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from torch import Tensor, nn
 
 from rl_bridges.bridge.acting.pieces import Choices, ItemList
 from rl_bridges.bridge.masking.action_plan import ActionPlan, Rule
+from rl_bridges.bridge.masking.packed_plan import Legal, packed_plan_of
+from rl_bridges.bridge.masking.ragged_rules import ItemRule
 from rl_bridges.nn.keywords import check_encoder_kwargs
 from rl_bridges.nn.layers import apply_initializer, mlp
 from rl_bridges.nn.reading.values import as_tensor
@@ -16,6 +18,8 @@ from rl_bridges.nn.space_encoder import SpaceEncoder
 from rl_bridges.nn.statistics import carry_statistics
 from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.spaces.packed_batches import read_packed
+from rl_bridges.spaces.ragged import Packed, is_packed
 
 POINTER_WIDTH = 32
 """With action roles the actor, its head and the critic each run on every item, so they are narrower."""
@@ -28,7 +32,9 @@ class HeadInput(TypedDict):
     items: dict[str, tuple[Tensor, Tensor, Tensor]]
     """It has by name the real items' embeddings, and for each its row of the flattened batch and its slot."""
     legal: Tensor
-    """It is `ActionPlan.legal` for the flattened batch."""
+    """It is `ActionPlan.legal` for the flattened batch. Beside `ragged`, it has only the other pieces."""
+    ragged: NotRequired[Legal]
+    """A packed batch has it if the logits follow its items."""
 
 
 class LegalActions(nn.Module):
@@ -49,6 +55,15 @@ class LegalActions(nn.Module):
             return as_tensor(array).to(rule.possible.device)
 
         return self.plan.allowed_by(self.plan.flags_in(observations, rule, on_device, torch.cat) != 0, rule)
+
+
+def legal_in(packed: Packed, plan: ActionPlan, device: torch.device) -> tuple[Tensor, Legal | None]:
+    """Gives a HeadInput's `legal` and `ragged` for a packed batch."""
+    if not plan.has_rules:
+        return torch.ones(1, 0, dtype=torch.bool, device=device), None
+    own = packed_plan_of(plan)
+    legal = own.legal(packed)
+    return torch.as_tensor(legal.table, device=device), legal if own.is_ragged else None
 
 
 class PolicyEncoder(nn.Module):
@@ -74,12 +89,29 @@ class PolicyEncoder(nn.Module):
         self.output_dim: int = self.net.output_dim
 
     def forward(self, observations: Any) -> HeadInput:
-        legal = self.legal(observations)
+        ragged = None
+        if is_packed(observations) and not isinstance(self.net, _Mlp):
+            observations = read_packed(self.net.codec, observations)
+            legal, ragged = legal_in(observations, self.plan, self.net.format.device)
+        else:
+            legal = self.legal(observations)
         if not self.plan.items:
             return {"features": self.net(observations), "items": {}, "legal": legal}
-        features, items = self.net.encode(observations, self._item_flags(legal))
+        flags = self._item_flags(legal) if ragged is None else self._ragged_flags(ragged, legal.device)
+        features, items = self.net.encode(observations, flags)
         packed = {one.name: items.packed(one.name) for one in self.plan.items}
-        return {"features": features, "items": packed, "legal": legal}
+        inputs: HeadInput = {"features": features, "items": packed, "legal": legal}
+        return inputs if ragged is None else inputs | {"ragged": ragged}
+
+    def _ragged_flags(self, legal: Legal, device: torch.device) -> dict[str, Tensor]:
+        plan, flags = packed_plan_of(self.plan), dict[str, list[Tensor]]()
+        for piece in dict.fromkeys(piece for mask in self.plan.masks for piece, _ in mask.targets):
+            for one, own in zip((*plan.picks, *plan.rules), legal.flags, strict=True):
+                items = piece.items if isinstance(one, ItemRule) else one.pointer and one.pointer.items
+                if one.piece is piece and items:
+                    own = own if isinstance(one, ItemRule) else own[legal.count * len(one.ordinary) :, None]
+                    flags.setdefault(items.name, []).append(torch.as_tensor(own, device=device))
+        return {name: torch.cat(each, 1) for name, each in flags.items()}
 
     def _item_flags(self, legal: Tensor) -> dict[str, Tensor]:
         flags: dict[str, list[Tensor]] = {}
@@ -121,6 +153,8 @@ class _Mlp(nn.Module):
         carry_statistics(self, codec)
 
     def forward(self, observations: Any) -> Tensor:
+        if is_packed(observations):
+            raise SpaceError("With encoder=None, the observations must keep the sizes of training.")
         if getattr(observations, "shape", ())[-1:] != (self.size,):
             raise SpaceError('With encoder=None the observations must be vectors. Pass layout="flat".')
         return self.mlp(as_tensor(observations).to(self.mlp[0].weight))

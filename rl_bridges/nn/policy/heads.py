@@ -15,14 +15,14 @@ from torch.nn import functional
 from rl_bridges.bridge.acting.logits import outputs_for
 from rl_bridges.bridge.acting.pieces import Choices, ItemList, Piece
 from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.bridge.masking.packed_plan import packed_plan_of
 from rl_bridges.nn.layers import cast, initialised, mlp
 from rl_bridges.nn.policy.distributions import ILLEGAL, above_illegal, is_legal
 from rl_bridges.nn.policy.encoder import HeadInput
+from rl_bridges.nn.policy.ragged_logits import UNUSED, RaggedLogits
 from rl_bridges.nn.reading.constants import constant
 from rl_bridges.nn.reading.packing import are_all_there, with_rows_added
 
-_UNUSED = 2 * ILLEGAL
-"""Where nothing is legal, this puts a real choice before an unused slot."""
 _NO_SUCH_CHOICE = 3 * ILLEGAL
 """It fills up the rows of narrower components. That lies outside the space, so it comes last of all."""
 _FIRST_SCALE = 0.1
@@ -50,16 +50,53 @@ class ActionHead(nn.Module):
         self.is_free = len(plan.pieces) == 1 and not (plan.items or plan.table.any())
         """It tells whether every choice is always legal."""
 
-    def forward(self, inputs: HeadInput) -> Tensor:
-        features, legal, spans = self.hidden(inputs["features"]), inputs["legal"], self.plan.spans
+    def forward(self, inputs: HeadInput) -> Any:
+        """Gives RaggedLogits if the input is ragged."""
+        features = self.hidden(inputs["features"])
         if self.is_free:
             return self.pieces[0](features, {})
         lead, features = features.shape[:-1], features.reshape(-1, features.shape[-1])
-        shares = []
-        for piece, head in zip(self.plan.pieces, self.pieces, strict=True):
+        if "ragged" in inputs:
+            return self._ragged(features, lead, inputs)
+        logits = self._of_pieces(self.plan, self.pieces, features, inputs)
+        return logits.reshape(*lead, logits.shape[1])
+
+    def by_choice(self, inputs: HeadInput, has_every_choice: bool = False) -> Tensor:
+        """Gives the logits of one Discrete as a tensor. If ragged, it may end with the longest list."""
+        logits = ActionHead.forward(self, inputs)
+        if not isinstance(logits, RaggedLogits):
+            return logits
+        grid = logits.grid(0, logits.parts[0], least_width=self.plan.choices[0].widths[0] * has_every_choice)
+        return grid.view(*logits.lead, grid.shape[1])
+
+    def _ragged(self, features: Tensor, lead: tuple[int, ...], inputs: HeadInput) -> RaggedLogits:
+        plan, legal = packed_plan_of(self.plan), inputs["ragged"]
+        heads: dict[Piece, Any] = dict(zip(self.plan.pieces, self.pieces, strict=True))
+        fixed = features.new_zeros(features.shape[0], 0)
+        if others := [head for piece, head in heads.items() if not piece.item_lists]:
+            fixed = self._of_pieces(plan.fixed, others, features, inputs)
+        logits = RaggedLogits(plan, legal, tuple(lead), fixed, [])
+        for piece in dict.fromkeys(pick.piece for pick in plan.picks):
+            logits.parts += heads[piece].of_entries(features, inputs["items"])
+        logits.parts += [heads[rule.piece].of_items(features, inputs["items"]) for rule in plan.rules]
+        for number, (one, flags) in enumerate(zip((*plan.picks, *plan.rules), legal.flags, strict=True)):
+            if isinstance(piece := one.piece, Choices):
+                own, refused = above_illegal(logits.parts[number]), ILLEGAL
+                if piece.items and len(set(piece.widths)) > 1:
+                    beyond = _beyond_the_widths(piece, own.device)[: own.shape[1]]
+                    refused = torch.where(beyond, _NO_SUCH_CHOICE, ILLEGAL)  # type: ignore[assignment]
+                is_all_legal = isinstance(flags, np.ndarray) and flags.all()
+                logits.parts[number] = (
+                    own if is_all_legal else torch.where(logits.tensor(flags), own, refused)
+                )
+        return logits
+
+    def _of_pieces(self, plan: ActionPlan, heads: Any, features: Tensor, inputs: HeadInput) -> Tensor:
+        legal, spans, shares = inputs["legal"], plan.spans, []
+        for piece, head in zip(plan.pieces, heads, strict=True):
             logits = head(features, inputs["items"])
             if isinstance(piece, Choices):
-                refused = torch.where(logits.detach() < ILLEGAL, _UNUSED, ILLEGAL).to(logits.dtype)
+                refused = torch.where(logits.detach() < ILLEGAL, UNUSED, ILLEGAL).to(logits.dtype)
                 if not piece.is_joint and len(set(piece.widths)) > 1:
                     refused = refused.masked_fill(_beyond_the_widths(piece, logits.device), _NO_SUCH_CHOICE)
                 logits = torch.where(legal[:, spans[piece]], above_illegal(logits), refused)
@@ -67,8 +104,7 @@ class ActionHead(nn.Module):
                 used = legal[:, spans[piece.items], None].expand(logits.shape[0], -1, 1).to(logits.dtype)
                 logits = torch.cat([used, logits.unflatten(1, (piece.items.slots, -1))], 2).flatten(1)
             shares.append(logits)
-        logits = shares[0] if len(shares) == 1 else torch.cat(shares, 1)
-        return logits.reshape(*lead, logits.shape[1])
+        return shares[0] if len(shares) == 1 else torch.cat(shares, 1)
 
 
 def with_one_legal(logits: Tensor) -> Tensor:
@@ -133,11 +169,15 @@ class _PerItem(nn.Module):
         for layer, factor in (self.own, _GAIN), (self.context, _GAIN), (self.last, 1 / _GAIN):
             layer.weight.data *= factor
 
+    def of_items(self, features: Tensor, items: Any, are_even: bool = False) -> Tensor:
+        embeddings, rows, _ = items[self.items.name]
+        hidden = with_rows_added(self.own(embeddings), self.context(features), rows, are_even)
+        return _at_least_float32(self.last(hidden.relu_()))
+
     def forward(self, features: Tensor, items: Any) -> Tensor:
         embeddings, rows, slots = items[self.items.name]
         count, is_full = self.items.slots, are_all_there(embeddings, features.shape[0] * self.items.slots)
-        hidden = with_rows_added(self.own(embeddings), self.context(features), rows, is_full)
-        outputs = _at_least_float32(self.last(hidden.relu_()))
+        outputs = self.of_items(features, items, is_full)
         if is_full:
             return outputs.view(features.shape[0], -1)
         grid = outputs.new_full((features.shape[0] * count, outputs.shape[1]), self.blank)
@@ -154,7 +194,7 @@ class _Pointers(nn.Module):
         self.piece, pointers = piece, piece.pointers
         self.scorers = nn.ModuleDict(
             {
-                str(i): _PerItem(pointer.items, feature_dim, item_dim, 1, _UNUSED)
+                str(i): _PerItem(pointer.items, feature_dim, item_dim, 1, UNUSED)
                 for i, pointer in pointers.items()
             }
         )
@@ -162,6 +202,17 @@ class _Pointers(nn.Module):
             w - len(pointers[i].choices if i in pointers else ()) for i, w in enumerate(piece.widths)
         ]
         self.ordinary = _Plain(feature_dim, sum(self.sizes)) if sum(self.sizes) else None
+
+    def of_entries(self, features: Tensor, items: Any) -> list[Tensor]:
+        """Gives for each component the logits of all rows' ordinary choices, and then those of the items."""
+        ordinary = self.ordinary(features, items).split(self.sizes, 1) if self.ordinary else ()
+        components = []
+        for number, size in enumerate(self.sizes):
+            shares = [ordinary[number].flatten()] if size else []
+            if number in self.piece.pointers:
+                shares.append(self.scorers[str(number)].of_items(features, items)[:, 0])  # type: ignore[operator]
+            components.append(shares[0] if len(shares) == 1 else torch.cat(shares))
+        return components
 
     def forward(self, features: Tensor, items: Any) -> Tensor:
         piece = self.piece

@@ -1,1 +1,1 @@
-"""Gathers the real values of a batch, in either layout, for the parts of an encoder."""
+"""Gathers the real values of a batch, in any layout, for the parts of an encoder."""

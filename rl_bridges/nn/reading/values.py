@@ -1,4 +1,4 @@
-"""Walks a batch in either layout. Only real values are ever copied or moved, and integers stay integers."""
+"""Walks a flat or a padded batch. Only real values are ever copied or moved, and integers stay integers."""
 
 import math
 from abc import ABC, abstractmethod
@@ -104,9 +104,15 @@ class Values(ABC):
         if not node.used:
             packing = Packing.full(self.count, node.max_len, self.packing, self.like.device)
             items = {key: array.flatten(0, 1) for key, array in arrays.items()}
-            return packing, _Padded(node.item, items, (self.count * node.max_len,), (), packing, self.like)
+            return packing, Padded(node.item, items, (self.count * node.max_len,), (), packing, self.like)
         as_list = {"mask": self.at(node.used[0]).array(), "values": arrays}
-        return _Padded(node, as_list, (self.count,), (), self.packing, self.like).items()
+        return Padded(node, as_list, (self.count,), (), self.packing, self.like).items()
+
+    def edges(self, routes: list[Keys], side: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives the row, the two slots and the entries of each place where one of these matrices is not 0."""
+        entries = torch.stack([self.at(route).numbers() for route in routes], 2)
+        owners, places = entries.any(2).nonzero(as_tuple=True)
+        return owners, torch.stack([places // side, places % side], 1), entries[owners, places]
 
     def _chosen(self, flags: Array, node: Node, data: Any) -> tuple[Packing, Self]:
         (owners,) = _ones(flags)
@@ -162,14 +168,14 @@ class _Flat(Values):
         return self.data[..., :max_len], self.data[..., max_len:].reshape(*self.lead, max_len, size)
 
 
-class _Padded(Values):
+class Padded(Values):
     __slots__ = ()
 
-    def field(self, key: Any) -> "_Padded":
+    def field(self, key: Any) -> "Padded":
         node, data = innermost(self.node.fields[key]), _field_of(self.node, self.data, key)
-        return _Padded(node, data, self.lead, self.index, self.packing, self.like)
+        return Padded(node, data, self.lead, self.index, self.packing, self.like)
 
-    def option(self, number: int) -> tuple[Packing, "_Padded"]:
+    def option(self, number: int) -> tuple[Packing, "Padded"]:
         chosen = self._real(self._shaped(_entry(self.data, "index"), ())) == number
         data = _entry(_entry(self.data, "options"), str(number))
         return self._chosen(chosen, self.node.options[number], data)
@@ -222,7 +228,7 @@ def values_of(root: Node, observations: Any, like: Tensor) -> tuple[Values, tupl
         data = flat.numpy() if _is_mere_data(flat) else flat
         return _Flat(node, data, (flat.shape[0],), (), None, like), batch
     batch = _padded_batch_shape(node, observations)
-    return _Padded(node, observations, (math.prod(batch),), (), None, like), batch
+    return Padded(node, observations, (math.prod(batch),), (), None, like), batch
 
 
 def checks_values(array: Array) -> bool:

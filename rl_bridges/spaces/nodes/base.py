@@ -81,6 +81,10 @@ class Node(ABC):
     def pad(self, values: Column) -> Any:
         """Gives fresh arrays whose first axis runs over the values."""
 
+    def pack(self, values: Column, most: int) -> Any:
+        """Gives the packed form, in which a level of lists may hold `most` items. An array is as padded."""
+        return self.pad(values)
+
     @abstractmethod
     def flatten(self, values: Column, out: np.ndarray) -> None:
         """Writes one row per value into `out`, which is all zeros and `size` wide."""

@@ -45,6 +45,9 @@ class ConvertedNode(Node):
     def pad(self, values: Column) -> Any:
         return self.inner.pad([self.encode(value) for value in values])
 
+    def pack(self, values: Column, most: int) -> Any:
+        return self.inner.pack([self.encode(value) for value in values], most)
+
     def flatten(self, values: Column, out: np.ndarray) -> None:
         self.inner.flatten([self.encode(value) for value in values], out)
 

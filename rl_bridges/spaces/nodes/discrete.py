@@ -1,5 +1,6 @@
 """Defines Discrete, MultiDiscrete and MultiBinary."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ class CategoricalNode(ArrayNode):
         self.size = sum(self.widths)
         self._last = self.start + (self.counts - 1)
         self.firsts = np.cumsum([0, *self.widths])[:-1]
+
+    @cached_property
+    def hot_shifts(self) -> np.ndarray:
+        """It leads from each choice's value to its flat column."""
+        return self.firsts - np.ravel(self.start).astype(np.int64)
 
     def owners_and_values(self) -> tuple[np.ndarray, np.ndarray]:
         """Tells for each flat column which choice it belongs to, and which value switches it on."""

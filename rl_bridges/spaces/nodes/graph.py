@@ -61,7 +61,7 @@ class GraphNode(ConvertedNode):
     def bind(self, bounds: Bounds, path: str) -> None:
         super().bind(bounds, path)
         if self.edges:
-            self.edge.fields["link"] = LinkNode(min(self.nodes.max_len, _MOST_NODES))
+            self.edge.fields["link"] = LinkNode(min(self.nodes.limit, _MOST_NODES))
             super().bind(bounds, path)
 
     def encode(self, value: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from rl_bridges.spaces.nodes.base import (
     widened,
 )
 from rl_bridges.spaces.nodes.discrete import DiscreteNode, hot_index
+from rl_bridges.spaces.ragged import Chosen
 
 
 class OneOfNode(Node):
@@ -88,6 +89,14 @@ class OneOfNode(Node):
     def pad(self, values: Column) -> dict[str, Any]:
         indices, columns = self._split(values)
         options = {str(i): pad_into_slots(o, columns[i], indices == i) for i, o in enumerate(self.options)}
+        return {"index": indices, "options": options}
+
+    def pack(self, values: Column, most: int) -> dict[str, Any]:
+        indices, columns = self._split(values)
+        options = {
+            str(i): Chosen(option.pack(columns[i], most), (indices == i).astype(np.intp))
+            for i, option in enumerate(self.options)
+        }
         return {"index": indices, "options": options}
 
     def flatten(self, values: Column, out: np.ndarray) -> None:

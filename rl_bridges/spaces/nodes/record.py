@@ -97,6 +97,10 @@ class RecordNode(Node):
             node.pad(column) for node, column in zip(self.fields.values(), columns, strict=True)
         )
 
+    def pack(self, values: Column, most: int) -> dict[Any, Any]:
+        columns = zip(self.fields.items(), self._columns(values, "pad"), strict=True)
+        return {key: node.pack(column, most) for (key, node), column in columns}
+
     def flatten(self, values: Column, out: np.ndarray) -> None:
         for (_, node, span), column in zip(self.spans, self._columns(values, "flatten"), strict=True):
             node.flatten(column, out[:, span])

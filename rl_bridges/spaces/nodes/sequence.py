@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.nests import map_arrays
-from rl_bridges.spaces.bounds import Bounds, join
+from rl_bridges.spaces.bounds import MOST_ITEMS, Bounds, Open, join, too_many_items
 from rl_bridges.spaces.errors import Mismatch, SpaceError, brief, brief_space, wrong_type
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import (
@@ -20,6 +20,7 @@ from rl_bridges.spaces.nodes.base import (
     pad_into_slots,
     widened,
 )
+from rl_bridges.spaces.ragged import Ragged
 
 _PLAIN_LISTS = {list, tuple}
 
@@ -32,6 +33,10 @@ class ListNode(Node):
     """`unpad` returns at least so many items. A policy may switch off all slots of an action."""
     max_len: int
     """It is the number of slots, known after `bind`."""
+    limit: int
+    """A longer list is refused, or truncated."""
+    is_open = False
+    """It tells whether the list has no bound, so that only the packed layout can hold it."""
 
     def __init__(self, space: Any, item: Node, own_bound: int | None, form: str) -> None:
         """`form` is how values are given back: "list", "tuple" or "stacked"."""
@@ -48,13 +53,19 @@ class ListNode(Node):
         return {"length": bound, "stack": self.form == "stacked"}
 
     def summary(self) -> str:
-        return f"{type(self.space).__name__}, up to {self.max_len} items"
+        length = "any number of" if self.is_open else f"up to {self.max_len}"
+        return f"{type(self.space).__name__}, {length} items"
 
     def bind(self, bounds: Bounds, path: str) -> None:
-        self.max_len = bounds.bound_for(path, self.own_bound)
-        self.truncate = bounds.truncate
+        bound = bounds.bound_for(path, self.own_bound)
+        self.max_len, self.limit, self.truncate = int(bound), int(bound), bounds.truncate
+        if isinstance(bound, Open):
+            self.open()
         self.item.bind(bounds, join(path, "*"))
         self.size = self.max_len * (1 + self.item.size)
+
+    def open(self) -> None:
+        self.is_open, self.limit, self.truncate = True, MOST_ITEMS, False
 
     def items_of(self, value: Any) -> Column:
         return self.item.unstack(value) if self.form == "stacked" else Node.unstack(self, value)
@@ -64,15 +75,17 @@ class ListNode(Node):
             return values
         return [self.items_of(value) for value in values]
 
-    def _split(self, values: Column) -> tuple[list[int], Column]:
+    def _split(self, values: Column, most: int | None = None) -> tuple[list[int], Column]:
         """Gives each value's length, and the column of all their items."""
         lists = self._as_lists(values)
         lengths = list(map(len, lists))
-        if lengths and max(lengths) > self.max_len:
+        if lengths and max(lengths) > self.limit:
             if not self.truncate:
                 raise Refused
-            lists = [items[: self.max_len] for items in lists]
+            lists = [items[: self.limit] for items in lists]
             lengths = list(map(len, lists))
+        if most is not None and sum(lengths) > most:
+            raise SpaceError(f"obs: its lists hold {too_many_items(sum(lengths) * MOST_ITEMS // most)}")
         if len(lists) == 1:
             return lengths, lists[0]
         if isinstance(self.item, ArrayNode) and _are_like_arrays(lists):
@@ -98,17 +111,21 @@ class ListNode(Node):
                 yield wrong_type(path, "list, tuple or array", value)
             return
         yield from self.length_faults(len(items), path, mode)
+        if len(items) > MOST_ITEMS:  # a look at each would take minutes
+            return
         for index, item in enumerate(self.kept(items, mode)):
             yield from self.item.faults(item, f"{path}[{index}]", mode)
 
     def kept(self, items: Column, mode: str) -> Column:
-        return items[: self.max_len] if mode != "holds" and self.truncate else items
+        return items[: self.limit] if mode != "holds" and self.truncate else items
 
     def length_faults(self, length: int, path: str, mode: str) -> Iterator[Mismatch]:
         if mode == "holds":
             if length < self.min_len or (self.own_bound is not None and length > self.own_bound):
                 yield Mismatch(path, f"{self.min_len} to {self.own_bound}", str(length), "length")
-        elif length > self.max_len and not self.truncate:
+        elif length > self.limit and self.is_open:
+            yield Mismatch(path, f"at most {self.limit}", str(length), "length", too_many_items(length))
+        elif length > self.limit and not self.truncate:
             advice = (
                 f'{length} items, but max_len is {self.max_len}. Raise max_len or pass overflow="truncate".'
             )
@@ -127,6 +144,10 @@ class ListNode(Node):
         lengths, items = self._split(values)
         used = self._used_slots(lengths)
         return {"mask": used.astype(np.int8), "values": pad_into_slots(self.item, items, used)}
+
+    def pack(self, values: Column, most: int) -> Ragged:
+        lengths, items = self._split(values, most)
+        return Ragged(self.item.pack(items, most), np.array(lengths, np.intp))
 
     def flatten(self, values: Column, out: np.ndarray) -> None:
         lengths, items = self._split(values)
