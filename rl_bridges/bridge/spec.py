@@ -83,7 +83,7 @@ class Spec:
     @property
     def state_measurements(self) -> list[Measurement]:
         found = measurements_of(self.for_critic.codec) if self.state else []
-        return [one for one in found if one.keys[0] == 1]
+        return [one._replace(is_of_state=True) for one in found if one.keys[0] == 1]
 
     @cached_property
     def normalised(self) -> list[Measurement]:

@@ -27,8 +27,7 @@ def read_packed(codec: Codec, rows: Any) -> Packed:
 def written(codec: Codec, packed: Packed) -> np.ndarray:
     if packed.without_state is None:
         return as_array([row_format_of(codec).write(packed)], packed.lead)
-    parts = [Packed(values, packed.lead) for values in (packed.values[0], *packed.values[1].values())]
-    parts[0].rest = packed.rest
+    parts = [packed.without_state, *(Packed(values, packed.lead) for values in packed.values[1].values())]
     columns = [
         row_format_of(codec, node).write(one) for node, one in zip(_columns(codec), parts, strict=True)
     ]

@@ -33,7 +33,7 @@ def small(env, cls=PPOConfig, spaces=None, num_envs=3, **players):
     if cls is PPOConfig:
         config.training(minibatch_size=48, num_epochs=1)
     use_players(config, env, num_envs=num_envs, **players)
-    return use_spaces(config, max_len=MAX_LEN, encoder_kwargs={"width": 8}, **spaces or {})
+    return use_spaces(config, encoder_kwargs={"width": 8}, **{"max_len": MAX_LEN} | (spaces or {}))
 
 
 def runner_of(config):
@@ -191,12 +191,17 @@ def test_only_the_critic_reads_the_state():
         runner_of(small("KuhnPoker-v1", DQNConfig, critic_state=True))
 
 
-@pytest.mark.parametrize(("cls", "mixed"), [(PPOConfig, False), (PPOConfig, True), (APPOConfig, False)])
-def test_the_life_cycle_of_a_game(cls, mixed, tmp_path):
+@pytest.mark.parametrize(
+    ("cls", "mixed", "max_len"),
+    [(PPOConfig, False, None), (PPOConfig, True, None), (APPOConfig, False, MAX_LEN)],
+)
+def test_the_life_cycle_of_a_game(cls, mixed, max_len, tmp_path):
     """A remote runner, normalisation, a state, openings, snapshots, a restore and an export, all together."""
     env, module = partial(AtOnce if mixed else InTurns, mixed=mixed), "adult" if mixed else None
     opponents = ["self", "snapshots", "random"]
-    config = small(env, cls, {"normalize": True}, opponents=opponents, critic_state=True, openings=2)
+    config = small(
+        env, cls, {"normalize": True, "max_len": max_len}, opponents=opponents, critic_state=True, openings=2
+    )
     with built(config.env_runners(num_env_runners=1, rollout_fragment_length=32)) as algorithm:
         while algorithm.train().get("env_runners", {}).get("num_env_steps_sampled_lifetime", 0) < 190:
             pass

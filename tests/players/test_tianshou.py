@@ -42,7 +42,9 @@ def built(
 ):
     torch.manual_seed(0)
     np.random.seed(0)
-    envs = use_spaces(PlayersVectorEnv.make(env, num_envs, 0, **players), max_len=MAX_LEN, **spaces or {})
+    envs = use_spaces(
+        PlayersVectorEnv.make(env, num_envs, 0, **players), **{"max_len": MAX_LEN} | (spaces or {})
+    )
     algorithm = make_algorithm(cls, envs, **SMALL | (algorithm or {}))
     collector = BatchedCollector(algorithm, envs, buffer(size, len(envs)))
     collector.reset()
@@ -221,9 +223,15 @@ def test_only_the_critic_reads_the_state(env):
         make_algorithm(DQN, envs)
 
 
-def test_the_life_cycle_of_a_game(tmp_path):
+@pytest.mark.parametrize("max_len", [MAX_LEN, None])
+def test_the_life_cycle_of_a_game(max_len, tmp_path):
     """Normalisation, a state, openings, subprocesses, a restore, a pickle and an export, all together."""
-    keywords = {"spaces": {"normalize": True}, "critic_state": True, "openings": 2, "processes": 1}
+    keywords = {
+        "spaces": {"normalize": True, "max_len": max_len},
+        "critic_state": True,
+        "openings": 2,
+        "processes": 1,
+    }
     keywords["algorithm"] = {"policy_kwargs": {"deterministic_eval": True}}
     envs, algorithm, collector = built(InTurns, opponents=["self", "snapshots", "random"], **keywords)
     with policy_within_training_step(algorithm.policy):

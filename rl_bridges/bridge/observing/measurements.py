@@ -1,6 +1,7 @@
 """Finds the measured numbers in encoded observations: every Box but images, links, flags and roles."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Measurement(NamedTuple):
     """In the flat layout, these columns tell whether each slot is used."""
     has_stale_rows: bool = False
     """It tells whether unused slots can hold anything but zeros, as those of Rows can."""
+    is_of_state: bool = False
+    """If so, its keys begin at the pair of an observation and a critic's state."""
 
     def columns(self) -> np.ndarray:
         """Gives one row of flat column numbers for each slot."""
@@ -67,17 +70,9 @@ def mapped(
     """
     if isinstance(batch, Packed):
         for index, measurement in enumerate(measurements):
-            array, _, put = batch.find(measurement.keys)
-            if array is not None:
-                numbers = array.reshape(-1, measurement.box.size)
-                used = (
-                    batch.find(measurement.gates[-1][0]).values.ravel() == 1
-                    if measurement.has_stale_rows
-                    else slice(None)
-                )
-                result = np.zeros(numbers.shape, np.float32)
-                result[used] = function(index, numbers[used])
-                put(result.reshape(array.shape))
+            if measurement.box.size:
+                own = batch if measurement.is_of_state else batch.without_state or batch
+                _map_packed(own, measurement, partial(function, index))
         return batch
     if flat:
         batch = np.array(batch, np.float32)
@@ -96,6 +91,21 @@ def mapped(
             result[used] = function(index, numbers[used])
             batch = with_part(batch, measurement.keys, result.reshape(array.shape))
     return batch
+
+
+def _map_packed(
+    batch: Packed, measurement: Measurement, function: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    array, _, put = batch.find(measurement.keys)
+    numbers = array.reshape(-1, measurement.box.size)
+    used = (
+        batch.find(measurement.gates[-1][0]).values.ravel() == 1
+        if measurement.has_stale_rows
+        else slice(None)
+    )
+    result = np.zeros(numbers.shape, np.float32)
+    result[used] = function(numbers[used])
+    put(result.reshape(array.shape))
 
 
 def goal_keys(fields: Any) -> Keys:

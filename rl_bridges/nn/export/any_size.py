@@ -65,6 +65,8 @@ def normalise(normalizer: Normalizer, packed: Packed, count: int) -> None:
     """Standardises the first `count` measurements. Nothing reads the unused rows of Rows."""
     for measurement, mean, deviation in list(normalizer.scales())[:count]:
         array, _, put = packed.find(measurement.keys)
+        if not measurement.box.size:
+            continue
         mean, deviation = (torch.tensor(np.reshape(one, measurement.box.shape)) for one in (mean, deviation))
         put(((array.double() - mean) / deviation).float().clamp(-CLIP, CLIP))
 
