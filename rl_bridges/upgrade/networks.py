@@ -13,7 +13,9 @@ from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.policy.encoder import LegalActions, PolicyEncoder
+from rl_bridges.nn.policy.heads import ActionHead
 from rl_bridges.nn.storing import StoredByName
+from rl_bridges.upgrade.heads import unfilled_weights
 from rl_bridges.upgrade.weights import Conversion, moved_state, old_feature_count
 
 State = dict[str, Any]
@@ -49,8 +51,14 @@ class OldNetworks:
         return True
 
     def finish(self, objects: Iterable[Any]) -> None:
-        for one in list(objects):
+        objects = list(objects)
+        heads = dict(pair for one in objects if isinstance(one, ActionHead) for pair in unfilled_weights(one))
+        for weight, origin in heads.items():
+            weight.data, weight.grad = origin.cut(weight.data), None  # type: ignore[assignment]
+        for one in objects:
             if isinstance(one, torch.optim.Optimizer):
+                for weight in (weight for weight in heads if weight in one.state):
+                    one.state[weight] = moved_state(heads[weight], one.state[weight], weight.shape)
                 for group in one.param_groups:
                     group["params"] = self._moved_weights(one, group["params"])
                     group.pop("param_names", None)

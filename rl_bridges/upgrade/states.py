@@ -9,6 +9,7 @@ from torch import nn
 
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.spaces.errors import SpaceError, brief_list
+from rl_bridges.upgrade.heads import unfilled_weights
 from rl_bridges.upgrade.weights import Conversion, Origin, moved_state
 
 _OPTIMISERS = "_optimizers"
@@ -32,10 +33,14 @@ class ModuleState:
             conversion = self._conversions[encoder] = Conversion(encoder, own)
             self.state |= {prefix + name: tensor for name, tensor in conversion.state.items()}
             self.frozen += map(encoder.get_parameter, conversion.frozen)
+        heads = [(weight, origin) for weight, origin in unfilled_weights(module) if origin.name in old]
+        self._heads = dict(heads)
+        for _, origin in heads:
+            self.state[origin.name] = origin.cut(torch.as_tensor(old[origin.name]))
 
     @property
     def has_changed(self) -> bool:
-        return bool(self._conversions)
+        return bool(self._conversions or self._heads)
 
     def optimiser_state(self, optimiser: torch.optim.Optimizer, old: Mapping[str, Any]) -> dict[str, Any]:
         """Torch's optimisers store their state by position, which is worked out from that in the module."""
@@ -45,6 +50,7 @@ class ModuleState:
             for name, weight in encoder.named_parameters()
             if name in conversion.state
         }
+        owners |= {weight: (weight, origin._replace(name="")) for weight, origin in self._heads.items()}  # type: ignore[misc]
         new: dict[str, Any] = {"state": {}, "param_groups": []}
         for group, stored in zip(optimiser.param_groups, old["param_groups"], strict=True):
             origins = [owners.get(weight, (weight, Origin(""))) for weight in group["params"]]

@@ -16,7 +16,7 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 
 MOST_LOGITS = 2**20
 MOST_FILLED_LOGITS = 2**24
-"""This is the limit once each masked component's row is filled up to that of the widest."""
+"""This is the limit once each component of a pointer or of an item's action is filled up to the widest."""
 
 
 def logit_count(node: Node) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ from rl_bridges.spaces.nodes.rows import row_of
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.plan import Network, Plan
 from rl_bridges.spaces.tree import compile_space
+
+_FREE_LOGITS = 256
+"""So many cost less than one more distribution would."""
 
 
 class ItemList(NamedTuple):
@@ -91,12 +95,32 @@ class Choices(Piece):
     is_joint: bool = False
     """It tells whether all combinations of the components are drawn as one choice."""
 
+    @cached_property
+    def is_uneven(self) -> bool:
+        """Tells whether its components' masks lie end to end, since rows would be mostly filler."""
+        return not (self.items or self.pointers) and are_uneven(self.widths)
+
+    @property
+    def is_end_to_end(self) -> bool:
+        """Tells whether its logits do too."""
+        return self.is_uneven and not self.is_joint
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        return np.cumsum([0, *self.widths[:-1]])
+
     @property
     def grid(self) -> Shape:
         """Gives the shape of one observation's logits: the last axis has the alternatives."""
         if self.is_joint:
             return 1, math.prod(self.widths)
+        if self.is_end_to_end:
+            return 1, sum(self.widths)
         return *([self.items.slots] if self.items else []), len(self.widths), max(self.widths)
+
+
+def are_uneven(widths: Any) -> bool:
+    return len(widths) * max(widths) > 2 * sum(widths) + _FREE_LOGITS
 
 
 def env_tree(actions: ActionMap) -> Node:

@@ -207,7 +207,7 @@ class ActionPlan:
             piece.is_joint = True
             self._joint.setdefault(piece, []).append(form.arrange(bits))
         else:
-            self._conditions[piece].append(form.arrange(bits))
+            self._add_condition(piece, form.arrange(bits))
 
     def _of_a_list(
         self, target: Target, forms: list[Form], place: Place, bits: np.ndarray
@@ -237,7 +237,14 @@ class ActionPlan:
         self.masks.append(PlacedMask(place, targets, None))
         for (piece, _), share in zip(targets, np.split(bits, np.cumsum(sizes)[:-1]), strict=True):
             form = next(form for form in forms_for(piece) if form.shape == share.shape)
-            self._conditions[piece].append(form.arrange(share))
+            self._add_condition(piece, form.arrange(share))
+
+    def _add_condition(self, piece: Choices, bits: np.ndarray) -> None:
+        """The masks of different components make one condition, or the table would grow with their square."""
+        earlier = self._conditions[piece]
+        if earlier and ((earlier[-1] == ALWAYS) | (bits == ALWAYS)).all():
+            bits = np.maximum(earlier.pop(), bits)
+        earlier.append(bits)
 
     def _bits_of(self, flags: Flags) -> np.ndarray:
         if flags.path not in self._bits:
@@ -251,7 +258,10 @@ class ActionPlan:
         return np.full(items.slots, ALWAYS) if path is None else self._bits_of(self._places[path].flags())
 
     def _entries(self, piece: Choices) -> list[np.ndarray]:
-        possible = np.where(np.arange(max(piece.widths)) < np.array(piece.widths)[:, None], ALWAYS, NEVER)
+        if piece.is_uneven:
+            possible = np.full(sum(piece.widths), ALWAYS)
+        else:
+            possible = np.where(np.arange(max(piece.widths)) < np.array(piece.widths)[:, None], ALWAYS, NEVER)
         for number, pointer in piece.pointers.items():
             possible[number, pointer.choices] = self._used(pointer.items)[pointer.slots]
             if pointer.is_end_known:
@@ -260,6 +270,8 @@ class ActionPlan:
         if piece.items:
             conditions.append(self._used(piece.items)[:, None, None])
         if piece.is_joint:
+            if piece.is_uneven:
+                conditions = [np.split(one, piece.firsts[1:]) for one in conditions]  # type: ignore[misc]
             rows = ([row[:width] for row, width in zip(one, piece.widths, strict=True)] for one in conditions)
             conditions = [grid for own in rows for grid in np.meshgrid(*own, indexing="ij")]
             conditions = [grid.reshape(1, -1) for grid in conditions + self._joint[piece]]

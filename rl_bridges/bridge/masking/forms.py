@@ -26,7 +26,7 @@ class Form(NamedTuple):
     name: str
     shape: Shape
     arrange: Callable[[np.ndarray], np.ndarray]
-    """It turns the mask's bits into those of the choices: `(..., components, width)`, or joint."""
+    """It turns its bits into those of the choices: `(..., components, width)`, end to end, or joint."""
 
 
 def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
@@ -76,6 +76,9 @@ def _of_one_choice(width: int, pointer: Pointer | None) -> list[Form]:
 
 def _as_component(form: Form, piece: Choices, number: int) -> Form:
     def arrange(bits: np.ndarray) -> np.ndarray:
+        if piece.is_uneven:
+            behind = sum(piece.widths[number + 1 :])
+            return np.pad(form.arrange(bits), (piece.firsts[number], behind), constant_values=ALWAYS)
         grid = np.full((len(piece.widths), max(piece.widths)), ALWAYS)
         grid[number, : piece.widths[number]] = form.arrange(bits)
         return grid
@@ -88,14 +91,19 @@ def _of_components(piece: Choices) -> list[Form]:
     count, widest, lead = len(widths), max(widths), (piece.items.slots,) if piece.items else ()
 
     def as_rows(bits: np.ndarray) -> np.ndarray:
-        return bits.reshape(*lead, count, widest)
+        rows = bits.reshape(*lead, count, widest)
+        return rows[np.arange(widest) < np.array(widths)[:, None]] if piece.is_uneven else rows
 
     def switches(bits: np.ndarray) -> np.ndarray:
         bits = bits.reshape(*lead, count)
         return np.stack([np.full_like(bits, ALWAYS), bits], -1)
 
     forms = [
-        Form("the components' masks end to end", (sum(widths),), lambda bits: _rows(bits, widths)),
+        Form(
+            "the components' masks end to end",
+            (sum(widths),),
+            lambda bits: bits if piece.is_uneven else _rows(bits, widths),
+        ),
         Form(ROWS, (*shape, widest), as_rows),
         Form(ROWS, (count, widest), as_rows),
     ]

@@ -38,9 +38,13 @@ class Referee:
         for piece in self.plan.choices:
             rows = legal[:, self.plan.spans[piece]].reshape(-1, piece.grid[-1])
             chosen = _chosen(piece, values := np.asarray(part_at(actions, piece.route)), len(legal))
-            is_legal = rows[np.arange(len(rows)), chosen] & (chosen >= 0)
-            if not is_legal.all():
-                is_wrong = (rows.any(1) > is_legal) | (chosen < 0)
+            if piece.is_end_to_end:
+                is_legal = np.take_along_axis(rows, chosen.reshape(len(rows), -1) + piece.firsts, 1).ravel()
+            else:
+                is_legal = rows[np.arange(len(rows)), chosen]
+            if not (is_legal := is_legal & (chosen >= 0)).all():
+                has_choice = np.logical_or.reduceat(rows, piece.firsts if piece.is_end_to_end else [0], 1)
+                is_wrong = (has_choice.ravel() > is_legal) | (chosen < 0)
                 wrong = is_wrong.reshape(len(legal), -1).any(1) & is_running
                 self.refuse(wrong, values, envs, f"{subject_of(piece.path)} is illegal")
         for one in self.plan.pieces:
@@ -56,7 +60,9 @@ class Referee:
     def made_legal_by(self, legal: np.ndarray, actions: Any, rng: np.random.Generator) -> Any:
         for piece in self.plan.choices:
             grid = legal[:, self.plan.spans[piece]].reshape(len(legal), *piece.grid)
-            chosen = drawn_among(grid, rng)
+            chosen = (
+                _drawn_end_to_end(grid[:, 0], piece, rng) if piece.is_end_to_end else drawn_among(grid, rng)
+            )
             if piece.is_joint:
                 chosen = np.stack(np.unravel_index(chosen[:, 0], piece.widths), 1)
             earlier = np.asarray(part_at(actions, piece.route))
@@ -126,6 +132,13 @@ def subject_of(path: str) -> str:
 def drawn_among(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draws evenly among the true entries of the last axis."""
     return ((1 + rng.random(legal.shape)) * legal).argmax(-1)
+
+
+def _drawn_end_to_end(legal: np.ndarray, piece: Choices, rng: np.random.Generator) -> np.ndarray:
+    scores = (1 + rng.random(legal.shape)) * legal
+    is_best = scores == np.maximum.reduceat(scores, piece.firsts, 1).repeat(piece.widths, 1)
+    places = np.where(is_best, np.arange(legal.shape[1]), legal.shape[1])
+    return np.minimum.reduceat(places, piece.firsts, 1) - piece.firsts
 
 
 def stacked_samples(space: Space, count: int, rng: np.random.Generator) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 from rl_bridges.bridge.acting.logits import size_of
 from rl_bridges.bridge.acting.pieces import Choices, ItemList, Piece
 from rl_bridges.nests import Keys, part_at
-from rl_bridges.nn.policy.distributions import Draws, Grid, Measure, draws_of, entropy_of, filled, kl_of
+from rl_bridges.nn.policy.distributions import Draws, Grid, Measure, draws_for, entropy_of, filled, kl_of
 
 
 class ActionDistribution:
@@ -29,9 +29,7 @@ class ActionDistribution:
             if piece.items:
                 share = share.unflatten(-1, (piece.items.slots, -1))
                 self._used[piece.items], share = share[..., 0] > 0.5, share[..., 1:]
-            self._draws.append(
-                Grid(piece, share) if isinstance(piece, Choices) else draws_of(piece.node, share)
-            )
+            self._draws.append(draws_for(piece, share))
 
     def draw(self, greedy: bool = False) -> Any:
         return assembled(self._space, (), self.draw_pieces(greedy))

@@ -18,7 +18,7 @@ from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 
 from rl_bridges.bridge.acting.action_map import choice_counts
 from rl_bridges.bridge.acting.logits import logit_count
-from rl_bridges.bridge.acting.pieces import Choices
+from rl_bridges.bridge.acting.pieces import Choices, Piece, are_uneven
 from rl_bridges.nests import map_arrays
 from rl_bridges.nn.reading.constants import constant
 from rl_bridges.spaces.nodes.array import ArrayNode
@@ -30,10 +30,10 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 
 ILLEGAL = -1e30
 """It is the logit of an illegal choice. Minus infinity would give NaN where no choice is legal."""
+NO_SUCH_CHOICE = 3 * ILLEGAL
+"""It fills up the rows of narrower components. That lies outside the space, so it comes last of all."""
 _LARGEST_LEGAL = 1e29
 _LOG_STD_LIMIT = 20.0
-_FREE_LOGITS = 256
-"""So many cost less than one more distribution would."""
 
 Measure = Callable[[Any, Any], Tensor]
 
@@ -136,19 +136,20 @@ class _Numbers(Draws):
 
 
 class _Components(Draws):
-    """Holds choices without a mask. Those of a similar width share a tensor, filled up with illegal ones."""
+    """Holds choices whose logits lie end to end. Those of a similar width share a tensor, filled up."""
 
-    def __init__(self, node: ArrayNode, logits: Tensor) -> None:
+    def __init__(self, node: ArrayNode, logits: Tensor, masked: Choices | None = None) -> None:
         self.node, self.lead, grids = node, logits.shape[:-1], _grids_of(node)
-        self._constant = partial(constant, node, device=logits.device)
-        self.start = self._constant(
-            "first choices", lambda: np.int64(np.ravel(getattr(node.space, "start", 0)))
-        )
-        self.order, self.dists, logits = grids.order, [], above_illegal(logits)
+        self._constant = partial(constant, masked or node, device=logits.device)
+        start = np.ravel(getattr(node.space, "start", 0)) if masked is None else masked.start
+        self.start = self._constant("first choices", lambda: np.int64(start))
+        self.order, self.dists, self.are_open = grids.order, [], []
+        logits = logits if masked else above_illegal(logits)
         for number, grid in enumerate(grids.columns):
             columns = self._constant(f"logits {number}", grid.copy)
-            own = logits[..., columns.clamp(min=0)].masked_fill(columns < 0, ILLEGAL)
-            self.dists.append(Categorical(logits=own, validate_args=False))
+            own = logits[..., columns.clamp(min=0)].masked_fill(columns < 0, NO_SUCH_CHOICE)
+            self.are_open.append(is_legal(own.detach().amax(-1)))
+            self.dists.append(Categorical(logits=own.log_softmax(-1) if masked else own, validate_args=False))
 
     def draw(self, greedy: bool) -> Tensor:
         drawn = torch.cat([dist.mode if greedy else dist.sample() for dist in self.dists], -1)
@@ -165,10 +166,14 @@ class _Components(Draws):
             dist.log_prob(share.clamp(0, dist.logits.shape[-1] - 1))
             for dist, share in zip(self.dists, shares, strict=True)
         ]
-        return torch.cat(logps, -1).sum(-1)
+        return self._sum(logps)
 
     def expect(self, measure: Measure, other: "_Components") -> Tensor:
-        return torch.cat(list(map(measure, self.dists, other.dists)), -1).sum(-1)
+        return self._sum(list(map(measure, self.dists, other.dists)))
+
+    def _sum(self, by_group: list[Tensor]) -> Tensor:
+        """A component without a legal choice adds nothing."""
+        return (torch.cat(by_group, -1) * torch.cat(self.are_open, -1)).sum(-1)
 
 
 class _Grids(NamedTuple):
@@ -184,11 +189,7 @@ _known_grids: WeakKeyDictionary[ArrayNode, _Grids] = WeakKeyDictionary()
 def _grids_of(node: ArrayNode) -> _Grids:
     if node not in _known_grids:
         widths = np.ravel(choice_counts(node.space))  # type: ignore[arg-type]
-        firsts, is_uneven = (
-            widths.cumsum() - widths,
-            widths.size * widths.max() > 2 * widths.sum() + _FREE_LOGITS,
-        )
-        sizes = np.ceil(np.log2(widths)) * is_uneven
+        firsts, sizes = widths.cumsum() - widths, np.ceil(np.log2(widths)) * are_uneven(widths)
         groups, columns = [np.flatnonzero(sizes == size) for size in np.unique(sizes)], []
         for rows in groups:
             offsets = np.arange(widths[rows].max())
@@ -263,6 +264,12 @@ class _Choice(Draws):
         for (i, (_, part)), (_, (_, others)) in zip(self.options, other.options, strict=True):
             total = total + self.index.probs[..., i] * part.expect(measure, others)
         return total
+
+
+def draws_for(piece: Piece, logits: Tensor) -> Draws:
+    if not isinstance(piece, Choices):
+        return draws_of(piece.node, logits)
+    return _Components(piece.node, logits, piece) if piece.is_end_to_end else Grid(piece, logits)
 
 
 def draws_of(node: Node, logits: Tensor) -> Draws:

@@ -17,14 +17,13 @@ from rl_bridges.bridge.acting.pieces import Choices, ItemList, Piece
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.packed_plan import packed_plan_of
 from rl_bridges.nn.layers import cast, initialised, mlp
-from rl_bridges.nn.policy.distributions import ILLEGAL, above_illegal, is_legal
+from rl_bridges.nn.policy.distributions import ILLEGAL, NO_SUCH_CHOICE, above_illegal, is_legal
 from rl_bridges.nn.policy.encoder import HeadInput
 from rl_bridges.nn.policy.ragged_logits import UNUSED, RaggedLogits
 from rl_bridges.nn.reading.constants import constant
 from rl_bridges.nn.reading.packing import are_all_there, with_rows_added
+from rl_bridges.nn.weights import require_unfilled
 
-_NO_SUCH_CHOICE = 3 * ILLEGAL
-"""It fills up the rows of narrower components. That lies outside the space, so it comes last of all."""
 _FIRST_SCALE = 0.1
 """It scales the last layers, so that a new policy is nearly uniform."""
 _GAIN = 3.0
@@ -61,6 +60,12 @@ class ActionHead(nn.Module):
         logits = self._of_pieces(self.plan, self.pieces, features, inputs)
         return logits.reshape(*lead, logits.shape[1])
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for number, piece in enumerate(self.plan.pieces):
+            if isinstance(piece, Choices) and piece.is_end_to_end:
+                require_unfilled(state_dict, f"{prefix}pieces.{number}.last.bias", piece.widths)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def by_choice(self, inputs: HeadInput, has_every_choice: bool = False) -> Tensor:
         """Gives the logits of one Discrete as a tensor. If ragged, it may end with the longest list."""
         logits = ActionHead.forward(self, inputs)
@@ -84,7 +89,7 @@ class ActionHead(nn.Module):
                 own, refused = above_illegal(logits.parts[number]), ILLEGAL
                 if piece.items and len(set(piece.widths)) > 1:
                     beyond = _beyond_the_widths(piece, own.device)[: own.shape[1]]
-                    refused = torch.where(beyond, _NO_SUCH_CHOICE, ILLEGAL)  # type: ignore[assignment]
+                    refused = torch.where(beyond, NO_SUCH_CHOICE, ILLEGAL)  # type: ignore[assignment]
                 is_all_legal = isinstance(flags, np.ndarray) and flags.all()
                 logits.parts[number] = (
                     own if is_all_legal else torch.where(logits.tensor(flags), own, refused)
@@ -97,8 +102,8 @@ class ActionHead(nn.Module):
             logits = head(features, inputs["items"])
             if isinstance(piece, Choices):
                 refused = torch.where(logits.detach() < ILLEGAL, UNUSED, ILLEGAL).to(logits.dtype)
-                if not piece.is_joint and len(set(piece.widths)) > 1:
-                    refused = refused.masked_fill(_beyond_the_widths(piece, logits.device), _NO_SUCH_CHOICE)
+                if not (piece.is_joint or piece.is_uneven) and len(set(piece.widths)) > 1:
+                    refused = refused.masked_fill(_beyond_the_widths(piece, logits.device), NO_SUCH_CHOICE)
                 logits = torch.where(legal[:, spans[piece]], above_illegal(logits), refused)
             if piece.items:
                 used = legal[:, spans[piece.items], None].expand(logits.shape[0], -1, 1).to(logits.dtype)

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl_bridges.bridge.acting.pieces import Choices, Piece
 from rl_bridges.bridge.acting.ragged_actions import ItemActions
 from rl_bridges.bridge.masking.ragged_rules import ItemRule
 from rl_bridges.nests import Keys, map_arrays, part_at
 from rl_bridges.nn.policy.action_distribution import ActionDistribution, assembled
-from rl_bridges.nn.policy.distributions import ILLEGAL, Draws, Grid, draws_of, entropy_of, is_legal, kl_of
+from rl_bridges.nn.policy.distributions import ILLEGAL, draws_for, entropy_of, is_legal, kl_of
 from rl_bridges.nn.policy.ragged_logits import RaggedLogits
 from rl_bridges.spaces.ragged import Packed, Ragged
 
@@ -70,7 +69,7 @@ class RaggedDistribution:
         # Torch cannot trace a distribution that may have no rows, so there each gets a spare one.
         self._spare = int(torch.compiler.is_compiling())
         self._for_items = [
-            _draws_for(rule.piece, functional.pad(own, (0, 0, 0, 1)) if self._spare else own)
+            draws_for(rule.piece, functional.pad(own, (0, 0, 0, 1)) if self._spare else own)
             for rule, own in zip(self._plan.rules, logits.parts[len(self._picks) :], strict=True)
         ]
 
@@ -195,10 +194,6 @@ class RaggedDistribution:
             places = self.logits.tensor(items.owners * items.width + items.slots)
             grids.append(values.new_zeros(count * items.width).index_copy(0, places, values).view(count, -1))
         return torch.cat(grids, 1).view(*self.logits.lead, -1)
-
-
-def _draws_for(piece: Piece, logits: Tensor) -> Draws:
-    return Grid(piece, logits) if isinstance(piece, Choices) else draws_of(piece.node, logits)
 
 
 def distribution_of(space: Any, pieces: Any, logits: Any) -> Any:
