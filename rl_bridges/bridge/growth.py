@@ -102,7 +102,7 @@ def _with_longer_masks(codec: Codec, plan: ActionPlan, actions: ActionMap, befor
     space = codec.space
     bounds = all_bounds(codec.space, codec.max_len)
     places = places_in(root_of(plan.codec))
-    for place, targets, form, _ in plan.masks:
+    for place, targets, form, *_ in plan.masks:
         forms = forms_for(successor[targets[0].piece], targets[0].component)
         if not place.lists:
             total = sum(end_to_end_size(successor[piece]) for piece, _ in targets)

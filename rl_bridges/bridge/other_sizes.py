@@ -22,11 +22,7 @@ def beyond_sizes(spec: Spec, observations: Space, actions: Space) -> dict[str, l
         if not is_joined or place.keys[:1] == (OBSERVATIONS,)
     }
     plan, names = spec.packed_plan, {axis.name for axis in free.axes.values()}
-    pieces = [
-        one.piece
-        for one in (*plan.picks, *plan.rules)
-        if names.issuperset(i.name for i in one.piece.item_lists)
-    ]
+    pieces = [one.piece for one in plan.choosers if names.issuperset(i.name for i in one.piece.item_lists)]
     routes = {piece.route if piece.list_route is None else piece.list_route for piece in pieces}
     resizable = {"".join(place.steps) for place in all_places(env_tree(spec.actions)) if place.keys in routes}
     of_observations = diff_but_key_order(spec.raw_codec.space, observations)

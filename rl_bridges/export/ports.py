@@ -57,7 +57,7 @@ def ports_of(codec: Codec, name: str, free: Mapping[Keys, Axis] | None = None) -
 
 
 def _free_axes(codec: Codec, keys: Keys, free: Mapping[Keys, Axis]) -> dict[int, Axis]:
-    axes, number = {}, 1
+    axes, number = dict[int, Axis](), 1
     for place in all_places(root_of(codec)) if free else ():
         if place.keys == keys[: len(place.keys)] and (isinstance(place.node, ListNode) or place.keys == keys):
             if axis := free.get(place.keys):

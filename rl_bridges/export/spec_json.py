@@ -28,7 +28,7 @@ _NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs",
 
 def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
     """Gives a codec for each of SIDES, which takes the env's own values."""
-    actions, masks = spec.actions, spec.outside and spec.outside.space[MASKS]  # type: ignore[index]
+    actions, masks = spec.actions, spec.outside.space[MASKS] if spec.outside else None  # type: ignore[index]
     return (
         spec.raw_codec if spec.raw_frames is None else Codec(spec.raw_frames),
         actions.decoder.codec if actions.decoder else Codec(env_tree(actions).space),

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from rl_bridges.spaces.codec import Codec, root_of, row_format_of
-from rl_bridges.spaces.packed.rows import as_array
+from rl_bridges.spaces.packed.rows import RowFormat, as_array
 from rl_bridges.spaces.ragged import Packed, is_packed
 
 
-def read_packed(codec: Codec, rows: Any) -> Packed:
+def read_packed(codec: Codec, rows: Any, to_change: bool = False) -> Packed:
+    """Unless it is `to_change`, the result may be shared with other readers of these rows."""
     if isinstance(rows, Packed):
         return rows
+    read = RowFormat.read if to_change else RowFormat.shared
     if rows.shape[-1] == 1:
-        return row_format_of(codec).read(rows[..., 0])
-    first, *state = (row_format_of(codec, node).read(rows[..., i]) for i, node in enumerate(_columns(codec)))
+        return read(row_format_of(codec), rows[..., 0])
+    first, *state = (read(row_format_of(codec, node), rows[..., i]) for i, node in enumerate(_columns(codec)))
     packed = Packed({0: first.values, 1: dict(enumerate(part.values for part in state))}, first.lead)
     packed.rest, packed.without_state = first.rest, first
     return packed

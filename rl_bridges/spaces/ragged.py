@@ -32,6 +32,8 @@ class Ragged:
 
     def __init__(self, values: Any, lengths: Any, **known: Any) -> None:
         self.values, self.lengths = values, lengths
+        self.packings: dict[Any, Any] = {}
+        """Networks keep here, by device, what they have worked out about these lists."""
         vars(self).update(known)
 
     @classmethod

@@ -1,6 +1,7 @@
 """Drops the filler from heads that format 2 filled up to the widest component, however uneven those were."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,7 +22,8 @@ def unfilled_weights(module: nn.Module) -> Iterator[tuple[nn.Parameter, Origin]]
                 )
                 prefix = f"{path}.pieces.{number}".removeprefix(".")
                 for name, weight in module.get_submodule(prefix).named_parameters(prefix):
-                    yield (
-                        weight,
-                        Origin(name, lambda old, real=is_real: old[real] if len(old) == len(real) else old),
-                    )  # type: ignore[misc]
+                    yield weight, Origin(name, partial(_real_rows, is_real))
+
+
+def _real_rows(is_real: torch.Tensor, old: torch.Tensor) -> torch.Tensor:
+    return old[is_real] if len(old) == len(is_real) else old

@@ -11,9 +11,11 @@ from ray.rllib.core.models.torch.base import TorchModel
 from torch import Tensor, nn
 
 from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.bridge.masking.packed_plan import Legal
 from rl_bridges.nn.policy.distributions import is_legal
 from rl_bridges.nn.policy.encoder import HeadInput
 from rl_bridges.nn.policy.heads import ActionHead, q_values, with_one_legal
+from rl_bridges.nn.policy.ragged_logits import RaggedLogits
 
 _NEARLY_ZERO = 1e-30
 """DQN explores only among Q-values that are neither zero nor minus infinity, and needs one."""
@@ -69,11 +71,7 @@ class DuelingValue(OnFeatures):
 
     def forward(self, encoded: HeadInput) -> Tensor:
         if ragged := encoded.get("ragged"):
-            rows, flags = (
-                torch.as_tensor(one).to(encoded["legal"].device)
-                for one in (ragged.entries[0].rows, ragged.flags[0])
-            )
-            legal = rows.new_zeros(ragged.count).index_add(0, rows, flags.long())[:, None] > 0
+            legal = has_legal_entry(ragged, encoded["legal"].device)
         else:
             legal = encoded["legal"][:, self.span].any(1, keepdim=True)
         return super().forward(encoded) * legal + _NEARLY_ZERO
@@ -81,8 +79,17 @@ class DuelingValue(OnFeatures):
 
 class DQNHead(ActionHead):
     def forward(self, encoded: HeadInput) -> Tensor:
-        logits = with_one_legal(self.by_choice(encoded))
-        return (logits + _NEARLY_ZERO).masked_fill(~is_legal(logits), -torch.inf)
+        logits = super().forward(encoded)
+        if not isinstance(logits, RaggedLogits):
+            logits = with_one_legal(logits)
+            return (logits + _NEARLY_ZERO).masked_fill(~is_legal(logits), -torch.inf)
+        # The grid is as wide as the longest list, so only the last step works on it.
+        values = logits.parts[0]
+        grid = logits.grid(0, (values + _NEARLY_ZERO).masked_fill(~is_legal(values), -torch.inf), -torch.inf)
+        has_choice = has_legal_entry(logits.legal, grid.device)
+        if torch.compiler.is_compiling() or not has_choice.all():
+            grid = torch.cat([torch.where(has_choice, grid[:, :1], _NEARLY_ZERO), grid[:, 1:]], 1)
+        return grid
 
 
 class SACPolicyHead(ActionHead):
@@ -102,3 +109,9 @@ class SACValueHead(ActionHead):
 
 def fields_of(config: Any) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in fields(config)}
+
+
+def has_legal_entry(legal: Legal, device: torch.device) -> Tensor:
+    """Gives a column, for an action that is one pointer."""
+    rows, flags = (torch.as_tensor(one, device=device) for one in (legal.entries[0].rows, legal.flags[0]))
+    return rows.new_zeros(legal.count).index_add(0, rows, flags.long())[:, None] > 0

@@ -97,16 +97,18 @@ def test_the_referee_refuses_exactly_what_the_env_would(make):
     assert (False, False) in verdicts
 
 
-def test_samples_follow_the_probabilities():
+@pytest.mark.parametrize("longest", [4, 90])
+def test_samples_follow_the_probabilities(longest):
     envs = envs_of(cases.wait_first, n=100, **cases.wait_first(100).keywords)
     actor, plan = algorithm_for(envs).policy.actor, envs.bridge.spec.plan
     (obs,), _ = drawn(cases.wait_first(6), 1, seed=3)
     obs["jobs"], mask = obs["jobs"][:4], [1, 1, 0, 1, 1]
-    inputs = envs.bridge.observe([obs] * 4000, infos=[{"action_mask": mask}] * 4000)
+    long, infos = obs | {"jobs": obs["jobs"][:1] * longest}, [{"action_mask": mask}] * 4000
+    inputs = envs.bridge.observe([obs] * 4000 + [long], infos=[*infos, {"action_mask": [1] * (longest + 1)}])
     whole = distribution_of(plan.actions.space, plan.pieces, shaken(actor, 3)(inputs)[0])
-    chances = [float(whole.logp(torch.full((4000,), choice))[0].exp()) for choice in range(5)]
+    chances = [float(whole.logp(torch.full((4001,), choice))[0].exp()) for choice in range(5)]
     assert (chances[2], sum(chances)) == (0, pytest.approx(1))
-    np.testing.assert_allclose(np.bincount(whole.draw(), minlength=5) / 4000, chances, atol=0.025)
+    np.testing.assert_allclose(np.bincount(whole.draw()[:-1], minlength=5) / 4000, chances, atol=0.025)
 
 
 def test_logits_and_masks_cost_what_the_real_items_do():
@@ -124,6 +126,16 @@ def test_logits_and_masks_cost_what_the_real_items_do():
     count, observation, logits = stored(100_000)
     assert (count, observation, logits) == stored(6)
     assert (observation, logits) == (4 + 8 + count * (1 + 1 + 8 + 1), 4 * count)
+
+
+def test_rows_that_were_read_for_inference_can_be_learnt_from():
+    envs = envs_of(cases.pointer, **cases.pointer(6).keywords)
+    actor, rows = algorithm_for(envs).policy.actor, envs.reset()[0]
+    with torch.inference_mode():
+        expected = actor(rows)[0].parts[0]
+    (logits,) = actor(rows)[0].parts
+    logits.square().sum().backward()
+    assert torch.equal(logits, expected)
 
 
 def test_more_items_than_the_action_can_name_are_an_error():

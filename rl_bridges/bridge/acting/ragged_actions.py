@@ -79,7 +79,7 @@ class ItemActions:
         return written(self._codec, Packed(items, lead))
 
     def read(self, rows: np.ndarray) -> Ragged:
-        items = read_packed(self._codec, rows).values
+        items = read_packed(self._codec, rows, to_change=True).values
         items.values = as_padded(root_of(self._codec).item, items.values, int(items.lengths.sum()))  # type: ignore[attr-defined]
         return items
 

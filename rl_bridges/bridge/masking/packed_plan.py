@@ -18,7 +18,7 @@ from rl_bridges.spaces.packed.parts import all_rows, real_rows
 from rl_bridges.spaces.packed.rows import Reader, cut, joined
 from rl_bridges.spaces.ragged import Packed, Ragged, constant_like, library_of
 
-_NARROW = 64
+NARROW = 64
 """Up to so many choices, a grid has the action's own width, so that a seed draws as in the other layouts."""
 
 
@@ -49,6 +49,8 @@ class Legal:
 class PackedPlan:
     """If all pieces that follow items are ragged, `fixed` plans the others. Otherwise it plans them all."""
 
+    _latest: tuple[Packed, Legal] | None = None
+
     def __init__(self, plan: ActionPlan) -> None:
         self.plan, self.is_ragged = plan, has_ragged_rules(plan)
         self.fixed, self.picks, self.rules = plan, list[Pick](), list[ItemRule]()
@@ -58,6 +60,7 @@ class PackedPlan:
         self.routes = list(dict.fromkeys(rule.route for rule in self.rules))
         self._places = places_in(root_of(plan.codec)) if plan.items else {}
         self._rows = {rows.path: rows.node for rows in plan_of(plan.codec).rows}
+        self.choosers: list[Pick | ItemRule] = [*self.picks, *self.rules]
         self.pinned = {one.name for one in self.fixed.items} | {
             pick.pointer.items.name
             for pick in self.picks
@@ -75,6 +78,14 @@ class PackedPlan:
 
     def legal(self, packed: Packed) -> Legal:
         """Takes a batch that still has its masks, or one whose rows keep the result in their place."""
+        if packed.rest is None:
+            return self._legal(packed)
+        latest = self._latest
+        if latest is None or latest[0] is not packed:
+            latest = self._latest = packed, self._legal(packed)
+        return latest[1]
+
+    def _legal(self, packed: Packed) -> Legal:
         legal = self._outline(packed)
         if packed.rest is None or not self.plan.masks:
             legal.flags = [
@@ -199,7 +210,7 @@ class PackedPlan:
                 continue
             mask, sizes = _mask(place, packed), legal.slots[items.name].lengths if items else 0
             if items and items.is_list:
-                least = first + sizes
+                least: Any = first + sizes
                 fits = ((mask.lengths == full) | (mask.lengths == least) | is_any_size) & (
                     mask.lengths >= least
                 )
@@ -241,9 +252,10 @@ def _entries(pick: Pick, legal: Legal) -> Entries:
         choices.append(items.slots + pointer.first)
         if not (pointer.items.is_list and pick.behind.any()):
             needed = len(pick.ordinary) + items.width
-            is_narrow = arrays is np and pointer.items.is_list and width <= _NARROW
+            is_narrow = arrays is np and pointer.items.is_list and width <= NARROW
             width = max(needed, width) if is_narrow else needed
-    return Entries(*(one[0] if len(one) == 1 else arrays.concatenate(one) for one in (rows, choices)), width)
+    owners, values = (one[0] if len(one) == 1 else arrays.concatenate(one) for one in (rows, choices))
+    return Entries(owners, values, width)
 
 
 def _mask(place: Place, packed: Packed) -> Ragged:

@@ -105,7 +105,7 @@ def with_bounds(codec: Codec, bounds: Mapping[str, int]) -> Codec:
 
 def moved(codec: Codec, space: Space, move: Callable[[str], str | None], bounds: MaxLen = None) -> Codec:
     """Gives a codec for `space`, in which the parts have the paths that `move` gives. None leaves one out."""
-    max_len = codec.max_len
+    max_len: MaxLen = codec.max_len
     if isinstance(max_len, dict):
         max_len = {new: bound for path, bound in max_len.items() if (new := move(path)) is not None}
     roles = {}

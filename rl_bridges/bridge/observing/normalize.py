@@ -106,7 +106,7 @@ class Normalizer:
         """Does the same in any layout. `codec` reads all that the batch holds, a critic's state too."""
         if not is_packed(encoded):
             return self(encoded, update)
-        return written(codec, self(read_packed(codec, encoded), update))
+        return written(codec, self(read_packed(codec, encoded, to_change=True), update))
 
     def scales(self) -> Iterator[tuple[Measurement, np.ndarray, np.ndarray]]:
         """Gives each measurement, with the mean and the deviation that now standardise it."""

@@ -67,8 +67,8 @@ def normalise(normalizer: Normalizer, packed: Packed, count: int) -> None:
         array, _, put = packed.find(measurement.keys)
         if not measurement.box.size:
             continue
-        mean, deviation = (torch.tensor(np.reshape(one, measurement.box.shape)) for one in (mean, deviation))
-        put(((array.double() - mean) / deviation).float().clamp(-CLIP, CLIP))
+        centre, scale = (torch.tensor(np.reshape(one, measurement.box.shape)) for one in (mean, deviation))
+        put(((array.double() - centre) / scale).float().clamp(-CLIP, CLIP))
 
 
 def fitted(actions: RaggedActionMap, chosen: Any, count: Any) -> Any:

@@ -106,7 +106,7 @@ class PolicyEncoder(nn.Module):
     def _ragged_flags(self, legal: Legal, device: torch.device) -> dict[str, Tensor]:
         plan, flags = packed_plan_of(self.plan), dict[str, list[Tensor]]()
         for piece in dict.fromkeys(piece for mask in self.plan.masks for piece, _ in mask.targets):
-            for one, own in zip((*plan.picks, *plan.rules), legal.flags, strict=True):
+            for one, own in zip(plan.choosers, legal.flags, strict=True):
                 items = piece.items if isinstance(one, ItemRule) else one.pointer and one.pointer.items
                 if one.piece is piece and items:
                     own = own if isinstance(one, ItemRule) else own[legal.count * len(one.ordinary) :, None]

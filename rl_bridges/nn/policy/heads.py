@@ -84,11 +84,11 @@ class ActionHead(nn.Module):
         for piece in dict.fromkeys(pick.piece for pick in plan.picks):
             logits.parts += heads[piece].of_entries(features, inputs["items"])
         logits.parts += [heads[rule.piece].of_items(features, inputs["items"]) for rule in plan.rules]
-        for number, (one, flags) in enumerate(zip((*plan.picks, *plan.rules), legal.flags, strict=True)):
-            if isinstance(piece := one.piece, Choices):
+        for number, (one, flags) in enumerate(zip(plan.choosers, legal.flags, strict=True)):
+            if isinstance(choices := one.piece, Choices):
                 own, refused = above_illegal(logits.parts[number]), ILLEGAL
-                if piece.items and len(set(piece.widths)) > 1:
-                    beyond = _beyond_the_widths(piece, own.device)[: own.shape[1]]
+                if choices.items and len(set(choices.widths)) > 1:
+                    beyond = _beyond_the_widths(choices, own.device)[: own.shape[1]]
                     refused = torch.where(beyond, NO_SUCH_CHOICE, ILLEGAL)  # type: ignore[assignment]
                 is_all_legal = isinstance(flags, np.ndarray) and flags.all()
                 logits.parts[number] = (

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rl_bridges.bridge.acting.ragged_actions import ItemActions
+from rl_bridges.bridge.masking.packed_plan import NARROW
 from rl_bridges.bridge.masking.ragged_rules import ItemRule
 from rl_bridges.nests import Keys, map_arrays, part_at
 from rl_bridges.nn.policy.action_distribution import ActionDistribution, assembled
@@ -36,9 +37,18 @@ class _Pick:
     def draw(self, greedy: bool) -> Tensor:
         if greedy:
             return self._logits.grid(self._number, self._logits.parts[self._number].detach()).argmax(1)
-        chances = self._logits.grid(self._number, self._softmax[0].detach().exp(), 0.0)
-        chances[:, 0] += chances.sum(1) == 0  # an empty list
-        return torch.multinomial(chances, 1, replacement=True)[:, 0]
+        chances = self._softmax[0].detach().exp()
+        if self._logits.legal.entries[self._number].width <= NARROW:
+            grid = self._logits.grid(self._number, chances, 0.0)
+            grid[:, 0] += grid.sum(1) == 0  # an empty list
+            return torch.multinomial(grid, 1, replacement=True)[:, 0]
+        # Each entry runs a race, and one with twice the chance is twice as fast.
+        speeds = chances / torch.empty_like(chances).exponential_().clamp_(
+            min=torch.finfo(chances.dtype).tiny
+        )
+        count = self._logits.legal.count
+        has_won = speeds == speeds.new_zeros(count).scatter_reduce(0, self._rows, speeds, "amax")[self._rows]
+        return self._choices.new_zeros(count).scatter_reduce(0, self._rows, self._choices * has_won, "amax")
 
     def logp(self, chosen: Tensor) -> Tensor:
         logps, is_open = self._softmax

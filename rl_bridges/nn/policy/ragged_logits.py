@@ -55,7 +55,7 @@ class RaggedLogits:
 
         The rows that RLlib adds to an episode or a sequence have none of their own, and get zeros.
         """
-        sizes = (4 * sum(counts for own in self._shares for counts in own)).tolist()  # type: ignore[attr-defined]
+        sizes = (4 * sum(counts for own in self._shares for counts in own)).tolist()  # type: ignore[union-attr]
         stored = [
             row if type(row) is bytes and len(row) == size else bytes(size)
             for row, size in zip(rows.ravel().tolist(), sizes, strict=True)

@@ -79,6 +79,16 @@ class PackedValues(Padded):
         return owners, torch.stack([places // sides, places % sides], 1), entries[found]
 
     def _packing_of(self, items: Ragged) -> Packing:
+        key = (
+            self.like.device,
+            self.like.dtype,
+            torch.is_inference_mode_enabled(),
+        )
+        if key not in items.packings:
+            items.packings[key] = self._new_packing(items)
+        return items.packings[key]
+
+    def _new_packing(self, items: Ragged) -> Packing:
         owners, slots, lengths = self._moved(items.owners), self._moved(items.slots), items.lengths[:, None]
         lengths = lengths.astype(np.float32) if isinstance(lengths, np.ndarray) else lengths
         return Packing(owners, self.count, slots, items.width, self.packing, self._floats(lengths))

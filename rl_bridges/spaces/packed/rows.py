@@ -5,6 +5,7 @@ arrays of one value, and the lengths of the lists in it.
 """
 
 from collections.abc import Iterator, Sequence
+from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,9 @@ class Reader:
             )
         return np.frombuffer(data, dtype)
 
-    def rest(self) -> list[bytes]:
+    def rest(self) -> list[Any]:
+        if sum(map(len, self._rows)) == self._at.sum():
+            return [b""] * len(self._rows)
         return [row[start:] for row, start in zip(self._rows, self._at.tolist(), strict=True)]
 
 
@@ -87,7 +90,8 @@ class _Level:
         """`counts` has the number of records in each row."""
         if self._has_items and counts.max(initial=0) > MOST_ITEMS:
             raise SpaceError(f"obs: its lists hold {too_many_items(counts.max())}")
-        records, top, below = np.empty(counts.sum(), self.dtype), {"values": values}, []
+        records, top = np.empty(counts.sum(), self.dtype), {"values": values}
+        below: list[tuple[_Level, Ragged]] = []
         for keys, name, start, levels, is_choice in self._fields:
             part = part_at(top, keys)
             if is_choice:
@@ -159,6 +163,8 @@ def _sums(lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class RowFormat:
+    _latest: tuple[Any, Packed] | None = None
+
     def __init__(self, root: Node, parts: StoredParts) -> None:
         self._top = _Level(root, parts)
         self._blank = bytes(sum(level.dtype.itemsize for level in self._top.levels()))
@@ -170,9 +176,19 @@ class RowFormat:
     def read(self, column: np.ndarray) -> Packed:
         """Takes an array of bytes. A framework's filler, 0 or None, reads as empty lists and zeros."""
         rows = column.ravel().tolist()
-        reader = Reader([row if type(row) is bytes else self._blank for row in rows])
+        is_whole = countOf(map(type, rows), bytes) == len(rows)
+        reader = Reader(rows if is_whole else [row if type(row) is bytes else self._blank for row in rows])
         packed = Packed(self._top.read(reader, np.ones(len(rows), np.intp)), column.shape)
-        packed.rest = [
-            own if type(row) is bytes else None for row, own in zip(rows, reader.rest(), strict=True)
-        ]
+        packed.rest = reader.rest()
+        if not is_whole:
+            packed.rest = [
+                own if type(row) is bytes else None for row, own in zip(rows, packed.rest, strict=True)
+            ]
         return packed
+
+    def shared(self, column: np.ndarray) -> Packed:
+        """Does the same for a caller that changes nothing. Actor, critic and referee read equal rows."""
+        key, latest = (column.shape, column.ravel().tolist()), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self.read(column)
+        return latest[1]
