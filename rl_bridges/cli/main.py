@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     check_parser.set_defaults(command=check.run)
     show_parser = commands.add_parser(
-        "show", parents=[common], help="print the observation space with its flat layout and its networks"
+        "show", parents=[common], help="print the observation space with its networks and any flat layout"
     )
     show_parser.add_argument(
         "--max-len",
@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_bound,
         default=[],
         metavar="[PATH=]N",
-        help="the bound of all unbounded parts, or of the one at a dotted path",
+        help="show the flat layout for this bound of all lists, or of the one at a dotted path",
     )
     show_parser.set_defaults(command=show.run)
     upgrade_parser = commands.add_parser(

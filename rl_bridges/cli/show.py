@@ -1,4 +1,4 @@
-"""Prints an env's observation space as a tree, with its flat layout and its networks."""
+"""Prints an env's observation space as a tree, with its networks and any flat layout."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from rl_bridges.cli.suggestions import suggested_roles
 from rl_bridges.cli.target import ask_child, observation_space
 from rl_bridges.doctor.sandbox.named_env import UsageError
 from rl_bridges.doctor.sandbox.worker import Channel
-from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.codec import Codec, codecs_for, open_paths, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import UnknownNode
@@ -37,7 +37,7 @@ def _send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | N
     """Answers with a row for each part and, if the parts have no offsets, the reason."""
     space = observation_space(channel, source)
     try:
-        channel.send("answer", (_rows(Codec(space, max_len)), ""))
+        channel.send("answer", (_rows(codecs_for({"": space}, max_len, allow_open=True)[""]), ""))
     except SpaceError as error:
         root = compile_space(space)
         if not any(isinstance(node, UnknownNode) for node in root.descendants()):
@@ -48,10 +48,14 @@ def _send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | N
 
 
 def _as_tree(parts: list[Row]) -> str:
+    if parts[0]["size"] is None:
+        names = ["part", *("  " * part["depth"] + part["name"] for part in parts)]
+        summaries, width = ["space", *(part["summary"] for part in parts)], max(map(len, names))
+        return "\n".join(f"{name:{width}}  {text}" for name, text in zip(names, summaries, strict=True))
     table = [("part", "offset", "size", "space")]
     for part in parts:
-        offset, size = ("-" if part[key] is None else str(part[key]) for key in ("offset", "size"))
-        table.append(("  " * part["depth"] + part["name"], offset, size, part["summary"]))
+        name = "  " * part["depth"] + part["name"]
+        table.append((name, str(part["offset"]), str(part["size"]), part["summary"]))
     widths = [max(len(row[column]) for row in table) for column in range(3)]
     return "\n".join(
         f"{name:{widths[0]}}  {offset:>{widths[1]}}  {size:>{widths[2]}}  {summary}"
@@ -76,6 +80,8 @@ def _rows(codec: Codec) -> list[Row]:
     rows = [part._asdict() for part in codec.describe()]
     for row, node in zip(rows, root_of(codec).descendants(), strict=True):
         plan = plans.get(id(node))
+        if open_paths(codec):  # such a space is packed
+            row |= {"offset": None, "size": None}
         row |= {"dotted_path": plan and plan.path, "network": plan and plan.network.value}
     rows[0]["suggested_roles"] = {key: repr(role) for key, role in suggested_roles(plan_of(codec)).items()}
     return rows

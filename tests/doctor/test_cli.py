@@ -136,8 +136,14 @@ def test_show_takes_a_bound(run, bound):
     ] == "a network on each item, then pooling"
 
 
-def test_show_names_the_unbounded_parts(run):
-    code, _, err = run("show", f"{MODULE}:ragged_space")
+def test_show_needs_no_bound(run):
+    code, out, err = run("show", f"{MODULE}:ragged_space")
+    assert (code, err, out.split()[:2]) == (0, "", ["part", "space"])
+    assert "Sequence, any number of items" in out and "a network on each item" in out
+
+
+def test_show_names_the_parts_that_a_bound_may_have(run):
+    code, _, err = run("show", f"{MODULE}:ragged_space", "--max-len", "other=4")
     assert code == 2
     assert "others" in err and "--max-len" in err
 
@@ -145,7 +151,7 @@ def test_show_names_the_unbounded_parts(run):
 def test_show_draws_a_space_that_has_no_flat_layout(run):
     code, out, err = run("show", "minigrid:MiniGrid-Empty-5x5-v0")
     assert code == 0
-    assert ["['mission']", "-", "-", "MissionSpace"] in [line.split() for line in out.splitlines()]
+    assert ["['mission']", "MissionSpace"] in [line.split() for line in out.splitlines()]
     assert "register_space" in err
 
 
