@@ -93,14 +93,13 @@ def long_tours(quick: bool) -> Table:
 
 def served_score(framework: str, seed: int, quick: bool) -> float:
     task = TASKS["MarkedIndex"]
-    small, large = (
-        task._replace(env_config={"items": items}, keywords=task.keywords | {"max_len": items[1]})
-        for items in [(1, 10), (41, 50)]
+    small = task._replace(
+        env_config={"items": (1, 10)},
+        keywords={"action_roles": task.keywords["action_roles"]},
+        steps=runs.BATCH if quick else task.steps,
     )
-    small = small._replace(steps=runs.BATCH) if quick else small
-    served = {"max_len": 50} if framework == "RLlib" else {"served": large}
-    *_, (_, policy) = getattr(runs, CONTESTANTS[framework].run)(small, seed, "PPO", "ordered", **served)
-    return quiz_score(MarkedIndex, policy, large.env_config)
+    *_, (_, policy) = getattr(runs, CONTESTANTS[framework].run)(small, seed, "PPO", "ordered")
+    return quiz_score(MarkedIndex, policy, {"items": (41, 50)})
 
 
 def longer_lists(quick: bool) -> Table:

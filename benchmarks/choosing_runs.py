@@ -45,7 +45,7 @@ def is_due(iteration: int, iterations: int) -> bool:
     return iteration * POINTS // iterations > (iteration - 1) * POINTS // iterations
 
 
-def rllib_run(task: Task, seed: int, algorithm_name: str, encoder: str | None, **served) -> Run:
+def rllib_run(task: Task, seed: int, algorithm_name: str, encoder: str | None) -> Run:
     ray.init(address="local", num_cpus=1, include_dashboard=False, ignore_reinit_error=True)
     if algorithm_name == "PPO":
         config = PPOConfig().training(train_batch_size_per_learner=BATCH, minibatch_size=MINIBATCH)
@@ -75,7 +75,7 @@ def rllib_run(task: Task, seed: int, algorithm_name: str, encoder: str | None, *
         is_last = steps + BATCH + ENVS > task.steps + BATCH // 2
         if is_last or is_due(iteration, task.steps // BATCH):
             with tempfile.TemporaryDirectory() as folder:
-                yield steps, rllib_ext.load_policy(algorithm.save_to_path(folder), **served).batch
+                yield steps, rllib_ext.load_policy(algorithm.save_to_path(folder)).batch
         if is_last:
             break
     algorithm.stop()
@@ -118,9 +118,7 @@ def tianshou_policy(policy, bridge) -> Policy:
     return act
 
 
-def tianshou_run(
-    task: Task, seed: int, algorithm_name: str, encoder: str | None, served: Task | None = None
-) -> Run:
+def tianshou_run(task: Task, seed: int, algorithm_name: str, encoder: str | None) -> Run:
     torch.manual_seed(seed)
     np.random.seed(seed)
     envs = tianshou_envs(task, seed)
@@ -138,15 +136,7 @@ def tianshou_run(
                 collector.collect(n_step=STEPS_PER_UPDATE)
                 algorithm.update(buffer=buffer, sample_size=DQN_BATCH)
         if is_due(iteration, task.steps // BATCH):
-            policy, bridge = algorithm.policy, envs.bridge
-            if served:
-                larger = tianshou_envs(served, seed)
-                policy, bridge = (
-                    tianshou_algorithm(served, larger, algorithm_name, encoder).policy,
-                    larger.bridge,
-                )
-                policy.load_state_dict(algorithm.policy.state_dict())
-            yield iteration * BATCH, tianshou_policy(policy, bridge)
+            yield iteration * BATCH, tianshou_policy(algorithm.policy, envs.bridge)
     collector.close()
 
 
