@@ -29,7 +29,7 @@ def _restore(algorithm: Any, restore: Callable[..., None], path: Any, *args: Any
 
 def _require_the_same_encoders(algorithm: Any, saved: SavedAlgorithm) -> None:
     live = algorithm.learner_group.foreach_learner(_modules_of).result_or_errors[0].get()
-    keeps_steps = getattr(algorithm.config, "store_buffer_in_checkpoints", False)
+    keeps_steps = saved.config().get("store_buffer_in_checkpoints", False)
     for module_id in live.keys() & saved.module_ids():
         (own, own_shapes), spec = live[module_id], spec_of(saved.observation_space(module_id))
         # Weights fit either way, but statistics and stored steps do not.
@@ -37,6 +37,12 @@ def _require_the_same_encoders(algorithm: Any, saved: SavedAlgorithm) -> None:
             raise SpaceError(
                 "This checkpoint and this config differ in how a Box that lies far from zero is encoded. "
                 "Restore it with Algorithm.from_checkpoint, after rl-bridges upgrade if it is an old one."
+            )
+        if own and spec and keeps_steps and (own.packed, own.flat) != (spec.packed, spec.flat):
+            layout = "packed" if spec.packed else "flat" if spec.flat else "padded"
+            raise SpaceError(
+                f"The steps in this checkpoint have the {layout} layout, and this config has another, so "
+                f'nothing was restored. Call use_spaces with layout="{layout}" and the max_len of that run.'
             )
         if own and own_shapes != _encoder_shapes(saved.weights(module_id)):
             raise SpaceError(
