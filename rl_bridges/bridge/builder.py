@@ -76,7 +76,10 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
     roles = {name: _roles_that_fit(wanted, codec) for name, codec in codecs.items()}
     roles = {name: own | _strays(wanted, roles, complete) for name, own in roles.items()}
     states = {name: _state_codecs(settings, one.state) for name, one in agents.items()}
-    packed = {name: _is_packed(settings.for_agent(name), codecs[name], *states[name]) for name in agents}
+    packed = {
+        name: _is_packed(settings.for_agent(name), one.action_space, codecs[name], *states[name])
+        for name, one in agents.items()
+    }
     for name in filter(packed.get, agents):
         space = action_map_of(own).env_space if note_on(own := agents[name].action_space) else own
         codecs[name] = with_bounds(codecs[name], slots_for(codecs[name], space, roles[name]))
@@ -117,14 +120,19 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
     return specs
 
 
-def _is_packed(settings: Settings, *codecs: Codec) -> bool:
-    """Whoever bounds every list may count on rectangles, so "auto" packs only where a list has no bound."""
+def _is_packed(settings: Settings, action_space: Space, *codecs: Codec) -> bool:
+    """A bound is how a user asks for rectangles, so a large one is no reason for "auto" to pack."""
     if reader := settings.reader_of_rectangles():
         for codec in codecs:
             require_bounds(codec, reader)
         if settings.layout == "packed":
             raise SpaceError(f'{reader} arrays of one shape. Leave out layout="packed", and pass max_len.')
-    return settings.layout == "packed" or any(map(open_paths, codecs))
+        return False
+    return (
+        settings.layout == "packed"
+        or any(map(open_paths, codecs))
+        or settings.prefers_packed(codecs[0], action_space)
+    )
 
 
 def _packed_actions(settings: Settings, plan: ActionPlan) -> ActionMap:

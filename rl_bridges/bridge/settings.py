@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gymnasium import Space
+
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.masking.sources import ActionMask, Source, sources_in
 from rl_bridges.bridge.masking.wiring import ActionRoles, checked_action_roles
-from rl_bridges.bridge.observing.layouts import LAYOUTS, is_flat
+from rl_bridges.bridge.observing.layouts import LAYOUTS, ignores_much, is_flat
 from rl_bridges.keywords import DEFAULT_ENCODER, ENCODERS, check_flags
 from rl_bridges.nests import Keys
 from rl_bridges.roles import Role, Roles, checked_roles
@@ -73,6 +75,10 @@ class Settings:
     def reader_of_rectangles(self) -> str | None:
         """Names what cannot read the packed layout. The text ends in "needs"."""
         return f'layout="{self.layout}" needs' if self.layout in ("flat", "padded") else None
+
+    def prefers_packed(self, codec: Codec, action_space: Space) -> bool:
+        """Tells whether "auto" packs this space although all its lists have a bound."""
+        return ignores_much(codec)
 
     def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
         return is_flat(codec, self.layout)

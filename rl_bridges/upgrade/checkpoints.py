@@ -15,6 +15,7 @@ from gymnasium import spaces
 from torch import nn
 
 from rl_bridges.bridge.notes import note_on
+from rl_bridges.bridge.observing.layouts import ignores_much
 from rl_bridges.bridge.spec import Spec, spec_of
 from rl_bridges.spaces.codec import plan_of
 from rl_bridges.spaces.plan import Network
@@ -103,6 +104,8 @@ def _choices_in(checkpoint: Path) -> tuple[Choices, list[Spec]]:
     choices.has_masks = any(spec.masks for spec in specs)
     has_huge_parts = any(Network.EMBEDDING in plan_of(spec.codec).networks() for spec in specs)
     choices.layout = "flat" if has_huge_parts and all(spec.flat for spec in specs) else None
+    if any(ignores_much(spec.codec) for spec in specs):  # "auto" would now pack these
+        choices.layout = "flat" if all(spec.flat for spec in specs) else "padded"
     return choices, specs
 
 

@@ -261,3 +261,17 @@ class Shop(gym.Env):
         self.steps, self.latest = self.steps + 1, self.case.draw(self.np_random)
         reward = self.steps / 7 + (action % 3 if np.isscalar(action) else 0)
         return self.latest[0], float(reward), self.steps == 5, False, self.latest[1]
+
+
+def much_ignored(n):
+    links = MultiDiscrete(np.full((2, 222), 39), start=np.full((2, 222), -1))
+    keywords = {"action_roles": IndexOf("jobs"), "roles": {"links": Ignore()}}
+    return listed(
+        n,
+        Discrete(n),
+        keywords,
+        lambda o, i, a: a < len(o["jobs"]),
+        {"links": links},
+        lambda rng, count: {"links": rng.integers(-1, 38, (2, 222))},
+        space=BoundedSequence(JOB, n),
+    )

@@ -145,3 +145,24 @@ def test_parts_that_need_rectangles_ask_for_max_len(change, reader):
     config = change(use_spaces(config_for(PPOConfig, free)))
     with pytest.raises(SpaceError, match=rf"{reader}.* arrays of one shape.*\['jobs'\]. Pass max_len=32"):
         config.env(config.env_config)
+
+
+@pytest.mark.parametrize("keeps_steps", [True, False])
+def test_a_checkpoint_restores_in_another_layout_unless_it_holds_steps(tmp_path, keeps_steps):
+    def config(**layout):
+        own = config_for(DQNConfig, cases.much_ignored)
+        return use_spaces(own, **cases.much_ignored(6).keywords, normalize=True, **layout)
+
+    with built(config(layout="flat").training(store_buffer_in_checkpoints=keeps_steps)) as algorithm:
+        algorithm.train()
+        flat = algorithm.save_to_path(str(tmp_path / "flat"))
+    with built(config()) as algorithm:
+        if keeps_steps:
+            with pytest.raises(SpaceError, match='layout="flat" and the max_len'):
+                algorithm.restore_from_path(flat)
+        else:
+            algorithm.restore_from_path(flat)
+            packed = load_policy(algorithm.save_to_path(str(tmp_path / "packed")))
+            observations, _ = drawn(cases.much_ignored(6), 50)
+            assert packed.batch(observations) == load_policy(flat).batch(observations)
+        algorithm.train()

@@ -119,3 +119,10 @@ def test_parts_that_need_rectangles_ask_for_max_len():
     ):
         with pytest.raises(SpaceError, match=asks):
             call()
+
+
+def test_a_large_ignored_part_is_not_stored_though_all_lists_have_a_bound():
+    envs = envs_of(cases.much_ignored, **cases.much_ignored(6).keywords)
+    collector = BatchedCollector(make_algorithm(PPO, envs), envs, buffer := VectorReplayBuffer(8, 2))
+    collector.collect(8, reset_before_collect=True)
+    assert max(len(row) for row in buffer.obs[:, 0]) <= 4 + 8 + 6 * (1 + 1 + 8)

@@ -43,9 +43,7 @@ class ShapelessBox(PackedBox):
 
 def needs_rectangles(reader: str, spec: Spec) -> str:
     paths = open_paths(spec.raw_codec)
-    step = (
-        ask_for_bounds(paths, {}) if paths else 'Keep the sizes of training, and leave out layout="packed".'
-    )
+    step = ask_for_bounds(paths, {}) if paths else 'Keep the sizes of training, and pass layout="flat".'
     return f"{reader} needs arrays of one shape, but these observations are packed. {step}"
 
 

@@ -111,6 +111,11 @@ class _Settings(Settings):
     def action_options(self) -> dict[str, bool]:
         return {"as_vectors": True, "clip": True}
 
+    def prefers_packed(self, codec: Codec, action_space: Space) -> bool:
+        # ContinuousCritic and the HER buffers take nothing but arrays.
+        needs_arrays = isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f"  # type: ignore[union-attr]
+        return not (needs_arrays or self.exact_keys(codec)) and super().prefers_packed(codec, action_space)
+
     def is_flat(self, codec: Codec, actions: ActionMap, has_masks: bool) -> bool:
         # ContinuousCritic takes nothing but one array.
         return is_flat(codec, self.layout, needs_one_array=isinstance(actions.space, spaces.Box))

@@ -1,17 +1,25 @@
-"""Chooses between the flat and the padded layout, for spaces that are not packed."""
+"""Has the rules by which "auto" chooses a layout from a space."""
 
 import warnings
 
 from gymnasium import spaces
 
-from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.codec import Codec, plan_of, root_of, stored_parts_of
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.plan import Network
 
 LAYOUTS = ("auto", "flat", "padded", "packed")
 _MOST_ONE_HOT_COLUMNS = 2**16
+_MOST_IGNORED = 2**12
+
+
+def ignores_much(codec: Codec) -> bool:
+    """Tells whether the parts that only the packed layout leaves out are large."""
+    ignored = (part.node for part in plan_of(codec).descendants() if part.network is Network.IGNORED)
+    return sum(node.size for node in filter(stored_parts_of(codec).is_dropped, ignored)) > _MOST_IGNORED
 
 
 def is_flat(codec: Codec, layout: str, needs_one_array: bool = False, takes_integers: bool = True) -> bool:
