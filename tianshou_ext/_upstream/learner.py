@@ -14,10 +14,8 @@ from tianshou.data import (
     to_torch_as,
 )
 
-from rl_bridges.nests import map_arrays
 from rl_bridges.nn import stepping
 from rl_bridges.spaces.ragged import is_packed
-from tianshou_ext._columns import from_batch, to_batch
 from tianshou_ext._upstream import is_known_release
 from tianshou_ext._upstream.batches import batch_fields, unchecked_batch
 
@@ -52,10 +50,14 @@ def keep_packed_actions(a2c: Any) -> None:
 def with_advantages(algorithm: Any, batch: Any, buffer: ReplayBuffer, indices: np.ndarray) -> Any:
     """Does A2C's own preparation, which would take packed actions for numbers."""
     batch = algorithm._add_returns_and_advantages(batch, buffer, indices)
-    batch.act = to_batch(
-        map_arrays(lambda one: one if is_packed(one) else to_torch_as(one, batch.v_s), from_batch(batch.act))
-    )
+    batch.act = _as_tensors(batch.act, batch.v_s)
     return batch
+
+
+def _as_tensors(actions: Any, like: torch.Tensor) -> Any:
+    if isinstance(actions, Batch):
+        return unchecked_batch({key: _as_tensors(part, like) for key, part in actions.items()})
+    return actions if is_packed(actions) else to_torch_as(actions, like)
 
 
 class QuickOptimizer(Algorithm.Optimizer):
