@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import create_empty_array
 
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.spaces.compare import diff_but_key_order
@@ -35,9 +34,3 @@ class PackedBox(spaces.Box):
 
     def __repr__(self) -> str:
         return "PackedBox()"
-
-
-@create_empty_array.register(PackedBox)
-def _empty(space: PackedBox, n: int = 1, fn: Any = np.zeros) -> np.ndarray:
-    """Lets Gymnasium's synchronous vector env stack such values."""
-    return np.zeros((n, *space.low.shape), object)

@@ -3,10 +3,13 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import create_empty_array
 
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.sources import method_of
+from rl_bridges.bridge.packed_box import PackedBox
 from rllib_ext.env.masks import EnvRequest, FirstReset, env_request, probe_of
 from rllib_ext.settings import Settings
 
@@ -49,6 +52,8 @@ class EncodedEnv(gym.Wrapper):
         self._encodes = not (env_request.get() or EnvRequest()).encodes_all_at_once
         self.observation_space = spec.space() if self._encodes else Unencoded(self._bridge)
         self.action_space = spec.actions.space
+        if self._encodes and spec.packed:
+            create_empty_array.register(PackedBox, _blank_rows)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observation, info = self._reset(seed, options)
@@ -67,3 +72,8 @@ class EncodedEnv(gym.Wrapper):
 
     def _call(self, name: str) -> Any:
         return method_of(self.env, name)()  # type: ignore[misc]
+
+
+def _blank_rows(space: PackedBox, n: int = 1, fn: Any = np.zeros) -> np.ndarray:
+    """Lets Gymnasium's synchronous vector env stack packed observations."""
+    return np.zeros((n, *space.low.shape), object)

@@ -166,3 +166,11 @@ def test_a_checkpoint_restores_in_another_layout_unless_it_holds_steps(tmp_path,
             observations, _ = drawn(cases.much_ignored(6), 50)
             assert packed.batch(observations) == load_policy(flat).batch(observations)
         algorithm.train()
+
+
+def test_each_env_packs_its_own_beside_a_callback_that_may_wrap_them():
+    def update(**callbacks):
+        config = config_for(PPOConfig, cases.wait_first).callbacks(**callbacks)
+        return update_of(config, cases.wait_first(6).keywords)
+
+    assert_same_update(update(on_environment_created=lambda **_: None), update())
