@@ -10,7 +10,7 @@ from tianshou.algorithm import DQN, PPO, SAC
 
 import rllib_ext
 from rl_bridges import SpaceError
-from rl_bridges.roles import Ignore, Tokens
+from rl_bridges.roles import Ignore, IndexOf, Rows, Tokens
 from tests.defaults.support import Scripted, scripted_envs
 from tests.rllib_ext.spaces.support import small
 from tianshou_ext import SpaceNet, make_algorithm
@@ -21,11 +21,6 @@ HUGE = {
     "integers": ({"actions": Box(0, 65535, (1000,), np.int32)}, None, "65,536,000"),
     "one choice": ({"actions": Discrete(10**9)}, None, "1,000,000,000"),
     "one choice with a mask": ({"actions": Discrete(10**9)}, "info.open", "1,000,000,000"),
-    "uneven with a mask": (
-        {"actions": MultiDiscrete([2] * 5000 + [5000]), "observations": Dict(open=MultiBinary(15_000))},
-        "obs.open",
-        "25,005,000",
-    ),
     "joint": (
         {"actions": MultiDiscrete([10] * 7), "observations": Dict(open=MultiBinary([10] * 7))},
         "obs.open",
@@ -41,6 +36,12 @@ def test_too_many_logits_are_refused(name):
         make_algorithm(PPO, scripted_envs(config, action_mask=mask))
     with pytest.raises(SpaceError, match=f"needs {count} logits, and the limit is"):
         rllib_ext.use_spaces(small(env=Scripted, **config), action_mask=mask).build_algo()
+
+
+def test_components_that_are_filled_up_beside_a_pointer_have_a_limit():
+    config = {"actions": MultiDiscrete([2] * 5000 + [5000]), "observations": Dict(x=Box(0, 1, (5000, 1)))}
+    with pytest.raises(SpaceError, match="needs 25,005,000 logits, and the limit is"):
+        scripted_envs(config, roles={"all": Rows("x")}, action_roles={5000: IndexOf("all")})
 
 
 @pytest.mark.parametrize("name", ["normalize", "validate"])

@@ -224,7 +224,7 @@ def test_mistakes_are_named():
     unlike = DummyVectorEnv([lambda n=n: SampledEnv(Discrete(n)) for n in (2, 3)])
     for mistake, message in [
         (lambda: use_spaces(SampledEnv(Discrete(2))), "DummyVectorEnv"),
-        (lambda: use_spaces(sampled(Sequence(Discrete(2)))), "no length bound"),
+        (lambda: use_spaces(sampled(Sequence(Discrete(2))), layout="flat"), "no length bound"),
         (lambda: use_spaces(sampled(Discrete(2)), layout="wide"), "layout must be"),
         (lambda: use_spaces(unlike), "env 1 differs"),
         (lambda: use_spaces(envs), "already"),

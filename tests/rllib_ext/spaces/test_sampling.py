@@ -160,7 +160,7 @@ def test_validation_and_overflow_act_on_raw_values():
 
 def test_mistakes_fail_before_sampling():
     with pytest.raises(SpaceError, match=r"no length bound: \['body.ids'\]"):
-        SingleAgentEnvRunner(config=use_spaces(small()))
+        SingleAgentEnvRunner(config=use_spaces(small(), layout="flat"))
     with pytest.raises(SpaceError, match="Pass action_max_len"):
         SingleAgentEnvRunner(config=use_spaces(small(actions=Sequence(Discrete(2))), max_len=2))
     for options in ({"layout": "wide"}, {"encoder": "cnn"}, {"overflow": "drop"}, {"max_len": -1}):
