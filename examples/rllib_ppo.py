@@ -10,7 +10,7 @@ import torch
 from matplotlib.figure import Figure
 from ray.rllib.algorithms.ppo import PPOConfig
 
-from examples.forage import MOST_THINGS, STEPS, Forage
+from examples.forage import STEPS, Forage
 from rllib_ext import BatchedEnvRunner, use_spaces
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -31,7 +31,7 @@ config = (
     .rl_module(model_config={"fcnet_hiddens": [64, 64], "fcnet_activation": "relu"})
     .debugging(seed=0)
 )
-use_spaces(config, max_len={"things": MOST_THINGS})
+use_spaces(config)
 
 env, rng = Forage(), np.random.default_rng(0)
 random_return = 0.0
