@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_bridges import roles as roles
 from rl_bridges import stored as stored
+from rl_bridges.bridge.masking.sources import LegalList
 from rl_bridges.players.opponents import Snapshots
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.check import contains, validate
@@ -24,6 +25,7 @@ __all__ = [
     "BoundedSequence",
     "Codec",
     "ExportedPolicy",
+    "LegalList",
     "Mismatch",
     "Report",
     "Snapshots",
@@ -35,7 +37,7 @@ __all__ = [
     "register_space",
     "validate",
 ]
-publish(__name__, BoundedSequence, Codec, Snapshots)
+publish(__name__, BoundedSequence, Codec, LegalList, Snapshots)
 refuse_old_names(__name__)
 
 

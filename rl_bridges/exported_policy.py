@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_bridges.bridge.acting.ragged_actions import in_own_dtype
+from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.observing.finite import is_finite, is_not_finite, require_finite
 from rl_bridges.export.any_size import AnySizeInputs
 from rl_bridges.export.ports import Port, arrays_for, assembled
@@ -34,10 +35,12 @@ class ExportedPolicy:
 
     Args:
         folder: What `export_policy` of either extension wrote.
+        action_mask: That of training, if it had a function.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._interface, self._model = read_export(Path(folder))
+    def __init__(self, folder: str | os.PathLike[str], *, action_mask: ActionMask = None) -> None:
+        interface, self._model = read_export(Path(folder))
+        self._interface = interface.following(action_mask)
         self._start()
         self.reset()
 
@@ -85,7 +88,7 @@ class ExportedPolicy:
             except SpaceError:
                 if spec is None:
                     raise
-        return self._any_size.batches(observations, [None] * len(observations) if infos is None else infos)
+        return self._any_size.batches(observations, infos)
 
     @cached_property
     def _any_size(self) -> AnySizeInputs:
@@ -93,15 +96,12 @@ class ExportedPolicy:
 
     def _inputs(self, observations: Any, infos: Any) -> list[np.ndarray]:
         """Pads to the sizes of training."""
-        interface, count = self._interface, len(observations)
+        interface = self._interface
         if interface.validate:
             validate_column(root_of(interface.observations), observations)
         inputs = self._arrays(interface.observations, interface.observation_ports, observations)
         if (outside := interface.outside) and interface.masks:
-            if isinstance(infos, Mapping):
-                masks = root_of(interface.masks).column_of(outside.read_stacked(infos, count))
-            else:
-                masks = [outside.read(info) for info in ([None] * count if infos is None else infos)]
+            masks = root_of(interface.masks).column_of(outside.read_rows(observations, infos))
             inputs += self._arrays(interface.masks, interface.mask_ports, masks)
         return inputs
 

@@ -17,6 +17,7 @@ from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.builder import Agent, specs_for
 from rl_bridges.bridge.masking.sources import Source
 from rl_bridges.bridge.observing.layouts import is_flat
+from rl_bridges.bridge.settings import KEYWORDS
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.keywords import check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
@@ -27,19 +28,6 @@ from rllib_ext._upstream import SAC_NEEDS_A_VECTOR
 
 logger = logging.getLogger("rllib_ext")
 
-KEYWORDS = (
-    "max_len",
-    "action_max_len",
-    "overflow",
-    "validate",
-    "normalize",
-    "layout",
-    "encoder",
-    "encoder_kwargs",
-    "roles",
-    "action_roles",
-    "action_mask",
-)
 ADVICE = (
     "RLlib's default modules follow masks and roles. A module of your own must do so itself, or you can pass "
     "action_mask=False to use_spaces."

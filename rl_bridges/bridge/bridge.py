@@ -116,13 +116,17 @@ class Bridge:
         if self.spec.frames:
             batch = self.spec.frames.checked(batch)
         if outside := self.outside:
-            if masks is None and isinstance(infos, dict):
-                masks = outside.read_stacked(infos, len(batch))
-            elif masks is None:
-                masks = outside.stack([outside.read(info) for info in ([None] if infos is None else infos)])
+            masks = outside.read_rows(batch, infos) if masks is None else masks
             root: Any = root_of(self.spec.codec)
             batch = StackedRecords(root, [root.fields[MASKS].column_of(masks), batch])
         return batch
+
+    def masks_of_stacked(self, batch: Any, infos: Any, count: int, ended: Any, call: Any = None) -> Any:
+        """Reads the masks from outside, if any, in the results of a vector env."""
+        if not (outside := self.outside):
+            return None
+        column = root_of(self.spec.raw_codec).column_of(batch) if outside.has_functions else None
+        return outside.read_stacked(column, infos, count, ended, call)
 
     def with_states(self, encoded: Any, states: Any) -> Any:
         """Appends the critic's columns. `states` has a column for each part. What is None becomes zeros."""

@@ -19,6 +19,7 @@ from rl_bridges.bridge.masking.sources import (
     ActionMask,
     Probe,
     Source,
+    functions_of,
     sources_in,
     usual_source,
 )
@@ -110,7 +111,8 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
                 shift=settings.may_shift() and not settings.exact_keys(codec),
                 action_roles=plan.roles if plan else {},
                 masks=plan.mask_paths if plan else {},
-                sources=tuple(one.read_at(str(one)) for one in outside.sources) if outside else (),
+                sources=tuple(one.stored for one in outside.sources) if outside else (),
+                mask_functions=functions_of(sources.values()),
                 raw_frames=getattr(pools[name], "raw_frames", None),
                 encoder=settings.encoder,
                 encoder_kwargs=settings.encoder_kwargs or {},

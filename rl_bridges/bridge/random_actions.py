@@ -23,11 +23,11 @@ class RandomActions:
 
     def __init__(self, spec: Spec) -> None:
         self.plan = spec.any_plan
-        self._bridge, self._space = Bridge(replace(spec, state=())), copy.deepcopy(spec.actions.space)
+        self.bridge, self._space = Bridge(replace(spec, state=())), copy.deepcopy(spec.actions.space)
 
     def referee_for(self, observations: Any, infos: Any, advice: str = "") -> Referee:
-        referee = self._bridge.referee(len(observations), advice)
-        referee.note(self._bridge.encode_raw(observations, infos=infos))
+        referee = self.bridge.referee(len(observations), advice)
+        referee.note(self.bridge.encode_raw(observations, infos=infos))
         return referee
 
     def draw(self, observations: Any, infos: Any, rng: np.random.Generator) -> list[Any]:
@@ -35,7 +35,7 @@ class RandomActions:
         if not self.plan.lone_choice:
             samples = stacked_samples(self._space, len(observations), rng)
         legal = self.referee_for(observations, infos).made_legal(samples, rng)
-        return self._bridge.actions.each(legal, len(observations))
+        return self.bridge.actions.each(legal, len(observations))
 
 
 class MaskedActions(RandomActions):

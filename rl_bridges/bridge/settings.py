@@ -17,6 +17,20 @@ from rl_bridges.roles import Role, Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen
 from rl_bridges.spaces.codec import Codec
 
+KEYWORDS = (
+    "max_len",
+    "action_max_len",
+    "overflow",
+    "validate",
+    "normalize",
+    "layout",
+    "encoder",
+    "encoder_kwargs",
+    "roles",
+    "action_roles",
+    "action_mask",
+)
+
 
 @dataclass
 class Settings:
@@ -88,3 +102,12 @@ class Settings:
 
     def may_shift(self) -> bool:
         return self.shift
+
+
+def settings_of(keywords: object) -> Settings:
+    """Takes a dict of the keywords of `use_spaces`."""
+    if not isinstance(keywords, Mapping):
+        raise TypeError(f"expected a dict of the keywords of use_spaces, found {type(keywords).__name__}")
+    if unknown := [name for name in keywords if name not in KEYWORDS]:
+        raise TypeError(f"use_spaces has no keyword {unknown[0]!r}. Its keywords are {', '.join(KEYWORDS)}.")
+    return Settings(**keywords)

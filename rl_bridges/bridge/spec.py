@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
+import cloudpickle
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
 from rl_bridges.bridge.masking.action_plan import ActionPlan
+from rl_bridges.bridge.masking.outside import OutsideMasks
 from rl_bridges.bridge.masking.packed_plan import PackedPlan, packed_plan_of
-from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, OutsideMasks, Source
+from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, MaskFunction, Source, with_functions
 from rl_bridges.bridge.masking.wiring import moved, part_codec, with_roles
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.bridge.observing.frames import Frames
@@ -30,7 +32,7 @@ USE_SPACES, WRAPPER, POOL = "use_spaces", "wrapper", "pool"
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """Its fields are plain data, codecs, spaces and roles. Everything else follows from them."""
+    """Its fields are plain data, codecs, spaces, roles and the masks' functions. All else follows."""
 
     codec: Codec
     """It encodes what the network sees: frames once converted, and masks from `sources` once joined."""
@@ -57,6 +59,8 @@ class Spec:
     state: tuple[Codec, ...] = ()
     """Only a critic reads these parts. They follow the observation in the flat or the packed layout."""
     packed: bool = False
+    mask_functions: Mapping[str, MaskFunction] = field(default_factory=dict)
+    """It has the function of each such source, by the action's path."""
 
     def __post_init__(self) -> None:
         codec = marked(self.codec, [measurement.path for measurement in self.normalised], self.shift)
@@ -111,7 +115,7 @@ class Spec:
     @cached_property
     def outside(self) -> OutsideMasks | None:
         space: Any = self.codec.space
-        sources = tuple(map(Source.parsed, self.sources))
+        sources = with_functions(map(Source.parsed, self.sources), self.mask_functions)
         if not sources:
             return None
         return replace(OutsideMasks.of(space[OBSERVATIONS], sources, space[MASKS]), is_packed=self.packed)
@@ -145,7 +149,9 @@ class Spec:
             codec = part_codec(self.codec, key)
         except SpaceError:  # its roles need other fields
             codec = part_codec(with_roles(self.codec, {}), key)
-        return replace(self, codec=codec, exact=(), action_roles={}, masks={}, sources=()).noting(space)
+        return replace(
+            self, codec=codec, exact=(), action_roles={}, masks={}, sources=(), mask_functions={}
+        ).noting(space)
 
     def acting_in(self, action_space: Space) -> "Spec":
         """RLlib gives agents that see alike the first one's observation space, whatever their actions are."""
@@ -162,11 +168,15 @@ class Spec:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, **{one.name: getattr(self, one.name) for one in fields(self)}}
+        state = {"format": FORMAT, **{one.name: getattr(self, one.name) for one in fields(self)}}
+        functions = state.pop("mask_functions")  # these are often lambdas
+        return state | ({"mask_functions": cloudpickle.dumps(functions)} if functions else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_format(state, "spec")
         vars(self).update({one.name: state[one.name] for one in fields(self) if one.name in state})
+        pickled = state.get("mask_functions")
+        vars(self).update(mask_functions=cloudpickle.loads(pickled) if pickled else {})
 
 
 class FlatBox(spaces.Box):

@@ -1,6 +1,6 @@
 """Makes an exported policy's description from an interface, and back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from rl_bridges.bridge.free_sizes import Axis, FreeSizes, free_sizes
-from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, OutsideMasks, Source
+from rl_bridges.bridge.masking.outside import OutsideMasks
+from rl_bridges.bridge.masking.sources import (
+    FUNCTION,
+    MASKS,
+    OBSERVATIONS,
+    ActionMask,
+    Source,
+    functions_of,
+    sources_in,
+    with_functions,
+)
 from rl_bridges.bridge.observing.places import all_places
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.export import files
@@ -25,6 +35,7 @@ from rl_bridges.export.spec_json import (
 from rl_bridges.export.value_json import Json, array_from, numbers
 from rl_bridges.nests import Keys
 from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.errors import SpaceError
 
 
 @dataclass
@@ -51,6 +62,21 @@ class Interface:
         return cls(
             *raw_codecs(spec), sources, first_state, spec.validate, spec=spec, has_free_axes=has_free_axes
         )
+
+    def following(self, action_mask: ActionMask) -> "Interface":
+        """Gives it the functions among the `action_mask` of training, which no export can hold."""
+        functions = functions_of(sources_in(action_mask).values())
+        needed = sorted(source.name for source in self.sources if source.kind == FUNCTION)
+        if needed and needed != sorted(functions):
+            parts = "" if needed == [""] else f" for the action's parts {needed}"
+            raise SpaceError(
+                f"This policy's mask comes from a function{parts}, and an export holds no code. Pass the "
+                "action_mask of training: ExportedPolicy(folder, action_mask=...)."
+            )
+        if functions and not needed:
+            raise SpaceError("No mask of this policy comes from a function. Leave out action_mask.")
+        spec = self.spec and replace(self.spec, mask_functions=functions)
+        return replace(self, sources=with_functions(self.sources, functions), spec=spec) if needed else self
 
     @cached_property
     def observation_ports(self) -> list[Port]:
@@ -105,7 +131,7 @@ def description_of(interface: Interface) -> Json:
             if interface.spec
             else {side: codec and codec_to_json(codec) for side, codec in zip(SIDES, codecs, strict=True)}
         ),
-        "mask_sources": list(map(str, interface.sources)),
+        "mask_sources": [source.stored for source in interface.sources],
         "free_axes": interface.has_free_axes,
         "validate": interface.validate,
         "inputs": [_described_port(p, interface) for p in interface.observation_ports + interface.mask_ports],

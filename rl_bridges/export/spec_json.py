@@ -23,7 +23,7 @@ from rl_bridges.spaces.registry import carrying
 from rl_bridges.spaces.tree import is_ragged
 
 SIDES = "observation", "action", MASKS
-_NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs", "state"
+_NOT_PLAIN = "codec", "actions", "action_roles", "raw_frames", "encoder_kwargs", "state", "mask_functions"
 
 
 def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
@@ -37,7 +37,7 @@ def raw_codecs(spec: Spec) -> tuple[Codec, Codec, Codec | None]:
 
 
 def spec_to_json(spec: Spec) -> Json:
-    """Leaves out a critic's state. An encoder's keyword that is a class or a function is only named."""
+    """Leaves out a critic's state and the masks' functions. A class among the keywords is only named."""
     with carrying(registrations_of(spec.codec)):
         bounds = all_bounds(spec.codec.space, spec.codec.max_len)
     conversions = {

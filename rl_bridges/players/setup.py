@@ -1,5 +1,6 @@
 """Holds the keywords that describe a game and its players, for both frameworks."""
 
+import functools
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -85,20 +86,15 @@ class Setup:
         }
 
     def _probe(self, group: str) -> Probe:
-        found: list[dict[str, Any]] = []
+        first = functools.cache(functools.partial(self._first_turn, group))
+        return Probe(lambda: first()[1], lambda name: None, lambda: first()[0])
 
-        def first_info() -> dict[str, Any]:
-            found[:] = found or [self._first_info(group)]
-            return found[0]
-
-        return Probe(first_info, lambda name: None)
-
-    def _first_info(self, group: str) -> dict[str, Any]:
-        """Plays a game of its own until a seat of this group must move."""
+    def _first_turn(self, group: str) -> tuple[Any, dict[str, Any]]:
+        """Plays a game of its own until a seat of this group must move. Gives its observation and info."""
         with closing(replace(self, opponents=None, critic_state=False, openings=0).probe()) as table:
             turns = table.reset([0])
             for _ in range(_MOST_PROBED_STEPS):
-                if group in turns and len(rows := np.flatnonzero(~turns[group].has_ended)):
-                    return row_of_infos(turns[group].infos, rows[0])
+                if (turn := turns.get(group)) and len(rows := np.flatnonzero(~turn.has_ended)):
+                    return list(turn.observations)[rows[0]], row_of_infos(turn.infos, rows[0])
                 turns = table.step(table.random_actions())
-        return {}
+        return None, {}

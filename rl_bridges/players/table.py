@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rl_bridges.bridge.masking.sources import OutsideMasks
+from rl_bridges.bridge.masking.outside import OutsideMasks
 from rl_bridges.bridge.observing.finite import require_finite
 from rl_bridges.players.games import Games, Position
 from rl_bridges.players.groups import Groups
@@ -38,12 +38,7 @@ class Turn(NamedTuple):
 
     def masks(self, outside: OutsideMasks | None) -> Any:
         """Gives the masks that this spec takes from the infos, if any."""
-        if not outside:
-            return None
-        if isinstance(self.infos, dict):
-            return outside.read_stacked(self.infos, len(self.lanes), self.has_ended)
-        rows = zip(self.infos, self.has_ended, strict=True)
-        return outside.stack([outside.read(info, None, has_ended) for info, has_ended in rows])
+        return outside and outside.read_rows(self.observations, self.infos, self.has_ended)
 
 
 class Seating(Protocol):

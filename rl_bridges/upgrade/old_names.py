@@ -17,7 +17,7 @@ MOVED: dict[str, tuple[str, str]] = {
     f"{_BRIDGE}.actions": (f"{_BRIDGE}.acting.action_map", "ActionMap"),
     f"{_BRIDGE}.encoding": (f"{_BRIDGE}.spec", "Encoding FlatBox"),
     f"{_BRIDGE}.frames": (f"{_BRIDGE}.observing.frames", "Frames"),
-    f"{_BRIDGE}.mask_sources": (f"{_BRIDGE}.masking.sources", "OutsideMasks Source"),
+    f"{_BRIDGE}.mask_sources": (f"{_BRIDGE}.masking.outside", "OutsideMasks Source"),
     f"{_BRIDGE}.pieces": (f"{_BRIDGE}.acting.pieces", "Choices Items Piece Pointer"),
     f"{_BRIDGE}.referee": ("", "Referee _LegalSampler"),
     f"{_NN}.attention": ("", "AttentionBlock"),

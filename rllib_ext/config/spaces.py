@@ -18,6 +18,7 @@ from rl_bridges.bridge.acting.action_map import action_map_of
 from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.masking.wiring import ActionRoles, checked_action_roles
+from rl_bridges.bridge.settings import KEYWORDS
 from rl_bridges.bridge.spec import spec_of
 from rl_bridges.keywords import DEFAULT_ENCODER, require_a_reader
 from rl_bridges.roles import PerItem, Roles
@@ -41,7 +42,7 @@ from rllib_ext.module.catalog import has_our_catalog, with_our_catalog
 from rllib_ext.module.scripted import is_scripted
 from rllib_ext.runner.base import runner_class_for
 from rllib_ext.search import for_each_choice, settings_from
-from rllib_ext.settings import KEYWORDS, SEARCHED, Settings
+from rllib_ext.settings import SEARCHED, Settings
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -112,8 +113,9 @@ def use_spaces(
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for the encoder and the normaliser.
         action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
-        action_mask: "obs.PATH", "info.KEY", "env.METHOD", or a dict of these by the action's paths. By
-            default a mask under a usual name is followed. True requires one, and False ignores it.
+        action_mask: "obs.PATH", "info.KEY", "env.METHOD", a function of the observation and the info, a
+            LegalList, or a dict of these by the action's paths. By default a mask under a usual name is
+            followed. True requires one, and False ignores it.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector.utils import iterate
 
 from rl_bridges.bridge.masking.early_reset import EarlyReset
 from rl_bridges.bridge.masking.referee import Referee
@@ -39,21 +40,27 @@ class FirstReset:
         self._early: EarlyReset | None = None
 
     def info(self) -> Any:
+        return self._made().info
+
+    def observation(self) -> Any:
+        return self._made().observation
+
+    def _made(self) -> EarlyReset:
         if self._early is None:
             seed = (env_request.get() or EnvRequest()).seed
             self._early = EarlyReset(functools.partial(self._env.reset, seed=seed), seed, self._env)
-        return self._early.info
+        return self._early
 
     def __call__(self, seed: Any, options: Any) -> Any:
         early = self._early and self._early.take(seed, options)
         return early or self._env.reset(seed=seed, options=options)
 
 
-def probe_of(env: gym.Env, first_info: Callable[[], Any]) -> Probe:
+def probe_of(env: gym.Env, first_reset: FirstReset) -> Probe:
     def method(name: str) -> Callable[[], Any] | None:
         return found if needs_no_argument(found := method_of(env, name)) else None
 
-    return Probe(first_info, method)
+    return Probe(first_reset.info, method, first_reset.observation)
 
 
 def vector_method(env: VectorEnv, name: str) -> Callable[[], Any] | None:
@@ -67,16 +74,20 @@ def vector_method(env: VectorEnv, name: str) -> Callable[[], Any] | None:
 
 
 def probe_of_vector(env: VectorEnv, first_reset: FirstReset) -> Probe:
-    def first_info() -> Any:
-        infos = env.unwrapped.first_infos() if hasattr(env.unwrapped, "first_infos") else first_reset.info()
-        return row_of_infos(infos, 0)
+    @functools.cache
+    def first() -> tuple[Any, Any]:
+        if hasattr(env.unwrapped, "trial_reset"):
+            observations, infos = env.unwrapped.trial_reset()
+        else:
+            observations, infos = first_reset.observation(), first_reset.info()
+        return observations, row_of_infos(infos, 0)
 
     def method(name: str) -> Callable[[], Any] | None:
         owners = [env, *getattr(env.unwrapped, "envs", ())[:1]]
         found = any(needs_no_argument(method_of(one, name)) for one in owners) and vector_method(env, name)
         return (lambda: found()[0]) if found else None
 
-    return Probe(functools.cache(first_info), method)
+    return Probe(lambda: first()[1], method, lambda: next(iter(iterate(env.observation_space, first()[0]))))
 
 
 def agent_info(env: Any, infos: Any, agent: Any) -> Any:
@@ -91,15 +102,25 @@ def agent_method(env: Any, agent: Any, name: str) -> Callable[[], Any] | None:
     return method and method_for_agent(method, agent)
 
 
-def probes_of_agents(env: Any, agents: list[Any], first_infos: Callable[[], Any]) -> dict[Any, Probe]:
-    def first_info(agent: Any) -> Any:
-        """Gives an agent that is not yet on turn the info of one that acts alike."""
+def probes_of_agents(env: Any, agents: list[Any], first_reset: FirstReset) -> dict[Any, Probe]:
+    def first(agent: Any, read: Callable[[Any], Any]) -> list[Any]:
+        """An agent that is not yet on turn gets what one that acts alike has."""
         inner = env.unwrapped
         alike = (one for one in agents if inner.get_action_space(one) == inner.get_action_space(agent))
-        return next(filter(None, (agent_info(env, first_infos(), one) for one in (agent, *alike))), {})
+        return list(map(read, (agent, *alike)))
+
+    def first_info(agent: Any) -> Any:
+        return next(filter(None, first(agent, functools.partial(agent_info, env, first_reset.info()))), {})
+
+    def first_observation(agent: Any) -> Any:
+        return next((one for one in first(agent, first_reset.observation().get) if one is not None), None)
 
     return {
-        agent: Probe(functools.partial(first_info, agent), functools.partial(agent_method, env, agent))
+        agent: Probe(
+            functools.partial(first_info, agent),
+            functools.partial(agent_method, env, agent),
+            functools.partial(first_observation, agent),
+        )
         for agent in agents
     }
 

@@ -38,7 +38,7 @@ class EncodedMultiAgentEnv(MultiAgentEnv):
         agents = list(
             inner.observation_spaces or inner.possible_agents or inner.agents or inner.observation_space
         )
-        probes = probes_of_agents(env, agents, (first_reset := FirstReset(env)).info)
+        probes = probes_of_agents(env, agents, first_reset := FirstReset(env))
         described = {
             a: Agent(inner.get_observation_space(a), inner.get_action_space(a), probes[a]) for a in agents
         }

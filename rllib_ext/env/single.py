@@ -43,9 +43,11 @@ class EncodedEnv(gym.Wrapper):
         """The first sub-env leaves its masks in `shared`, so that the others need no early reset."""
         super().__init__(env)
         self._reset = FirstReset(env)
-        probe = probe_of(env, dict if _FIRST_MASKS in shared else self._reset.info)
-        if outside := shared.get(_FIRST_MASKS):
-            probe = outside.as_probe()
+        probe = probe_of(env, self._reset)
+        if _FIRST_MASKS in shared:
+            probe = (
+                outside.as_probe() if (outside := shared[_FIRST_MASKS]) else probe._replace(first_info=dict)
+            )
         spec = settings.specs({None: Agent(env.observation_space, env.action_space, probe)})[None]
         shared[_FIRST_MASKS] = self._outside = spec.outside
         self._bridge = Bridge(spec)

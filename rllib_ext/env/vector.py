@@ -118,12 +118,11 @@ class EncodedVectorEnv(VectorWrapper):
     def _encoded(self, observations: Any, infos: dict[str, Any], terminated: Any, truncated: Any) -> Any:
         if self._has_single_envs:
             return self._bridge.encode(observations)
-        if not (outside := self._bridge.spec.outside):
+        if not self._bridge.outside:
             return self._bridge.encode_stacked(observations)
         ended = np.broadcast_to(np.logical_or(terminated, truncated), self.num_envs)
-        return self._bridge.encode_stacked(
-            observations, outside.read_stacked(infos, self.num_envs, ended, self._call)
-        )
+        masks = self._bridge.masks_of_stacked(observations, infos, self.num_envs, ended, self._call)
+        return self._bridge.encode_stacked(observations, masks)
 
     def _call(self, name: str) -> Any:
         return vector_method(self.env, name)()  # type: ignore[misc]

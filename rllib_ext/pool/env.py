@@ -5,7 +5,6 @@ import os
 import weakref
 from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -95,9 +94,9 @@ class RunnerPool(VectorEnv):
         self.single_observation_space = noted(gym.spaces.Box(0, 255, frames.space.shape, np.uint8), spec)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
-    def first_infos(self) -> dict[str, Any]:
-        """Gives the infos of another pool's reset, so that this one's episodes stay as they were seeded."""
-        return _first_infos(self._task, self._options)
+    def trial_reset(self) -> tuple[Any, dict[str, Any]]:
+        """Resets another pool, so that this one's episodes stay as they were seeded."""
+        return _trial_reset(self._task, self._options)
 
     def render(self) -> Any:
         return self._built_pool().render()
@@ -181,13 +180,13 @@ def task_spaces(task: str, options: Mapping[str, Any]) -> tuple[gym.Space, gym.S
 
 def has_a_mask(task: str, options: Mapping[str, Any]) -> bool:
     observations, actions = task_spaces(task, options)
-    probe = Probe(partial(_first_infos, task, options), lambda name: None)
+    probe = Probe(lambda: _trial_reset(task, options)[1], lambda name: None)
     return has_choices(ActionMap(actions)) and bool(usual_source(root_of(Codec(observations)), probe))
 
 
-def _first_infos(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
+def _trial_reset(task: str, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     with closing(make_vec(task, 1, seed=0, **options)) as probe:
-        return probe.reset()[1]
+        return probe.reset()
 
 
 def saved_pool_options(config: Mapping[str, Any], in_evaluation: bool = False) -> tuple[str, Any] | None:

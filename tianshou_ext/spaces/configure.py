@@ -64,8 +64,9 @@ def use_spaces(
             padded if there is an image or a huge discrete part and the actions are discrete, otherwise flat.
         roles: A dict from dotted path to a role of `rl_bridges.roles`, for SpaceNet and the normaliser.
         action_roles: `IndexOf` or `PerItem` for the whole action, or a dict of these by its paths.
-        action_mask: "obs.PATH", "info.KEY", "env.METHOD", or a dict of these by the action's paths. By
-            default a mask under a usual name is followed. True requires one, and False ignores it.
+        action_mask: "obs.PATH", "info.KEY", "env.METHOD", a function of the observation and the info, a
+            LegalList, or a dict of these by the action's paths. By default a mask under a usual name is
+            followed. True requires one, and False ignores it.
         like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
             statistics, without adding to them. They may have more or fewer items.
 

@@ -10,8 +10,9 @@ _METHODS = "send", "recv", "reset", "seed", "set_env_attr"
 _ATTRIBUTE = "kept_reset"
 
 
-def first_info_of(worker: Any) -> Any:
-    return (vars(worker).get(_ATTRIBUTE) or _KeptReset(worker)).early.info
+def first_reset_of(worker: Any) -> tuple[Any, Any]:
+    early = (vars(worker).get(_ATTRIBUTE) or _KeptReset(worker)).early
+    return early.observation, early.info
 
 
 def release(worker: Any) -> None:

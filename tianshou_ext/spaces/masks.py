@@ -24,33 +24,34 @@ from rl_bridges.bridge.masking.sources import (
 from rl_bridges.pool.pool import Pool
 from tianshou_ext._sub_envs import boxed_observations, layers, workers_of
 from tianshou_ext.pool.venv import EnvPoolVectorEnv
-from tianshou_ext.spaces.kept_reset import first_info_of
+from tianshou_ext.spaces.kept_reset import first_reset_of
 
 
 def probe_of(venv: Any, action_mask: ActionMask) -> Probe:
     is_guessing = action_mask is None or action_mask is True
 
-    def first_info() -> Any:
+    @functools.cache
+    def first() -> tuple[Any, Any]:
         if isinstance(inner := layers(venv)[-1], EnvPoolVectorEnv):
             recipe = inner.pool.recipe
             with closing(Pool(replace(recipe, seeds=recipe.seeds[:1], batch_size=1))) as pool:
-                info = row_of_infos(pool.reset()[1], 0)
+                observation, info = (row_of_infos(stacked, 0) for stacked in pool.reset())
         else:
-            info = first_info_of(workers[0]) if (workers := workers_of(venv)) else {}
+            observation, info = first_reset_of(workers[0]) if (workers := workers_of(venv)) else (None, {})
         sources = sources_in(action_mask).values()
         if is_guessing and (action_mask is None or usual_source_in(info)):
-            return info
+            return observation, info
         if sources and all(in_info(info, one) is not None for one in sources if one.kind == "info"):
-            return info
+            return observation, info
         # The user says that there is a mask, so the vector env or a wrapper must add it.
         with boxed_observations(workers_of(venv)):
-            return venv.reset([0])[1][0]
+            return observation, venv.reset([0])[1][0]
 
     def method(name: str) -> Callable[[], Any] | None:
         is_there = needs_no_argument(sub_env_method(venv, 0, name, not is_guessing or _class_has(venv, name)))
         return (lambda: sub_env_method(venv, 0, name)()) if is_there else None
 
-    return Probe(functools.cache(first_info), method)
+    return Probe(lambda: first()[1], method, lambda: first()[0])
 
 
 def _class_has(venv: Any, name: str) -> bool:

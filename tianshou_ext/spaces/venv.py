@@ -73,9 +73,8 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         """Observes a pool's results."""
         if not self._referee:
             return self.bridge.observe_stacked(obs, self.update_obs_rms)
-        outside, envs = self.bridge.outside, ALL if ids is None else ids
-        masks = outside and outside.read_stacked(infos, len(infos["env_id"]), ended)
-        legal = partial(self._referee.note, envs=envs, ended=ended)
+        masks = self.bridge.masks_of_stacked(obs, infos, len(infos["env_id"]), ended)
+        legal = partial(self._referee.note, envs=ALL if ids is None else ids, ended=ended)
         return self.bridge.observe_stacked(obs, self.update_obs_rms, masks=masks, legal=legal)
 
     def __getattribute__(self, key: str) -> Any:
@@ -135,22 +134,23 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             raise SpaceError(f"obs: {masked_numbers('')}")
         if is_step:
             require_finite(rest[0], "reward")
-        options = self._masks_of_rows(rest, env_id, is_step) if self._referee else {}
+        obs = unboxed(obs) if is_boxed else obs
+        options = self._masks_of_rows(obs, rest, env_id, is_step) if self._referee else {}
         if is_boxed:
-            columns = self.bridge.observe_own(unboxed(obs), self.update_obs_rms, **options)
+            columns = self.bridge.observe_own(obs, self.update_obs_rms, **options)
         else:
             columns = self.bridge.observe_stacked(obs, self.update_obs_rms, **options)
         if outside := self.bridge.outside:
             rest[-1] = np.array([outside.with_fixed_shapes(info) for info in rest[-1]], object)
         return to_rows(columns), *rest
 
-    def _masks_of_rows(self, rest: list[Any], env_id: Any, is_step: bool) -> dict[str, Any]:
+    def _masks_of_rows(self, obs: Any, rest: list[Any], env_id: Any, is_step: bool) -> dict[str, Any]:
         infos, outside = rest[-1], self.bridge.outside
         ids = [info["env_id"] for info in infos] if is_step and self.is_async else self._ids(env_id)
         ended = np.logical_or(rest[1], rest[2]) if is_step else np.zeros(len(ids), bool)
-        rows = zip(infos, ids, ended, strict=True)
+        rows = zip(obs, infos, ids, ended, strict=True)
         masks = outside and outside.stack(
-            [outside.read(info, partial(self._call, env), end) for info, env, end in rows]
+            [outside.read(own, info, partial(self._call, env), end) for own, info, env, end in rows]
         )
         return {"masks": masks, "legal": partial(self._referee.note, envs=ids, ended=ended)}  # type: ignore[union-attr]
 

@@ -11,6 +11,7 @@ from rl_bridges.bridge.acting.pieces import Choices, ItemList, Pointer, lies_wit
 from rl_bridges.bridge.masking.forms import (
     ALWAYS,
     JOINT,
+    LIST,
     NEVER,
     READINGS,
     ROWS,
@@ -108,6 +109,8 @@ class ActionPlan:
         self._places = places_in(root_of(codec)) if self.has_rules else {}
         self._bits: dict[str, np.ndarray] = {}
         self.lengths: list[Length] = []
+        self.may_end_early: set[str] = set()
+        """These masks are lists whose missing entries are illegal."""
         self._conditions: dict[Choices, list[np.ndarray]] = {piece: [] for piece in self.choices}
         self._joint: dict[Choices, list[np.ndarray]] = {}
         for action_path, text in masks.items():
@@ -180,6 +183,7 @@ class ActionPlan:
 
     def _assign(self, action_path: str, place: Place, reading: str) -> None:
         if isinstance(place.node, ListNode):
+            self.may_end_early |= {place.path} if reading == LIST else set()
             return self._assign(action_path, self._place(join(place.path, "*")), reading)
         if isinstance(place.node, RecordNode):
             for key in place.node.fields:
@@ -220,7 +224,7 @@ class ActionPlan:
         elif not piece.items:
             forms = [form for form in forms if len(form.shape) == 1][:1]
         bits = filled(bits, forms[0].shape[0], 0)
-        if not is_within_items:
+        if not is_within_items and place.lists[0] not in self.may_end_early:
             own = self._bits_of(self._places[place.lists[0]].flags())
             used = self._used(items) if items and items.is_list else None
             self.lengths.append(Length(place.lists[0], own, len(bits), used, pointer.first if pointer else 0))

@@ -17,6 +17,11 @@ def require_one_meaning(plan: ActionPlan, sources: Mapping[str, Source]) -> None
         if mask.is_ambiguous:
             piece = mask.targets[0].piece
             path, source = next((p, source) for p, source in sources.items() if lies_within(piece.path, p))
+            if source.function:
+                raise SpaceError(
+                    f"{source.subject} has shape {mask.place.shape}, which is ambiguous. Return a tuple of "
+                    "the components' masks, or the joint mask as one vector."
+                )
             joint, rows = (f'"{source}:{word}"' for word in ("joint", "rows"))
             joint, rows = (f"{{{path!r}: {text}}}" if path else text for text in (joint, rows))
             raise SpaceError(

@@ -19,7 +19,7 @@ class EarlyReset:
         generator = getattr(getattr(env, "np_random", None), "bit_generator", None)
         own_state = generator and generator.state
         self._result = reset()
-        self.info = self._result[1]
+        self.observation, self.info = self._result[:2]
         self._seed, self._env, self._attributes = seed, env, _attributes_of(env)
         # A program may yet seed the global generators, so an env that draws from them must draw again.
         if pickle.dumps(before) != pickle.dumps((random.getstate(), np.random.get_state())):

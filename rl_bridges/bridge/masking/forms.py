@@ -18,7 +18,9 @@ ALWAYS, NEVER = 0, 1
 JOINT = "one entry for each combination"
 ROWS = "one row for each component"
 BY_CHOICE, BY_ITEM, FOR_EACH_ITEM = "one entry for each choice", "one entry for each item", "for each item"
-READINGS = {"joint": JOINT, "rows": ROWS}
+LIST = "list"
+"""Such a mask was made from a list of legal actions. If it is a list itself, it may end early."""
+READINGS = {"joint": JOINT, "rows": ROWS, LIST: JOINT}
 """A mask's place may end in a colon and one of these words, which picks between the two forms."""
 
 

@@ -206,7 +206,7 @@ class PackedPlan:
             values = packed.find(place.keys).values
             if (wrong := (values != 0) & (values != 1)).any():
                 raise no_mask_error(place.path, values[wrong][0])
-            if items and place.lists == (items.name,):
+            if (items and place.lists == (items.name,)) or self.plan.may_end_early.intersection(place.lists):
                 continue
             mask, sizes = _mask(place, packed), legal.slots[items.name].lengths if items else 0
             if items and items.is_list:

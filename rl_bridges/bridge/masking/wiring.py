@@ -11,14 +11,17 @@ from gymnasium import Space, spaces
 from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
 from rl_bridges.bridge.acting.pieces import Choices, env_tree, lies_within, pieces_of, plain_path
 from rl_bridges.bridge.masking.action_plan import ActionPlan, Target, targets_at
-from rl_bridges.bridge.masking.forms import forms_for
-from rl_bridges.bridge.masking.sources import OutsideMasks, Probe, Source, fields_of, in_info, joined_path
+from rl_bridges.bridge.masking.forms import LIST, forms_for
+from rl_bridges.bridge.masking.outside import OutsideMasks, fields_of, result_of
+from rl_bridges.bridge.masking.referee import subject_of
+from rl_bridges.bridge.masking.sources import Probe, Source, in_info, joined_path
 from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.bounds import MaxLen, Open, join
 from rl_bridges.spaces.codec import Codec, all_bounds, leaving_open, open_paths, plan_of, registrations_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
+from rl_bridges.spaces.nodes.ranges import ends
 from rl_bridges.spaces.plan import Network
 from rl_bridges.spaces.registry import carrying
 
@@ -61,7 +64,10 @@ def wire(
     inside = {path: source.read_at(source.name) for path, source in sources.items() if source.kind == "obs"}
     plan, outside = ActionPlan(codec, actions, roles, inside), None
     if len(inside) < len(sources):
-        outside = _outside_masks(plan, sources, probe)
+        pieces = pieces_of(actions, plan_of(codec), roles, list(sources))
+        choices = [piece for piece in pieces if isinstance(piece, Choices)]
+        sources = {path: _with_firsts(one, choices, path) for path, one in sources.items()}
+        outside = _outside_masks(codec.space, choices, sources, probe)
         plan = joined_plan(plan, outside, sources)
     # A mask that is a list without a bound has as many slots as it can have entries.
     slots = {one.path: Open(one.full) for one in plan.lengths if one.path in open_paths(plan.codec)}
@@ -162,14 +168,31 @@ def _roles_of_masks(plan: ActionPlan) -> dict[str, Role]:
     return {path: role for path, role in roles.items() if not any(lies_within(path, one) for one in given)}
 
 
-def _outside_masks(plan: ActionPlan, sources: Mapping[str, Source], probe: Probe | None) -> OutsideMasks:
-    pieces = pieces_of(plan.actions, plan_of(plan.codec), plan.roles, list(sources))
-    choices = [piece for piece in pieces if isinstance(piece, Choices)]
+def _with_firsts(source: Source, choices: list[Choices], path: str) -> Source:
+    if source.reading != LIST:
+        return source
+    (piece, component), *others = targets_at(choices, path)
+    if others or piece.items or isinstance(piece.node, MultiBinaryNode):
+        raise SpaceError(
+            f"LegalList is for a Discrete, a MultiDiscrete or a Box of integers. {subject_of(path)} is none "
+            "of those. Give each part a list of its own, as action_mask={PATH: LegalList(...)}, or a mask."
+        )
+    lows = ends(piece.node)[0].ravel().tolist()
+    return source._replace(firsts=tuple(map(int, lows if component is None else [lows[component]])))
 
+
+def _outside_masks(
+    space: Space, choices: list[Choices], sources: Mapping[str, Source], probe: Probe | None
+) -> OutsideMasks:
     def example(source: Source) -> Any:
         if probe is None:
             raise SpaceError(f"Without an env, the shape of the mask at {source} is not known. Set the env.")
         info = probe.first_info()
+        if source.function:
+            is_known = source.name in probe.known
+            return (
+                probe.known[source.name] if is_known else result_of(source, probe.first_observation(), info)
+            )
         method = probe.method(source.name) if source.kind == "env" else None
         if (value := method() if method else in_info(info, source)) is None:
             raise SpaceError(f"The mask is at {source}, but the info after a reset has only {list(info)}.")
@@ -179,9 +202,19 @@ def _outside_masks(plan: ActionPlan, sources: Mapping[str, Source], probe: Probe
     for path, source in sources.items():
         if source.kind == "env" and probe and not probe.method(source.name):
             raise SpaceError(f"action_mask: the env has no method {source.name!r} that needs no argument.")
-        if source.kind != "obs":
+        if source.reading == LIST:
+            mask_spaces[source] = _space_for_a_list(targets_at(choices, path)[0])
+        elif source.kind != "obs":
             mask_spaces[source] = _mask_space(choices, path, functools.partial(example, source))
-    return OutsideMasks(plan.codec.space, tuple(mask_spaces), tuple(mask_spaces.values()))
+    return OutsideMasks(space, tuple(mask_spaces), tuple(mask_spaces.values()))
+
+
+def _space_for_a_list(target: Target) -> Space:
+    """A pointer's mask ends with its last legal item, so that it fits any number of items."""
+    piece, component = target
+    return flags_space(
+        tuple(piece.widths) if component is None else (piece.widths[component],), bool(target.pointer)
+    )
 
 
 def _mask_space(choices: list[Choices], path: str, example: Callable[[], Any]) -> Space:
