@@ -6,7 +6,7 @@ import sys
 
 import cloudpickle
 
-from rl_bridges.cli.target import ask_child, send_space
+from rl_bridges.cli.target import ask_child, named_keywords, send_space
 from rl_bridges.doctor import Report, diagnose
 from rl_bridges.doctor.sandbox.named_env import NamedEnv
 
@@ -17,6 +17,7 @@ def run(options: argparse.Namespace) -> Report:
         target_space = cloudpickle.loads(ask_child(options.target_space, options.timeout, send_space))
     report = diagnose(
         NamedEnv(options.target),
+        spaces=named_keywords(options),
         target_space=target_space,
         timeout=options.timeout,
         checks=options.only,

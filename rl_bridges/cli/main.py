@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="limit for any one call to the env (60)",
     )
+    common.add_argument("--spaces", metavar="FILE.py:NAME", help="a dict of the keywords of use_spaces")
     common.add_argument("--json", action="store_true", help="print JSON")
     common.set_defaults(user_errors=(UsageError, OSError))
 

@@ -6,10 +6,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from rl_bridges.bridge.settings import Settings
 from rl_bridges.cli.suggestions import suggested_roles
-from rl_bridges.cli.target import ask_child, observation_space
-from rl_bridges.doctor.sandbox.named_env import UsageError
+from rl_bridges.cli.target import ask_child, named_keywords, observation_space
+from rl_bridges.doctor.sandbox.named_env import NamedKeywords, UsageError
 from rl_bridges.doctor.sandbox.worker import Channel
+from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import Codec, codecs_for, open_paths, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_space
 from rl_bridges.spaces.nodes.base import Node
@@ -25,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
     if None in bounds and len(bounds) > 1:
         raise UsageError("Give --max-len either one number, or PATH=N for each unbounded part")
     max_len = bounds.get(None, bounds or None)
-    parts, note = ask_child(options.target, options.timeout, _send_parts, max_len)
+    parts, note = ask_child(options.target, options.timeout, _send_parts, max_len, named_keywords(options))
     print(json.dumps(parts, indent=2) if options.json else _as_tree(parts))
     if note:
         print(f"No flat layout. {note}", file=sys.stderr)
@@ -33,17 +35,18 @@ def run(options: argparse.Namespace) -> None:
         print(f"\n{_as_networks(parts)}")
 
 
-def _send_parts(channel: Channel, source: Any, max_len: int | dict[str, int] | None) -> None:
+def _send_parts(channel: Channel, source: Any, max_len: MaxLen, keywords: NamedKeywords | None) -> None:
     """Answers with a row for each part and, if the parts have no offsets, the reason."""
     space = observation_space(channel, source)
+    settings = keywords.load_in_worker() if keywords else Settings()
     try:
-        channel.send("answer", (_rows(codecs_for({"": space}, max_len, allow_open=True)[""]), ""))
+        codecs = codecs_for({"": space}, max_len or settings.max_len, roles=settings.roles, allow_open=True)
+        channel.send("answer", (_rows(codecs[""]), ""))
     except SpaceError as error:
         root = compile_space(space)
         if not any(isinstance(node, UnknownNode) for node in root.descendants()):
-            raise UsageError(
-                f"{error}\nHere, max_len is --max-len N, or --max-len PATH=N for each part."
-            ) from None
+            advice = "\nHere, max_len is --max-len N, or --max-len PATH=N for each part."
+            raise UsageError(f"{error}{advice * bool(max_len)}") from None
         channel.send("answer", (list(_rows_without_layout(root, 0, "obs", "")), str(error)))
 
 
@@ -83,7 +86,8 @@ def _rows(codec: Codec) -> list[Row]:
         if open_paths(codec):  # such a space is packed
             row |= {"offset": None, "size": None}
         row |= {"dotted_path": plan and plan.path, "network": plan and plan.network.value}
-    rows[0]["suggested_roles"] = {key: repr(role) for key, role in suggested_roles(plan_of(codec)).items()}
+    suggested = {} if codec.roles else suggested_roles(plan_of(codec))
+    rows[0]["suggested_roles"] = {key: repr(role) for key, role in suggested.items()}
     return rows
 
 

@@ -1,5 +1,6 @@
 """Reads the observation space of a command's TARGET in a child process."""
 
+import argparse
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import cloudpickle
 import gymnasium as gym
 
 from rl_bridges.doctor.sandbox.driver import EnvDriver, Script, policys_space
-from rl_bridges.doctor.sandbox.named_env import NamedEnv, UsageError
+from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, UsageError
 from rl_bridges.doctor.sandbox.process import Sandbox
 from rl_bridges.doctor.sandbox.worker import Channel
 
@@ -32,3 +33,16 @@ def observation_space(channel: Channel, source: Any) -> gym.Space:
 
 def send_space(channel: Channel, source: Any) -> None:
     channel.send("answer", cloudpickle.dumps(observation_space(channel, source)))
+
+
+def named_keywords(options: argparse.Namespace) -> NamedKeywords | None:
+    """Tries `--spaces` in a child process, so that a mistake in it is not taken for a fault of the env."""
+    if options.spaces is None:
+        return None
+    ask_child(options.target, options.timeout, _load, keywords := NamedKeywords(options.spaces))
+    return keywords
+
+
+def _load(channel: Channel, source: Any, keywords: NamedKeywords) -> None:
+    keywords.load_in_worker()
+    channel.send("answer", None)

@@ -1,7 +1,7 @@
 """Decides which runs to make, and turns what they show into a report."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -11,13 +11,14 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from rl_bridges.bridge.settings import settings_of
 from rl_bridges.doctor.checks import fixes, runs, traces
 from rl_bridges.doctor.checks.inspection import Fault
 from rl_bridges.doctor.checks.results import Results
 from rl_bridges.doctor.checks.traces import Trace
 from rl_bridges.doctor.report import CHECKS, Report
 from rl_bridges.doctor.sandbox.driver import DISABLED, NEXT_STEP, SAME_STEP, Script
-from rl_bridges.doctor.sandbox.named_env import NamedEnv, UsageError
+from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, UsageError
 from rl_bridges.doctor.sandbox.process import Failure, Outcome, Sandbox
 from rl_bridges.spaces.errors import shortened
 
@@ -31,6 +32,7 @@ _MOST_PATHS = 4
 def diagnose(
     env_fn: Callable[[], Any],
     *,
+    spaces: Mapping[str, Any] | NamedKeywords | None = None,
     target_space: gym.Space | None = None,
     timeout: float = 60,
     checks: Iterable[str] | None = None,
@@ -39,9 +41,10 @@ def diagnose(
 ) -> Report:
     """Examines the env, Gymnasium vector env or SB3 VecEnv that `env_fn` builds, in child processes.
 
-    `target_space` is the observation space that the consumer expects. `timeout` is the seconds that any one
-    call to the env may take. `checks` names the slow checks to make, if not all. Pictures of image faults
-    go to `image_dir`, or to a new temporary folder. `progress` is called with a line before each run.
+    `spaces` is a dict of the keywords of `use_spaces`, which say which actions are legal. `target_space` is
+    the observation space that the consumer expects. `timeout` is the seconds that any one call to the env
+    may take. `checks` names the slow checks to make, if not all. Pictures of image faults go to
+    `image_dir`, or to a new temporary folder. `progress` is called with a line before each run.
     """
     if not callable(env_fn):
         raise TypeError(
@@ -55,6 +58,8 @@ def diagnose(
     wanted = set(CHECKS if checks is None else [checks] if isinstance(checks, str) else checks)
     if unknown := sorted(wanted - set(CHECKS)):
         raise ValueError(f"There is no check named {unknown[0]!r}. The checks are: {', '.join(CHECKS)}")
+    settings = spaces if spaces is None or isinstance(spaces, NamedKeywords) else settings_of(spaces)
+    first = replace(_FIRST, settings=settings and cloudpickle.dumps(settings))
     if image_dir is not None:
         Path(image_dir).mkdir(parents=True, exist_ok=True)
 
@@ -67,7 +72,7 @@ def diagnose(
         return results.report("the factory cannot be sent to a child process")
     with Sandbox(pickled_factory, timeout) as sandbox:
         examination = _Examination(sandbox, results, progress or (lambda line: None))
-        return examination.run(wanted, pickled_target, isinstance(env_fn, NamedEnv))
+        return examination.run(first, wanted, pickled_target, isinstance(env_fn, NamedEnv))
 
 
 class _Examination:
@@ -77,9 +82,9 @@ class _Examination:
         self._sandbox, self._results, self._progress = sandbox, results, progress
         self._repeats: bool | None = None
 
-    def run(self, wanted: set[str], pickled_target: bytes | None, is_named: bool) -> Report:
+    def run(self, start: Script, wanted: set[str], pickled_target: bytes | None, is_named: bool) -> Report:
         results = self._results
-        first = self._run("one env alone", runs.explore, _FIRST, pickled_target, True)
+        first = self._run("one env alone", runs.explore, start, pickled_target, True)
         if not first.messages["loaded"]:
             assert first.failure is not None
             if is_named and not first.failure.hung:
@@ -89,7 +94,7 @@ class _Examination:
         results.close("factory")
         self._whole_trace = _trace_of(first, "event")
         closes = not (first.failure and first.failure.activity == "close()")
-        self._whole_script = replace(_script_of(_FIRST, first), closes=closes)
+        self._whole_script = replace(_script_of(start, first), closes=closes)
         self._trace = list(takewhile(traces.is_kept, first.messages["event"][: runs.COMPARED_CALLS]))
         self._script = replace(self._whole_script, moves=self._whole_script.moves[: len(self._trace) - 1])
         self._stopped_early = bool(first.failure or first.messages["stopped"])
@@ -143,7 +148,10 @@ class _Examination:
             results.add(
                 Fault("autoreset", "metadata['autoreset_mode']", message, fixes.for_autoreset(DISABLED))
             )
-        else:
+        elif failure and failure.activity.startswith("step") and first.messages["action may be illegal"]:
+            faults = _failure_faults(failure, _FIRST)
+            results.add(*(one._replace(fix=fixes.for_an_illegal_action(one.fix)) for one in faults))
+        elif not first.messages["keywords refused"]:  # then the action was not drawn among the legal ones
             results.add(*_failure_faults(failure, _FIRST))
         for check in ("crash", "hang"):
             results.close(check, "the run stopped early" if self._stopped_early else None)
@@ -262,7 +270,7 @@ class _Examination:
             return "the factory does not build separate envs"
         if not self._is_repeatable():
             return "a run alone does not repeat itself, so there is nothing to compare with"
-        start = replace(_SECOND, closes=self._script.closes)
+        start = replace(_SECOND, closes=self._script.closes, settings=self._script.settings)
         second = self._run("a second env alone", runs.explore, start, None, False)
         if not self._stopped_early:
             self._results.add(*_failure_faults(second.failure, _SECOND))

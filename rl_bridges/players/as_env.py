@@ -5,6 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rl_bridges.bridge.builder import Agent, specs_for
+from rl_bridges.bridge.masking.sources import Probe, row_of_infos
+from rl_bridges.bridge.settings import Settings
 from rl_bridges.players.games import Games, Position
 from rl_bridges.players.groups import groups_of
 from rl_bridges.players.random_player import RandomPlayer
@@ -15,6 +18,9 @@ class GameAsEnv(gym.Env):
 
     An observation has a list for each seat, with that seat's own if it must move or has just ended.
     """
+
+    settings: Settings | None = None
+    """With these, each seat follows the masks and the roles that they name."""
 
     def __init__(self, games: Games, env: Any = None) -> None:
         self.env = env
@@ -29,7 +35,7 @@ class GameAsEnv(gym.Env):
         }
         self.seats_space = gym.spaces.Dict(by_group) if len(by_group) > 1 else rules.observation_spaces[0]
         """It is the one that all seats have, or else a Dict by group."""
-        self._is_seeded = False
+        self._is_seeded, self._following = False, set[int]()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         seeds = None if seed is None and self._is_seeded else [seed or 0]
@@ -38,6 +44,8 @@ class GameAsEnv(gym.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         games, rng = self._games, np.random.default_rng(action)
+        for seat in set(self._movers.tolist()) - self._following if self.settings else ():
+            self._follow(seat)
         moves = [
             (slots, self._players[slots[0]].draw(games.observations(slots), games.infos(slots), rng))
             for slots in self._movers[:, None]
@@ -52,6 +60,14 @@ class GameAsEnv(gym.Env):
 
     def close(self) -> None:
         self._games.close()
+
+    def _follow(self, seat: int) -> None:
+        games, rules, slots = self._games, self._games.rules, np.array([seat])
+        (obs,), info = games.observations(slots), row_of_infos(games.infos(slots), 0)
+        probe = Probe(lambda: info, lambda name: None, lambda: obs)
+        agent = Agent(rules.observation_spaces[seat], rules.action_spaces[seat], probe)
+        self._players[seat].follow(specs_for(self.settings, {seat: agent}, complete=False)[seat])  # type: ignore[arg-type]
+        self._following.add(seat)
 
     def _observed(self, position: Position) -> dict[str, tuple[Any, ...]]:
         self._movers = np.flatnonzero(position.must_move)

@@ -24,6 +24,7 @@ COPY_FINAL = (
 )
 COPY_FINAL_INFO = 'info["final_obs"][i] = copy.deepcopy(obs)  # before sub-env i is reset'
 MASK = "mask = np.zeros(self.action_space.n, np.int8)  # one entry for each choice, and 1 where it is legal"
+KEYWORDS = "use_spaces(..., **spaces)  # training would raise this: correct the keywords, or the env"
 RESHAPE = (
     "env = gymnasium.wrappers.TransformObservation(env, convert, target_space)  # with a convert() of yours"
 )
@@ -81,6 +82,13 @@ def for_failure(place: str, hung: bool, seed: int) -> str:
     slow = "; if the call is only slow, raise the timeout" if hung else ""
     return (
         f"env = env_fn(); env.reset(seed={seed})  # {where}step it with sampled actions to see it again{slow}"
+    )
+
+
+def for_an_illegal_action(otherwise: str) -> str:
+    return (
+        'SPACES = {"action_mask": ...}  # if the env refuses illegal actions, pass --spaces FILE.py:SPACES\n'
+        f"    or else: {otherwise}"
     )
 
 

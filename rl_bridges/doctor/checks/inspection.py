@@ -11,6 +11,7 @@ import numpy as np
 from rl_bridges.doctor.checks import fixes
 from rl_bridges.doctor.sandbox.driver import FINAL_KEYS, EnvDriver, Event, policys_space
 from rl_bridges.doctor.sandbox.snapshots import Difference, differences
+from rl_bridges.doctor.sandbox.specs import KEYWORDS
 from rl_bridges.spaces.check import validate
 from rl_bridges.spaces.compare import diff
 from rl_bridges.spaces.errors import Mismatch, SpaceError, brief
@@ -118,7 +119,9 @@ class Inspector:
         self._check_earlier_results(result)
         self._recent.append((result, copy))
         for path, message in self._driver.masks.faults.items() if result.is_step else ():
-            self._report_once(Fault("values", path, message, fixes.MASK), "mask")
+            self._report_once(
+                Fault("values", path, message, fixes.KEYWORDS if path == KEYWORDS else fixes.MASK), "mask"
+            )
         for name in self._driver.randomness.used:
             message = f"{result.label} used the global generator of {name}, which a process's envs all share"
             self._report_once(Fault("global-generator", "", message, fixes.GLOBAL_GENERATOR), name)

@@ -31,6 +31,7 @@ from rl_bridges.doctor.sandbox.driver import (
     Script,
     spaces_of,
 )
+from rl_bridges.doctor.sandbox.specs import KEYWORDS
 from rl_bridges.doctor.sandbox.worker import CAN_FORK, Channel
 from rl_bridges.nests import map_arrays
 
@@ -130,7 +131,12 @@ def _play_sampled_moves(channel: Channel, driver: EnvDriver, inspector: Inspecto
     def play(is_reset: bool = False, is_compared: bool = True) -> None:
         channel.begin("action_space.sample()")
         move = None if is_reset else cloudpickle.dumps(actions.sample())
-        result = driver.play(move)
+        try:
+            result = driver.play(move)
+        except Exception:
+            if driver.calls:
+                _blame_the_action(channel, driver)
+            raise
         event = result.copy()
         inspector.inspect(result, event)
         sender.send(driver.with_frame(event), whole=is_compared)
@@ -155,6 +161,15 @@ def _play_sampled_moves(channel: Channel, driver: EnvDriver, inspector: Inspecto
     while seeks_end and not has_seen(wanted) and driver.calls < last_call:
         play(is_compared=False)
     channel.send("mask not followed", driver.masks.not_followed)
+
+
+def _blame_the_action(channel: Channel, driver: EnvDriver) -> None:
+    """Tells whether a step may have failed only because the doctor does not know the legal actions."""
+    if message := driver.masks.faults.get(KEYWORDS):
+        channel.send("fault", Fault("values", KEYWORDS, message, fixes.KEYWORDS))
+        channel.send("keywords refused", True)
+    elif driver.script.settings is None and not driver.masks.has_found_one:
+        channel.send("action may be illegal", True)
 
 
 def build_twice(channel: Channel, factory: Factory, closes: bool) -> None:

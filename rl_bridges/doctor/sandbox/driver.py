@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
 from rl_bridges._petting_zoo import is_raw_petting_zoo
 from rl_bridges.doctor.sandbox.masks import MaskFollower, masks_as_one_info
+from rl_bridges.doctor.sandbox.named_env import NamedKeywords
 from rl_bridges.doctor.sandbox.randomness import PrivateRandomness
 from rl_bridges.doctor.sandbox.snapshots import snapshot
+from rl_bridges.doctor.sandbox.specs import SpecFollower
 from rl_bridges.players.as_env import GameAsEnv
 from rl_bridges.players.zoo_games import ZooGames
 from rl_bridges.spaces.errors import brief
@@ -36,6 +39,8 @@ class Script:
     moves: tuple[bytes | None, ...] = ()
     closes: bool = True
     """This is False once close() is known to fail, so that it does not spoil every run."""
+    settings: bytes | None = None
+    """These are pickled Settings or NamedKeywords, if the user gave the keywords of `use_spaces`."""
 
 
 class Event(NamedTuple):
@@ -91,7 +96,13 @@ class EnvDriver:
         self.rewind()
 
     @cached_property
-    def masks(self) -> MaskFollower:
+    def masks(self) -> MaskFollower | SpecFollower:
+        if self.script.settings is not None:
+            settings = cloudpickle.loads(self.script.settings)
+            settings = settings.load_in_worker() if isinstance(settings, NamedKeywords) else settings
+            if not isinstance(self.built, GameAsEnv):
+                return SpecFollower(self.env, self.built, self.num_envs, settings)
+            self.built.settings = settings
         return MaskFollower(self.env, self.built, self.num_envs)
 
     def rewind(self) -> None:
@@ -139,10 +150,11 @@ class EnvDriver:
 
     def _legal(self, action: Any) -> Any:
         """Picks a legal action anew in each run, since a faulty env may be in another state each time."""
-        if self.masks.method:
-            self._announce(f"{self.masks.method.name}() (call {self.calls})")
-        with self.randomness.installed() if self.masks.method else nullcontext():
-            return self.masks.legal(action, self.last.obs, self.last.info, (self.script.seed, self.calls))
+        if self.masks.activity:
+            self._announce(f"{self.masks.activity} (call {self.calls})")
+        with self.randomness.installed() if self.masks.activity else nullcontext():
+            last, salt = self.last, (self.script.seed, self.calls)
+            return self.masks.legal(action, last.obs, last.info, last.done, salt)
 
     def _reset(self, label: str, **kwargs: Any) -> Event:
         self._announce(label)

@@ -31,6 +31,8 @@ class MaskMethod(NamedTuple):
 class MaskFollower:
     """Finds the mask as `action_mask=True` does. `env` has Gymnasium's interface; `built` is the user's."""
 
+    has_found_one = False
+
     def __init__(self, env: Any, built: Any, num_envs: int | None) -> None:
         self._env, self._num_envs = env, num_envs
         prefix = "single_" if num_envs else ""
@@ -42,13 +44,16 @@ class MaskFollower:
         """It holds the path of such a mask, once one has been seen."""
         self._keys = keys_of_usual_mask(observations)
         self.method = _mask_method(built, num_envs) if not self._keys else None
+        self.activity = self.method and f"{self.method.name}()"
+        """It is set if finding a legal action runs the user's code."""
         self._sampler: MaskedActions | None = None
         self.faults: dict[str, str] = {}
         """It maps a mask's path to why it does not fit. The script's action is then played."""
 
-    def legal(self, action: Any, obs: Any, info: Any, salt: object) -> Any:
+    def legal(self, action: Any, obs: Any, info: Any, done: Any, salt: object) -> Any:
         """The same arguments give the same action, in every process."""
         path, masks = self._masks(obs, info)
+        self.has_found_one |= bool(path)
         if not (path and self._applies):
             self.not_followed = self.not_followed or path
             return action
@@ -93,11 +98,14 @@ def masks_as_one_info(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: [snapshot(info.get(key)) for info in infos] for key in keys}
 
 
+def sub_envs_of(env: Any, num_envs: int | None) -> Sequence[Any]:
+    """Those in other processes are left out, since asking one for a method that it lacks can end it."""
+    return getattr(getattr(env, "unwrapped", env), "envs", ()) if num_envs else [env]
+
+
 def _mask_method(env: Any, num_envs: int | None) -> MaskMethod | None:
-    """Sub-envs in other processes are left out, since asking one for a method that it lacks can end it."""
-    sub_envs = getattr(getattr(env, "unwrapped", env), "envs", ()) if num_envs else [env]
     for name in USUAL_METHODS:
-        methods: list[Any] = [method_of(one, name) for one in sub_envs]
+        methods: list[Any] = [method_of(one, name) for one in sub_envs_of(env, num_envs)]
         if methods and all(map(needs_no_argument, methods)):
             return MaskMethod(name, lambda own=methods: [method() for method in own])  # type: ignore[misc]
     return None

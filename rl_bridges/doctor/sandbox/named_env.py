@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 
+from rl_bridges.bridge.settings import Settings, settings_of
 from rl_bridges.doctor.sandbox.process import Failure
 from rl_bridges.players.as_env import GameAsEnv
 from rl_bridges.players.pool_games import PoolGames
@@ -50,7 +51,7 @@ class NamedEnv:
             if name.endswith(".py"):
                 raise UsageError(f"Name the factory too, as in {name}:make_env")
             return _registered_factory(name)
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        module = _imported(source)
         try:
             factory: Any = reduce(getattr, name.split("."), module)
         except AttributeError:
@@ -60,6 +61,26 @@ class NamedEnv:
         if not callable(factory) and not (self.may_be_space and isinstance(factory, gym.Space)):
             raise UsageError(f"{self.text} is a {type(factory).__name__}, not a function that builds an env")
         return factory
+
+
+@dataclass(frozen=True)
+class NamedKeywords:
+    """Stands for the dict of `use_spaces`'s keywords that `module:NAME` or `file.py:NAME` names."""
+
+    text: str
+
+    def load_in_worker(self) -> Settings:
+        source, _, name = self.text.rpartition(":")
+        if not source or not hasattr(module := _imported(source), name):
+            raise UsageError(f"--spaces: expected FILE.py:NAME or module:NAME of a dict, found {self.text}")
+        try:
+            return settings_of(getattr(module, name))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"--spaces {self.text}: {error}") from None
+
+
+def _imported(source: str) -> ModuleType:
+    return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
 
 
 def _registered_factory(env_id: str) -> Callable[[], Any]:
