@@ -1,4 +1,4 @@
-"""Defines hints on how the network and the normaliser read a part. They never change the layout.
+"""Defines hints on how the network and the normaliser read a part.
 
 `roles=` maps a dotted path, as in `max_len`, to a role. For `Rows` the key is a new name.
 
@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 
-__all__ = ["Adjacency", "Ignore", "Image", "IndexOf", "PerItem", "Rows", "Tokens"]
+__all__ = ["Adjacency", "Edges", "Ignore", "Image", "IndexOf", "PerItem", "Rows", "Tokens"]
 
 
 class Role:
@@ -31,22 +31,34 @@ def _require_text(role: Role, *names: object) -> None:
 class Rows(Role):
     """Reads arrays whose first axis runs over the same items as a list of those items.
 
-    Each of `paths` names such an array, or a Dict or a Tuple of them. `used` is the path of an array of zeros
-    and ones that tells which rows are real.
+    Each of `paths` names such an array, or a Dict or a Tuple of them. `used` is the path of zeros and ones
+    that tell which rows are real. `removed` is the same with the opposite meaning.
+
+    A path may end in an index, as in "cars[:, 0]" or "state[4:]". With `columns`, each of `paths` is a vector
+    that is cut into rows of so many numbers.
     """
 
     paths: tuple[str, ...]
     used: str | None
+    removed: str | None = None
+    columns: int | None = None
 
-    def __init__(self, *paths: str, used: str | None = None) -> None:
+    def __init__(
+        self, *paths: str, used: str | None = None, removed: str | None = None, columns: int | None = None
+    ) -> None:
         if not paths:
             raise TypeError('Rows takes the path of at least one array, or "" for a lone array')
-        _require_text(self, *paths, *([] if used is None else [used]))
-        vars(self).update(paths=paths, used=used)
+        _require_text(self, *paths, *(path for path in (used, removed) if path is not None))
+        if used is not None and removed is not None:
+            raise TypeError("Rows takes `used` or `removed`, and not both")
+        if columns is not None and (type(columns) is not int or columns < 1):
+            raise TypeError(f"Rows: columns must be a whole number of at least 1, found {columns!r}")
+        vars(self).update(paths=paths, used=used, removed=removed, columns=columns)
 
     def __repr__(self) -> str:
-        used = [] if self.used is None else [f"used={self.used!r}"]
-        return f"Rows({', '.join([*map(repr, self.paths), *used])})"
+        keywords = {"used": self.used, "removed": self.removed, "columns": self.columns}
+        given = (f"{name}={value!r}" for name, value in keywords.items() if value is not None)
+        return f"Rows({', '.join([*map(repr, self.paths), *given])})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,8 +91,50 @@ class IndexOf(_OfItems):
         return f"IndexOf({self.name!r}{f', start={self.start}' if self.start else ''})"
 
 
+@dataclass(frozen=True, repr=False)
 class Adjacency(_OfItems):
-    """Marks an (n, n) array of edges between the items `name`. Entry (i, j) is 0, or the weight of i to j."""
+    """Marks a matrix of edges from the items `name` to those of `to`, which are the same unless given.
+
+    Entry (i, j) is 0, or the weight of the edge from item i to item j.
+    """
+
+    to: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_text(self, self.name, *([] if self.to is None else [self.to]))
+        vars(self)["to"] = None if self.to == self.name else self.to
+
+    def __repr__(self) -> str:
+        return f"Adjacency({self.name!r}{'' if self.to is None else f', to={self.to!r}'})"
+
+
+@dataclass(frozen=True, repr=False)
+class Edges(Role):
+    """Marks integers of shape (2, E) or (E, 2), or a list of pairs: edges from the items `name` to `to`.
+
+    A link that names no item is padding. With a tuple of names, the numbers count through those lists one
+    after another. Within Rows or a list's items, the other fields are the edge's features.
+    """
+
+    name: str | tuple[str, ...]
+    to: str | tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for key, names in vars(self).items():
+            if isinstance(names, list):
+                vars(self)[key] = tuple(names)
+        if not all(ends_of(self)):
+            raise TypeError("Edges takes the name of at least one list for each end")
+        _require_text(self, *(name for names in ends_of(self) for name in names))
+
+    def __repr__(self) -> str:
+        return f"Edges({self.name!r}{'' if self.to is None else f', to={self.to!r}'})"
+
+
+def ends_of(role: Adjacency | Edges) -> list[tuple[str, ...]]:
+    """Gives the lists that an edge's source may lie in, and those for its target."""
+    ends = role.name, role.name if role.to is None else role.to
+    return [names if isinstance(names, tuple) else (names,) for names in ends]
 
 
 class PerItem(_OfItems):

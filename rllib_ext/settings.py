@@ -149,7 +149,8 @@ class Settings(settings.Settings):
         if self.needs_one_array and not flat:
             if self.layout == "padded" and not isinstance(codec.padded_space, spaces.Box):
                 raise SpaceError('This algorithm cannot train on padded observations. Pass layout="flat".')
-            flat = self.layout == "auto" and (SAC_NEEDS_A_VECTOR or not isinstance(codec.space, spaces.Box))
+            is_one_array = isinstance(codec.padded_space, spaces.Box) and isinstance(codec.space, spaces.Box)
+            flat = self.layout == "auto" and (SAC_NEEDS_A_VECTOR or not is_one_array)
         if self.use_lstm and self.is_implied and not has_masks:
             return flat  # RLlib puts its own CNN before the LSTM
         if self.use_lstm and not self.has_logged:

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 from rl_bridges.bridge.observing.places import all_places
 from rl_bridges.bridge.spec import Spec
+from rl_bridges.roles import ends_of
 from rl_bridges.spaces.codec import plan_of, root_of, stored_parts_of
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.nodes.text import TextNode
-from rl_bridges.spaces.plan import Network
+from rl_bridges.spaces.nodes.views import ENTRIES
+from rl_bridges.spaces.plan import Network, relations_in
 
 
 class Axis(NamedTuple):
@@ -59,6 +61,15 @@ def free_sizes(spec: Spec) -> FreeSizes:
                 indices.append(part.node)
             else:
                 axes[part.node] = Axis(target.path if target.role else part.path, rank=2)
+    for _, part, role in relations_in(whole):
+        if part.network is Network.LINKS:
+            indices += [
+                one.node
+                for one in part.descendants()
+                if one.network is Network.LINK and one.node in parts.indices
+            ]
+        elif any(whole.target_of(name).path in names for (name,) in ends_of(role)):  # type: ignore[union-attr]
+            axes[part.node.fields[ENTRIES]] = Axis(part.path)
     masks = [(m, p.pointer.items, len(p.ordinary)) for p in plan.picks if p.pointer for m in p.by_choice]
     masks += [(m, p.pointer.items, 0) for p in plan.picks if p.pointer for m in p.by_item]
     masks += [(m, rule.piece.item_lists[0], 0) for rule in plan.rules for m, _ in rule.masks]

@@ -8,11 +8,13 @@ from rl_bridges.bridge.free_sizes import FreeSizes
 from rl_bridges.bridge.observing.finite import float_arrays, require_finite_packed
 from rl_bridges.bridge.observing.places import all_places
 from rl_bridges.bridge.spec import Spec
+from rl_bridges.roles import ends_of
 from rl_bridges.spaces.check import validate_column
 from rl_bridges.spaces.codec import plan_of, root_of, row_format_of, stored_parts_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Column
+from rl_bridges.spaces.nodes.views import COLUMNS, ENTRIES
 from rl_bridges.spaces.packed.packer import Packer
 from rl_bridges.spaces.packed.parts import all_rows, stored_at
 from rl_bridges.spaces.packed.rows import as_array
@@ -34,9 +36,7 @@ class PackedObservations:
         clipped = [one.keys for one in spec.normalised]
         self._floats = float_arrays(codec), clipped, [one.keys for one in masks], bool(spec.sources)
         self._keys = {place.node: place.keys for place in all_places(root)}
-        self._matrices = [
-            (p, whole.target_of(p.role.name)) for _, p in whole.fields() if p.network is Network.EDGES
-        ]
+        self._matrices = [p for _, p in whole.fields() if p.network in (Network.EDGES, Network.MATRIX)]
 
     def columns(self, values: Column) -> Packed:
         if self.spec.validate:
@@ -75,22 +75,30 @@ class PackedObservations:
             found = {".".join(map(str, route)): stored_at(packed.values, route) for route, _ in located}
             lengths = {path: array.lengths for path, array in found.items() if array is not None}
             first = all_rows(packed.values, rows.node).lengths
-            if (wrong := np.any([own != first for own in lengths.values()], 0) | (first == 0)).any():
+            is_empty = (first == 0) & (rows.network is not Network.LINKS)
+            if (wrong := np.any([own != first for own in lengths.values()], 0) | is_empty).any():
                 counts = {path: int(own[wrong.argmax()]) for path, own in lengths.items()}
                 raise SpaceError(
                     f"The arrays of {rows.path!r} must have one length of at least 1, found {counts}."
                 )
-        for matrix, items in self._matrices:
-            assert items is not None
-            sides = packed.find(self._keys[matrix.node], into_rows=False).values.sides
-            if items.role:
-                wrong = (lengths := all_rows(packed.values, items.node).lengths) != sides
+        for matrix in self._matrices:
+            stored = packed.find(self._keys[matrix.node], into_rows=False).values
+            if matrix.network is Network.EDGES:
+                sides = {"rows": stored.sides}
             else:
-                wrong = (
-                    lengths := packed.find(self._keys[items.node], into_rows=False).values.lengths
-                ) > sides
-            if wrong.any():
-                raise SpaceError(
-                    f"{items.path!r} has {lengths[wrong][0]} items, but its adjacency matrix "
-                    f"{matrix.path!r} has {sides[wrong][0]} rows."
-                )
+                sides = {
+                    "rows": stored[ENTRIES].lengths // stored[COLUMNS].clip(1),
+                    "columns": stored[COLUMNS],
+                }
+            for (name,), (word, side) in zip(ends_of(matrix.role), sides.items(), strict=False):
+                items: Any = plan_of(self.spec.codec).target_of(name)
+                if items.role:
+                    wrong = (lengths := all_rows(packed.values, items.node).lengths) != side
+                else:
+                    lengths = packed.find(self._keys[items.node], into_rows=False).values.lengths
+                    wrong = lengths > side
+                if wrong.any():
+                    raise SpaceError(
+                        f"{items.path!r} has {lengths[wrong][0]} items, but its adjacency matrix "
+                        f"{matrix.path!r} has {side[wrong][0]} {word}."
+                    )

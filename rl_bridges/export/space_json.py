@@ -35,6 +35,7 @@ from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.record import DictNode, TupleNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.nodes.text import TextNode
+from rl_bridges.spaces.nodes.views import ViewNode
 from rl_bridges.spaces.registry import Registration
 from rl_bridges.spaces.tree import compile_space
 
@@ -51,6 +52,8 @@ class Repeated(Space):
 
 def described(node: Node, owners: Owners = ()) -> Json:
     """`owners` are the spaces of the user's own classes in whose attributes this one lies."""
+    if isinstance(node, ViewNode):
+        return described(node.raw, owners)
     if type(node) not in _DESCRIBERS:
         raise NotPlain
     return _DESCRIBERS[type(node)](node, owners)

@@ -17,7 +17,7 @@ from rl_bridges.export.space_json import described, space_from
 from rl_bridges.export.value_json import Json, NotPlain, value_from_json, value_to_json
 from rl_bridges.spaces.actions import ActionDecoder
 from rl_bridges.spaces.bounds import Open
-from rl_bridges.spaces.codec import Codec, all_bounds, leaving_open, registrations_of, root_of
+from rl_bridges.spaces.codec import Codec, all_bounds, has_views, leaving_open, registrations_of, root_of
 from rl_bridges.spaces.formats import FORMAT, refuse_newer
 from rl_bridges.spaces.registry import carrying
 from rl_bridges.spaces.tree import is_ragged
@@ -90,12 +90,16 @@ def codec_to_json(codec: Codec) -> Json:
     with carrying(registrations_of(codec)):
         bounds, space = all_bounds(codec.space, codec.max_len), described(root_of(codec))
         one = {"space": space, **_bounds_to_json(bounds), "overflow": codec.overflow}
+        one |= {"roles": _roles_to_json(codec.roles)} if has_views(codec) else {}
         codec_from_json(json.loads(json.dumps(one)))  # so that a fault shows now, and not when serving
     return one
 
 
 def codec_from_json(one: Json | None) -> Codec | None:
-    return None if one is None else Codec(space_from(one["space"]), _bounds_from_json(one), one["overflow"])
+    if one is None:
+        return None
+    own_roles = _roles_from_json(one.get("roles", []))
+    return Codec(space_from(one["space"]), _bounds_from_json(one), one["overflow"], roles=own_roles)
 
 
 def _bounds_to_json(bounds: dict[str, int]) -> Json:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.nests import map_arrays
-from rl_bridges.roles import Roles, checked_roles
+from rl_bridges.roles import Role, Roles, checked_roles
 from rl_bridges.spaces.bounds import Bounds, MaxLen, Open, ask_for_bounds
 from rl_bridges.spaces.check import raise_faults
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
@@ -22,11 +22,13 @@ from rl_bridges.spaces.nodes.discrete import DiscreteNode
 from rl_bridges.spaces.nodes.ranges import far_origin
 from rl_bridges.spaces.nodes.record import RecordNode, StackedRecords
 from rl_bridges.spaces.nodes.rows import RowsNode
+from rl_bridges.spaces.nodes.views import ViewNode
 from rl_bridges.spaces.packed.parts import StoredParts
 from rl_bridges.spaces.packed.rows import RowFormat
 from rl_bridges.spaces.plan import Network, Plan, plan_for, roles_that_apply
 from rl_bridges.spaces.registry import Registration, Registrations, carrying
 from rl_bridges.spaces.tree import MAX_DEPTH, compile_space
+from rl_bridges.spaces.viewing import with_views
 
 MAX_FLAT_SIZE = 100_000_000
 
@@ -68,7 +70,7 @@ class Codec:
         self.space = space
         self.max_len = dict(max_len) if isinstance(max_len, Mapping) else max_len
         self.overflow = overflow
-        self._root = compile_space(space)
+        self._root, self._plain_roles = with_views(compile_space(space), self.roles)
         self._root.bind(bounds, "")
         bounds.verify()
         self._open = [path for path, bound in bounds.given.items() if isinstance(bound, Open)]
@@ -77,7 +79,7 @@ class Codec:
                 f"One value would take {self._root.size:,} numbers, and the limit is {MAX_FLAT_SIZE:,}. "
                 f"Lower max_len (now {bounds.given}) or use a smaller space."
             )
-        self._plan = plan_for(self._root, self.roles) if self.roles else None
+        self._plan = plan_for(self._root, self._plain_roles) if self.roles else None
 
     @cached_property
     def padded_space(self) -> Space:
@@ -204,8 +206,17 @@ def root_of(codec: Codec) -> Node:
 def plan_of(codec: Codec) -> Plan:
     root = root_of(codec)
     if codec._plan is None:
-        codec._plan = plan_for(root, codec.roles)
+        codec._plan = plan_for(root, {})
     return codec._plan
+
+
+def plain_roles(codec: Codec) -> Mapping[str, Role]:
+    """Gives the roles in the paths of the layout, in which some arrays are taken apart."""
+    return codec._plain_roles
+
+
+def has_views(codec: Codec) -> bool:
+    return any(isinstance(node, ViewNode) for node in codec._root.descendants())
 
 
 def open_paths(codec: Codec) -> list[str]:

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any
 
 from rl_bridges.nests import Keys
-from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Mask, Role, Rows, Tokens
+from rl_bridges.roles import Adjacency, Edges, Ignore, Image, IndexOf, Mask, Role, Rows, Tokens, ends_of
 from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.errors import SpaceError, brief_list, shortened
 from rl_bridges.spaces.nodes.array import ArrayNode
@@ -21,6 +21,8 @@ from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.nodes.text import TextNode
+from rl_bridges.spaces.nodes.views import COLUMNS, ENTRIES, ViewNode
+from rl_bridges.spaces.viewing import split_index
 
 _FEW_VALUES = 256
 _MOST_ONE_HOT_COLUMNS = 4096
@@ -44,6 +46,9 @@ class Network(Enum):
     GRAPH = "message passing"
     INDEX = "the item that it names"
     EDGES = "edges"
+    MATRIX = "edges to other items"
+    LINKS = "a list of edges"
+    LINK = "the ends of an edge"
     IN_ROWS = "in Rows"
     IGNORED = "ignored"
 
@@ -99,11 +104,30 @@ def plan_for(root: Node, roles: Mapping[str, Role]) -> Plan:
     names = [part.path for part in plan.descendants() if part.network in (Network.LIST, Network.GRAPH)]
     if taken := [name for name in planner.rows if names.count(name) > 1]:
         raise SpaceError(f"roles[{taken[0]!r}]: a list or a Graph has this name. Give the Rows another.")
+    for part in (*plan.rows, *(part for _, part in plan.fields())):
+        if part.network is Network.LIST and link_of(part):
+            part.network = Network.LINKS
+    _check_links(plan)
     joined_by_edges = {id(p.parts["nodes"]) for p in plan.descendants() if p.network is Network.GRAPH}
     for part in plan.descendants():
         if part.network in (Network.INDEX, Network.EDGES):
             _check_target(part, plan, joined_by_edges)
     return plan
+
+
+def link_of(items: Plan) -> tuple[Keys, Plan] | None:
+    """Gives the field of a list's items that makes them edges."""
+    return next((found for found in items.parts["item"].fields() if found[1].network is Network.LINK), None)
+
+
+def relations_in(root: Plan) -> list[tuple[Keys, Plan, Any]]:
+    """Gives each part whose edges may join several lists, with the keys that lead to it and its role."""
+    parts = [*(((), rows) for rows in root.rows), *root.fields()]
+    return [
+        (route, part, link_of(part)[1].role if part.network is Network.LINKS else part.role)  # type: ignore[index]
+        for route, part in parts
+        if part.network in (Network.LINKS, Network.MATRIX)
+    ]
 
 
 def roles_that_apply(root: Node, roles: Mapping[str, Role]) -> dict[str, Role]:
@@ -112,7 +136,9 @@ def roles_that_apply(root: Node, roles: Mapping[str, Role]) -> dict[str, Role]:
     return {
         key: role
         for key, role in roles.items()
-        if paths.intersection(role.paths if isinstance(role, Rows) else [key])
+        if paths.intersection(
+            [*role.paths, split_index(role.paths[0])[0]] if isinstance(role, Rows) else [key]
+        )
     }
 
 
@@ -177,9 +203,17 @@ class _Planner:
             return replace(plan, network=Network.MASK)
         if isinstance(role, IndexOf):
             return _fitting(plan, Network.INDEX, is_integers, "it needs a Discrete or an array of integers")
+        if isinstance(role, Edges):
+            reason = "it needs integers of shape (2, E) or (E, 2), or a list of pairs of integers"
+            return _fitting(plan, Network.LINK, is_integers and node.shape == (2,), reason)
+        if isinstance(role, Adjacency) and role.to is not None:
+            is_matrix = isinstance(node, RecordNode) and list(node.fields) == [COLUMNS, ENTRIES]
+            return _fitting(plan, Network.MATRIX, is_matrix, "it needs a Box or MultiBinary of rank 2")
         if isinstance(role, Adjacency):
             is_square = is_numbers and len(node.shape) == 2 and node.shape[0] == node.shape[1]
-            return _fitting(plan, Network.EDGES, is_square, "it needs a Box or MultiBinary of shape (n, n)")
+            return _fitting(
+                plan, Network.EDGES, is_square, "it needs a Box or MultiBinary of shape (n, n), or `to`"
+            )
         if isinstance(role, Image):
             is_image = is_numbers and len(node.shape) in (2, 3)
             return _fitting(plan, Network.IMAGE, is_image, "it needs a Box or MultiBinary of rank 2 or 3")
@@ -253,7 +287,7 @@ def _routes(node: Node, path: str, route: Keys) -> Iterator[tuple[str, tuple[Key
 
 
 def _unregistered(node: Node) -> Node:
-    return _unregistered(node.inner) if isinstance(node, RegisteredNode) else node
+    return _unregistered(node.inner) if isinstance(node, RegisteredNode | ViewNode) else node
 
 
 def _fitting(plan: Plan, network: Network, fits: bool, reason: str) -> Plan:
@@ -266,14 +300,39 @@ def _misfit(plan: Plan, reason: str) -> SpaceError:
     return SpaceError(f"roles[{plan.path!r}] = {plan.role} does not fit {plan.node.summary()}: {reason}.")
 
 
-def _check_target(part: Plan, root: Plan, joined_by_edges: set[int]) -> None:
-    target = root.target_of(part.role.name)
-    if target is None:
+def _target(part: Plan, name: str, root: Plan) -> Plan:
+    if (target := root.target_of(name)) is None:
         names = [p.path for p in root.descendants() if p.network is Network.LIST and root.target_of(p.path)]
         raise _misfit(
             part,
             f"it must name a list, Rows or a Graph outside any list or OneOf, one of {brief_list(names)}",
         )
+    return target
+
+
+def _check_links(root: Plan) -> None:
+    placed = [
+        part if part.network is Network.MATRIX else link_of(part)[1] for _, part, _ in relations_in(root)
+    ]  # type: ignore[index]
+    for part in (one for one in root.descendants() if one.network in (Network.LINK, Network.MATRIX)):
+        if not any(part is one for one in placed):
+            raise _misfit(
+                part, "its edges must lie outside any other list or OneOf, and have one pair of ends"
+            )
+        targets = [_target(part, name, root) for names in ends_of(part.role) for name in names]
+        if part.network is Network.MATRIX:
+            columns = value_range(part.node.fields[COLUMNS])[0]
+            for target, side in zip(
+                targets, (part.node.fields[ENTRIES].size // columns, columns), strict=True
+            ):
+                if side != target.node.max_len and not target.node.is_open:
+                    raise _misfit(
+                        part, f"{target.path!r} has {target.node.max_len} slots, and its side {side}"
+                    )
+
+
+def _check_target(part: Plan, root: Plan, joined_by_edges: set[int]) -> None:
+    target = _target(part, part.role.name, root)
     if part.network is not Network.EDGES:
         return
     if id(target) in joined_by_edges:

@@ -24,7 +24,7 @@ from rl_bridges.bridge.observing.places import Flags, Place, places_in
 from rl_bridges.nests import part_at, row_count
 from rl_bridges.roles import Role
 from rl_bridges.spaces.bounds import join
-from rl_bridges.spaces.codec import Codec, plan_of, root_of
+from rl_bridges.spaces.codec import Codec, plain_roles, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_list
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
@@ -258,7 +258,7 @@ class ActionPlan:
         return self._bits[flags.path]
 
     def _used(self, items: ItemList) -> np.ndarray:
-        path = items.name if items.is_list else self.codec.roles[items.name].used  # type: ignore[attr-defined]
+        path = items.name if items.is_list else plain_roles(self.codec)[items.name].used  # type: ignore[attr-defined]
         return np.full(items.slots, ALWAYS) if path is None else self._bits_of(self._places[path].flags())
 
     def _entries(self, piece: Choices) -> list[np.ndarray]:

@@ -24,6 +24,7 @@ from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 from rl_bridges.spaces.nodes.ranges import ends
 from rl_bridges.spaces.plan import Network
 from rl_bridges.spaces.registry import carrying
+from rl_bridges.spaces.viewing import split_index
 
 ActionRoles = Role | Mapping[Any, Role] | None
 
@@ -145,12 +146,23 @@ def joined_plan(plan: ActionPlan, outside: OutsideMasks, sources: Mapping[str, S
 
 
 def _moved_role(role: Any, codec: Codec, move: Callable[[str], str | None]) -> Role | None:
+    def of_array(path: str | None) -> str | None:
+        base, index = split_index(path or "")
+        return None if path is None or (new := move(base)) is None else new + index
+
+    def of_items(names: Any) -> Any:
+        if isinstance(names, tuple):
+            return None if None in (each := tuple(map(of_items, names))) else each
+        return names if isinstance(codec.roles.get(names), Rows) else move(names)
+
     if isinstance(role, Rows):
-        paths = [new for path in role.paths if (new := move(path)) is not None]
-        return Rows(*paths, used=None if role.used is None else move(role.used)) if paths else None
-    if not hasattr(role, "name") or isinstance(codec.roles.get(role.name), Rows):
-        return role
-    return None if (name := move(role.name)) is None else dataclasses.replace(role, name=name)
+        paths = [new for path in role.paths if (new := of_array(path)) is not None]
+        flags = {"used": of_array(role.used), "removed": of_array(role.removed)}
+        return Rows(*paths, **flags, columns=role.columns) if paths else None
+    named = {
+        key: of_items(names) for key in ("name", "to") if (names := getattr(role, key, None)) is not None
+    }
+    return None if None in named.values() else dataclasses.replace(role, **named)
 
 
 def _roles_of_masks(plan: ActionPlan) -> dict[str, Role]:

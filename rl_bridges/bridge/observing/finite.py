@@ -8,7 +8,7 @@ import numpy as np
 from rl_bridges.bridge.observing.places import SLOT, Flags, Place, all_places, places_in
 from rl_bridges.nests import Keys, part_at
 from rl_bridges.roles import Ignore, Rows
-from rl_bridges.spaces.codec import Codec, root_of
+from rl_bridges.spaces.codec import Codec, plain_roles, root_of
 from rl_bridges.spaces.errors import Mismatch, SpaceError, error_listing
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.ragged import Chosen, Packed, is_packed
@@ -125,7 +125,7 @@ def require_finite_packed(
 
 
 def has_unread_parts(codec: Codec) -> bool:
-    return any(isinstance(one, Ignore) or getattr(one, "used", None) for one in codec.roles.values())
+    return any(isinstance(one, Ignore) or getattr(one, "used", None) for one in plain_roles(codec).values())
 
 
 def float_arrays(codec: Codec) -> list[FloatArray]:
@@ -139,7 +139,7 @@ def float_arrays(codec: Codec) -> list[FloatArray]:
         if not (isinstance(node := place.node, ArrayNode) and node.dtype.kind == "f"):
             continue
         array = FloatArray(place.keys, place, place.steps)
-        for path, role in codec.roles.items():
+        for path, role in plain_roles(codec).items():
             if isinstance(role, Ignore) and lies_at(array, path):
                 array = array._replace(is_ignored=True)
             elif isinstance(role, Rows) and role.used and any(lies_at(array, one) for one in role.paths):

@@ -4,7 +4,7 @@ import warnings
 
 from gymnasium import spaces
 
-from rl_bridges.spaces.codec import Codec, plan_of, root_of, stored_parts_of
+from rl_bridges.spaces.codec import Codec, has_views, plan_of, root_of, stored_parts_of
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.box import BoxNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
@@ -30,7 +30,7 @@ def is_flat(codec: Codec, layout: str, needs_one_array: bool = False, takes_inte
     """
     if layout != "auto":
         return layout == "flat"
-    if isinstance(codec.space, spaces.Box):
+    if isinstance(codec.space, spaces.Box) and not has_views(codec):
         return False  # a Box pads to itself
     has_image = any(isinstance(node, BoxNode) and node.is_image for node in root_of(codec).descendants())
     return needs_one_array or not (has_image or (takes_integers and _is_bloated(codec)))

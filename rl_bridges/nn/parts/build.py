@@ -8,21 +8,25 @@ import numpy as np
 from torch import nn
 
 from rl_bridges.keywords import ENCODERS
+from rl_bridges.nests import Keys
 from rl_bridges.nn.parts.base import PartEncoder
 from rl_bridges.nn.parts.containers import Choice, Fields, Nothing
 from rl_bridges.nn.parts.graph import AdjacencyEncoder, GraphEncoder
 from rl_bridges.nn.parts.image import Filters, GridEncoder, ImageEncoder
 from rl_bridges.nn.parts.indices import IndexEncoder, mark_count
+from rl_bridges.nn.parts.linked import EdgeList, Linked, Matrix, Relation
 from rl_bridges.nn.parts.lists import AttentionEncoder, ListEncoder, ListSpec, SetEncoder
 from rl_bridges.nn.parts.numbers import Numbers, Ranges
 from rl_bridges.nn.parts.tokens import Embeddings, TextEncoder
+from rl_bridges.roles import ends_of
 from rl_bridges.spaces.codec import Codec, is_shifted, plan_of, standardised_paths
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.rows import RowsNode
 from rl_bridges.spaces.nodes.sequence import ListNode
-from rl_bridges.spaces.plan import PLAIN_NUMBERS, Network, Plan
+from rl_bridges.spaces.nodes.views import COLUMNS, ENTRIES
+from rl_bridges.spaces.plan import PLAIN_NUMBERS, Network, Plan, link_of, relations_in
 
 _POSITIONS_WITHOUT_A_BOUND = 512
 """Attention and text learn an embedding for so many positions. Those behind them begin again."""
@@ -70,6 +74,8 @@ class Builder:
 
     def whole(self) -> PartEncoder:
         root = self._part(self._root)
+        if relations := [self._relation(*found) for found in relations_in(self._root)]:
+            root = Linked(root, relations, self.options.width, self.options.graph_rounds)
         lists = {part.spec.name: part for part in root.modules() if isinstance(part, ListEncoder)}
         for index in [part for part in root.modules() if isinstance(part, IndexEncoder)]:
             index.link(lists[index.target].item_part.dim)
@@ -157,6 +163,15 @@ class Builder:
             return SetEncoder(node, spec._replace(route=("nodes",)))
         return GraphEncoder(node, self._part(plan.parts["edge"]), spec, self.options.graph_rounds)
 
+    def _relation(self, route: Keys, plan: Plan, role: Any) -> Relation:
+        lists = [[self._root.target_of(name).path for name in names] for names in ends_of(role)]  # type: ignore[union-attr]
+        sizes = lists, self.options.width, self.options.graph_rounds
+        if plan.network is Network.MATRIX:
+            weights = Numbers([Ranges.of(plan.node.fields[ENTRIES]).as_one_column()])
+            return Matrix(route, value_range(plan.node.fields[COLUMNS])[0], weights, *sizes)
+        rows = plan.node if isinstance(plan.node, RowsNode) else None
+        return EdgeList(rows, route, link_of(plan)[0], self._part(plan.parts["item"]), *sizes)  # type: ignore[index]
+
     def _spec(self, plan: Plan) -> ListSpec:
         indices = (p for p in self._root.descendants() if p.network is Network.INDEX and self._names(p, plan))
         named_by = {index.path: mark_count(index.node.shape) for index in indices}
@@ -194,5 +209,6 @@ _MAKERS: dict[Network, Callable[[Builder, Plan], PartEncoder]] = {
     Network.LIST: Builder._list,
     Network.GRAPH: Builder._graph,
     Network.INDEX: Builder._index,
+    **dict.fromkeys((Network.MATRIX, Network.LINKS, Network.LINK), Builder._read_elsewhere),
     **dict.fromkeys((Network.EDGES, Network.IN_ROWS, Network.IGNORED), Builder._read_elsewhere),
 }

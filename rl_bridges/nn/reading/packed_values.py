@@ -65,9 +65,11 @@ class PackedValues(Padded):
             if array is not None
         }
         packing = self._packing_of(real)
+        if node.used:
+            packing.rows = self._moved(all_rows(self.data, node).lengths)
         return packing, self._below(node.item, items, packing)
 
-    def edges(self, routes: list[Any], side: int) -> tuple[Tensor, Tensor, Tensor]:
+    def edges(self, routes: list[Any], side: int, columns: Any = None) -> tuple[Tensor, Tensor, Tensor]:
         matrices = [stored_at(self.data, route) for route in routes]
         entries = torch.stack([self._floats(as_tensor(one.values)) for one in matrices], 1)
         (found,), first = entries.any(1).nonzero(as_tuple=True), matrices[0]
@@ -75,15 +77,12 @@ class PackedValues(Padded):
             owners = torch.searchsorted(self._moved(first.lengths.cumsum()), found, right=True)
         else:
             owners = first.owners[found]
-        places, sides = found - self._moved(first.starts)[owners], self._moved(first.sides)[owners]
+        sides = first.sides if columns is None else stored_at(self.data, columns)
+        places, sides = found - self._moved(first.starts)[owners], self._moved(sides)[owners]
         return owners, torch.stack([places // sides, places % sides], 1), entries[found]
 
     def _packing_of(self, items: Ragged) -> Packing:
-        key = (
-            self.like.device,
-            self.like.dtype,
-            torch.is_inference_mode_enabled(),
-        )
+        key = self.like.device, self.like.dtype, torch.is_inference_mode_enabled()
         if key not in items.packings:
             items.packings[key] = self._new_packing(items)
         return items.packings[key]

@@ -33,6 +33,8 @@ class Packing:
 
     lengths: Any = None
     """It has the shape `(lists, 1)`, as floats. Only pooling needs it."""
+    rows: Any = None
+    """For Rows of which some are unused, it has the number of all: an int, or one for each list."""
 
     @classmethod
     def full(cls, lists: int, max_len: int, outer: "Packing | None", device: torch.device) -> "Packing":
@@ -56,6 +58,11 @@ class Packing:
     def observations(self) -> Tensor:
         """Gives each item's row of the batch."""
         return self.owners if self.outer is None else self.outer.observations[self.owners]
+
+    @property
+    def numbered(self) -> Any:
+        """Tells how many numbers each list's items take up, where edges count on through another list."""
+        return self.lengths[:, 0].long() if self.rows is None else self.rows
 
     def find(self, lists: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the number of the item in each of these slots, and whether there is one."""

@@ -106,10 +106,17 @@ class Values(ABC):
             items = {key: array.flatten(0, 1) for key, array in arrays.items()}
             return packing, Padded(node.item, items, (self.count * node.max_len,), (), packing, self.like)
         as_list = {"mask": self.at(node.used[0]).array(), "values": arrays}
-        return Padded(node, as_list, (self.count,), (), self.packing, self.like).items()
+        packing, real = Padded(node, as_list, (self.count,), (), self.packing, self.like).items()
+        packing.rows = node.max_len
+        return packing, real
 
-    def edges(self, routes: list[Keys], side: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Gives the row, the two slots and the entries of each place where one of these matrices is not 0."""
+    def edges(
+        self, routes: list[Keys], side: int, columns: Keys | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives the row, the two slots and the entries of each place where one of these matrices is not 0.
+
+        They have `side` columns in the space. Unless they are square, the number of each is at `columns`.
+        """
         entries = torch.stack([self.at(route).numbers() for route in routes], 2)
         owners, places = entries.any(2).nonzero(as_tuple=True)
         return owners, torch.stack([places // side, places % side], 1), entries[owners, places]

@@ -19,6 +19,7 @@ from rl_bridges.spaces.nodes.one_of import OneOfNode
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.rows import row_of
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.nodes.views import ViewNode
 from rl_bridges.spaces.packed.parts import StoredParts
 from rl_bridges.spaces.ragged import Packed, Ragged
 
@@ -69,6 +70,8 @@ class Packer:
             twin.options = list(map(self._swapped, node.options))
         elif isinstance(node, ConvertedNode):
             twin.inner = self._swapped(node.inner)
+            if isinstance(twin, ViewNode):
+                twin.is_any_size = not self._free.isdisjoint(node.descendants())
         return twin
 
 

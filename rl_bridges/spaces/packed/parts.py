@@ -10,6 +10,7 @@ from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.ranges import value_range
 from rl_bridges.spaces.nodes.rows import RowsNode
+from rl_bridges.spaces.nodes.views import ENTRIES
 from rl_bridges.spaces.plan import Network, Plan
 from rl_bridges.spaces.ragged import Ragged
 
@@ -21,6 +22,7 @@ class StoredParts:
         plans, self.rows = list(plan.descendants()), plan.rows
         self.axes: dict[Node, int] = {p.node: 2 for p in plans if p.network is Network.EDGES}
         """It has the arrays whose first axes are kept as a list, with the number of those axes."""
+        self.axes |= {p.node.fields[ENTRIES]: 1 for p in plans if p.network is Network.MATRIX}
         self.row_nodes: dict[Node, Plan] = {}
         self.ignored = {node for p in plans if p.network is Network.IGNORED for node in p.node.descendants()}
         for rows in (one for p in plans for one in p.rows):
@@ -34,6 +36,9 @@ class StoredParts:
             if is_outermost:
                 self.axes |= dict.fromkeys([*(array for array, _ in pairs), *used], 1)
         self.indices = {p.node for p in plans if p.network is Network.INDEX}
+        self.indices |= {
+            p.node for p in plans if p.network is Network.LINK and isinstance(p.node, CategoricalNode)
+        }
         self._standardised = {p.node for p in plans if p.path in standardised and not p.parts}
 
     def is_dropped(self, node: Node) -> bool:
