@@ -8,7 +8,7 @@ from typing import Any
 
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.cli.suggestions import suggested_roles
-from rl_bridges.cli.target import ask_child, named_keywords, observation_space
+from rl_bridges.cli.target import ask_child, named_keywords, space_and_first_observation
 from rl_bridges.doctor.sandbox.named_env import NamedKeywords, UsageError
 from rl_bridges.doctor.sandbox.worker import Channel
 from rl_bridges.spaces.bounds import MaxLen
@@ -37,11 +37,11 @@ def run(options: argparse.Namespace) -> None:
 
 def _send_parts(channel: Channel, source: Any, max_len: MaxLen, keywords: NamedKeywords | None) -> None:
     """Answers with a row for each part and, if the parts have no offsets, the reason."""
-    space = observation_space(channel, source)
+    space, first = space_and_first_observation(channel, source)
     settings = keywords.load_in_worker() if keywords else Settings()
     try:
         codecs = codecs_for({"": space}, max_len or settings.max_len, roles=settings.roles, allow_open=True)
-        channel.send("answer", (_rows(codecs[""]), ""))
+        channel.send("answer", (_rows(codecs[""], first), ""))
     except SpaceError as error:
         root = compile_space(space)
         if not any(isinstance(node, UnknownNode) for node in root.descendants()):
@@ -73,12 +73,12 @@ def _as_networks(parts: list[Row]) -> str:
     width = max(len(path) for path, _ in table)
     lines = [f"{path:{width}}  {network}" for path, network in table]
     if roles := parts[0].get("suggested_roles"):
-        lines += ["", "Judging by shapes alone, these roles from rl_bridges.roles may fit:", "roles={"]
+        lines += ["", "Judging by shapes and names, these roles from rl_bridges.roles may fit:", "roles={"]
         lines += [*(f"    {key!r}: {role}," for key, role in roles.items()), "}"]
     return "\n".join(lines)
 
 
-def _rows(codec: Codec) -> list[Row]:
+def _rows(codec: Codec, first: Any) -> list[Row]:
     plans = {id(plan.node): plan for plan in plan_of(codec).descendants()}
     rows = [part._asdict() for part in codec.describe()]
     for row, node in zip(rows, root_of(codec).descendants(), strict=True):
@@ -86,7 +86,7 @@ def _rows(codec: Codec) -> list[Row]:
         if open_paths(codec):  # such a space is packed
             row |= {"offset": None, "size": None}
         row |= {"dotted_path": plan and plan.path, "network": plan and plan.network.value}
-    suggested = {} if codec.roles else suggested_roles(plan_of(codec))
+    suggested = {} if codec.roles else suggested_roles(plan_of(codec), first)
     rows[0]["suggested_roles"] = {key: repr(role) for key, role in suggested.items()}
     return rows
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -11,6 +12,8 @@ from rl_bridges.doctor.sandbox.driver import EnvDriver, Script, policys_space
 from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, UsageError
 from rl_bridges.doctor.sandbox.process import Sandbox
 from rl_bridges.doctor.sandbox.worker import Channel
+from rl_bridges.spaces.check import contains
+from rl_bridges.spaces.tree import is_ragged
 
 
 def ask_child(target: str, timeout: float, job: Callable[..., None], *arguments: Any) -> Any:
@@ -29,6 +32,18 @@ def observation_space(channel: Channel, source: Any) -> gym.Space:
     space = policys_space(driver.env)
     driver.close()
     return space
+
+
+def space_and_first_observation(channel: Channel, source: Any) -> tuple[gym.Space, Any]:
+    """The observation is None unless the env gives a member of its space. Faults are left to `check`."""
+    if isinstance(source, gym.Space):
+        return source, None
+    driver, first = EnvDriver(source, Script(0, 0), channel.begin), None
+    with suppress(Exception):
+        first = driver.advance().obs
+    space = policys_space(driver.env)
+    driver.close()
+    return space, first if not is_ragged(space) and contains(space, first) else None
 
 
 def send_space(channel: Channel, source: Any) -> None:
