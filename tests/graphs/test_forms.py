@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 
@@ -14,9 +14,10 @@ import tianshou_ext
 from rl_bridges import Codec, ExportedPolicy, SpaceError
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent, spec_for
+from rl_bridges.bridge.random_actions import RandomActions
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.nn import SpaceEncoder
-from rl_bridges.roles import Adjacency, Edges, Ignore, Rows
+from rl_bridges.roles import Adjacency, Edges, Ignore, IndexOf, Rows
 from tests.export.support import SMALL, shaken, tianshou_actions
 from tests.graphs import forms
 from tests.graphs.forms import CUT_TABLES, GRAPHS, TABLES, WITH_ONE_FEATURE, WITHOUT_FEATURES
@@ -121,6 +122,16 @@ def test_rllib_trains_and_serves(make, cls, tmp_path):
         policy = rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path)))
     observations, infos = drawn(make(11), 20)
     assert all(map(make(11).is_legal, observations, infos, policy.batch(observations)))
+
+
+@pytest.mark.parametrize("layout", ["flat", "padded", "packed"])
+def test_a_matrix_can_be_the_joint_mask_too(layout):
+    case = forms.matrix(6)._replace(actions=MultiDiscrete([6, 4]))
+    keywords = case.keywords | {"action_roles": {0: IndexOf("job"), 1: IndexOf("machine")}}
+    spec = spec_for(Settings(layout=layout, action_mask="obs.needs", **keywords), Agent(*case[:2]))
+    observations, _ = drawn(case, 40)
+    actions = RandomActions(spec).draw(observations, None, np.random.default_rng(0))
+    assert all(obs["needs"][tuple(action)] for obs, action in zip(observations, actions, strict=True))
 
 
 SPACE = Dict(

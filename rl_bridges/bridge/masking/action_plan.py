@@ -22,12 +22,13 @@ from rl_bridges.bridge.masking.forms import (
 )
 from rl_bridges.bridge.observing.places import Flags, Place, places_in
 from rl_bridges.nests import part_at, row_count
-from rl_bridges.roles import Role
+from rl_bridges.roles import Adjacency, Role
 from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.codec import Codec, plain_roles, plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError, brief_list
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.nodes.views import ENTRIES
 from rl_bridges.spaces.ragged import Packed
 
 
@@ -185,6 +186,8 @@ class ActionPlan:
         if isinstance(place.node, ListNode):
             self.may_end_early |= {place.path} if reading == LIST else set()
             return self._assign(action_path, self._place(join(place.path, "*")), reading)
+        if isinstance(self.codec.roles.get(place.path), Adjacency) and isinstance(place.node, RecordNode):
+            return self._assign(action_path, self._place(join(place.path, ENTRIES)), reading)
         if isinstance(place.node, RecordNode):
             for key in place.node.fields:
                 self._assign(join(action_path, key), self._place(join(place.path, key)), reading)
