@@ -1,5 +1,6 @@
 """Maps a network's actions to the env's: scaled to the bounds, offset, reshaped and decoded."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,10 @@ from rl_bridges.spaces.codec import Codec
 from rl_bridges.spaces.errors import SpaceError, brief, brief_space
 from rl_bridges.spaces.formats import FORMAT, require_format
 from rl_bridges.spaces.nodes.array import EXACT_IN_FLOAT64
+from rl_bridges.spaces.nodes.box import SimplexNode
 from rl_bridges.spaces.nodes.ranges import AS_GOOD_AS_OPEN
 from rl_bridges.spaces.ragged import is_packed
+from rl_bridges.spaces.tree import compile_space
 
 Function = Callable[[Any], Any]
 """It takes one action, or any number of them stacked."""
@@ -41,6 +44,19 @@ class NumbersFit:
 
 
 @dataclass(frozen=True)
+class SharesFit:
+    """Divides weights in [0, 1] by their sum, so that a share can be zero. All zeros give equal shares."""
+
+    simplex: Any
+    offered_shape: tuple[int, ...]
+
+    def __call__(self, actions: Any) -> np.ndarray:
+        weights = _reshaped(actions, self.offered_shape, self.simplex).astype(np.float64).clip(0, 1)
+        weights += ~weights.any(-1, keepdims=True)
+        return (weights / weights.sum(-1, keepdims=True)).astype(self.simplex.dtype)
+
+
+@dataclass(frozen=True)
 class ChoicesFit:
     space: Space
     offered: Space
@@ -63,7 +79,7 @@ class ActionMap:
     Choices count from zero there, a scalar is a vector of one, and a Box with an open end is clipped to the
     other, as nothing can scale to it. With a `decoder`, `env_space` is not used. `as_vectors` makes every
     Box and MultiDiscrete a vector, and a Box of integers a choice, or else a quantity that is rounded.
-    `clip` keeps every Box within its bounds.
+    `clip` keeps every Box within its bounds. A Simplex is offered as a vector of weights.
     """
 
     def __init__(
@@ -123,6 +139,9 @@ class ActionMap:
             return self._choices(space, np.asarray(space.start), np.asarray(space.n))
         if isinstance(space, spaces.MultiDiscrete):
             return self._choices(space, space.start, space.nvec)
+        if isinstance(compile_space(space), SimplexNode):
+            shape = (math.prod(space.shape),)
+            return spaces.Box(0, 1, shape), SharesFit(space, shape)
         return space, None
 
     def _numbers(self, box: spaces.Box) -> tuple[Space, Function | None]:

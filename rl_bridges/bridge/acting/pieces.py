@@ -16,6 +16,7 @@ from rl_bridges.spaces.bounds import Bounds, join
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node, Shape
+from rl_bridges.spaces.nodes.box import SimplexNode
 from rl_bridges.spaces.nodes.converted import innermost
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.ranges import ends
@@ -241,6 +242,8 @@ class _Cutter:
 
     def _per_item(self, node: Node, path: str, route: Keys, role: PerItem) -> Iterator[Piece]:
         items = items_named(role, self._observed, _subject(path))
+        if isinstance(node, SimplexNode):
+            raise _misfit(path, role, node, "act in a Box of weights, and divide by their sum in the env")
         if isinstance(node, ListNode):
             if node.max_len != items.slots or (node.own_bound or items.slots) < items.slots:
                 holds = min(node.max_len, node.own_bound or node.max_len)

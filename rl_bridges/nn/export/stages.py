@@ -7,7 +7,15 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 
-from rl_bridges.bridge.acting.action_map import ActionMap, Function, NumbersFit, by_box, by_leaf
+from rl_bridges.bridge.acting.action_map import (
+    ActionMap,
+    ChoicesFit,
+    Function,
+    NumbersFit,
+    SharesFit,
+    by_box,
+    by_leaf,
+)
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.normalize import CLIP, Normalizer
 from rl_bridges.bridge.observing.places import all_places
@@ -103,7 +111,12 @@ def fitted(actions: ActionMap, chosen: Any) -> Any:
         def of_choices(values: Tensor) -> Tensor:
             return values.reshape(values.shape[0], *space.shape).long() + _tensor(fit.start)
 
-        return space, fit and (of_numbers if isinstance(fit, NumbersFit) else of_choices)
+        def of_shares(values: Tensor) -> Tensor:
+            weights = values.reshape(values.shape[0], *space.shape).clamp(0, 1)
+            weights = weights + (weights.sum(-1, keepdim=True) == 0)
+            return weights / weights.sum(-1, keepdim=True)
+
+        return space, {NumbersFit: of_numbers, ChoicesFit: of_choices, SharesFit: of_shares}.get(type(fit))
 
     if actions.changes_nothing:
         return chosen
