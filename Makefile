@@ -35,4 +35,6 @@ test-matrix:
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	@# It pins a pyarrow and a protobuf that Ray's versions exclude, and its envs need neither.
+	$(BIN)/pip install -q -c constraints.txt --no-deps job-shop-lib
 	touch $@
