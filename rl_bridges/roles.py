@@ -8,10 +8,11 @@ Rows('coordinates')
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
+from typing import Any
 
-__all__ = ["Adjacency", "Edges", "Ignore", "Image", "IndexOf", "PerItem", "Rows", "Tokens"]
+__all__ = ["Adjacency", "Edges", "Given", "Ignore", "Image", "IndexOf", "PerItem", "Rows", "Tokens"]
 
 
 class Role:
@@ -77,18 +78,46 @@ class IndexOf(_OfItems):
     """Marks integers that each name an item of `name`, which is a list, Rows or a Graph's nodes.
 
     The value `start` names the first item. An observed value that names no item, such as -1, means none.
-    In `action_roles`, the values outside the list's slots are ordinary choices.
+    In `action_roles`, the values outside the list's slots are ordinary choices, and `given` is the path of
+    an earlier choice that this one depends on, or several.
     """
 
     start: int = 0
+    given: Any = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.start, bool) or not isinstance(self.start, Integral):
             raise TypeError(f"IndexOf: start must be a whole number, found {self.start!r}")
+        given = (
+            self.given if isinstance(self.given, tuple | list) else [self.given] * (self.given is not None)
+        )
+        vars(self)["given"] = _action_paths(self, given)
 
     def __repr__(self) -> str:
-        return f"IndexOf({self.name!r}{f', start={self.start}' if self.start else ''})"
+        start, given = f", start={self.start}" * bool(self.start), f", given={self.given}" * bool(self.given)
+        return f"IndexOf({self.name!r}{start}{given})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Given(Role):
+    """Marks a part of an action that depends on the earlier choices at these paths of the action."""
+
+    paths: tuple[str, ...]
+
+    def __init__(self, *paths: str | int) -> None:
+        if not paths:
+            raise TypeError("Given takes the path of at least one earlier choice")
+        vars(self)["paths"] = _action_paths(self, paths)
+
+    def __repr__(self) -> str:
+        return f"Given({', '.join(map(repr, self.paths))})"
+
+
+def _action_paths(role: Role, paths: Any) -> tuple[str, ...]:
+    """A number names a field of a Tuple, or a component of a MultiDiscrete."""
+    _require_text(role, *(path for path in paths if type(path) is not int))
+    return tuple(map(str, paths))
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap, action_map_of
 from rl_bridges.bridge.acting.pieces import env_tree, items_named, lies_within
@@ -12,6 +12,7 @@ from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.acting.room import slots_for
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.ambiguity import require_one_meaning
+from rl_bridges.bridge.masking.forms import TABLE
 from rl_bridges.bridge.masking.packed_plan import PackedPlan
 from rl_bridges.bridge.masking.sources import (
     USUAL_KEYS,
@@ -29,7 +30,7 @@ from rl_bridges.bridge.observing.layouts import warn_if_bloated
 from rl_bridges.bridge.observing.places import places_in
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.bridge.spec import POOL, Spec, spec_of
-from rl_bridges.roles import PerItem, Role
+from rl_bridges.roles import Given, PerItem, Role
 from rl_bridges.spaces.actions import decoders_for
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import (
@@ -74,7 +75,9 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
         allow_open=True,
     )
     wanted = checked_action_roles(settings.action_roles)
-    roles = {name: _roles_that_fit(wanted, codec) for name, codec in codecs.items()}
+    roles = {
+        name: _roles_that_fit(wanted, codec, agents[name].action_space) for name, codec in codecs.items()
+    }
     roles = {name: own | _strays(wanted, roles, complete) for name, own in roles.items()}
     states = {name: _state_codecs(settings, one.state) for name, one in agents.items()}
     packed = {
@@ -90,6 +93,8 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
     specs = {}
     with _offering_no_mask(settings.action_mask):
         for name, sources in _sources(settings.action_mask, agents, codecs, actions, complete).items():
+            if not settings.is_strict:
+                sources = {path: one._replace(reading=one.reading or TABLE) for path, one in sources.items()}
             settings.check_rules(actions[name], sources, roles[name])
             codec, plan, outside = wire(codecs[name], actions[name], roles[name], sources, agents[name].probe)
             if plan and settings.is_strict:
@@ -241,8 +246,26 @@ def _no_mask_found() -> SpaceError:
     )
 
 
-def _roles_that_fit(roles: Mapping[str, Any], codec: Codec) -> dict[str, Role]:
-    return {path: role for path, role in roles.items() if plan_of(codec).target_of(role.name)}
+def _roles_that_fit(roles: Mapping[str, Any], codec: Codec, actions: Space) -> dict[str, Role]:
+    """Given names nothing in the observation. It fits where the action has the parts that it names."""
+    space = action_map_of(actions).env_space if note_on(actions) else actions
+    return {
+        path: role
+        for path, role in roles.items()
+        if (
+            all(_has_part(space, one) for one in (path, *role.paths))
+            if isinstance(role, Given)
+            else plan_of(codec).target_of(role.name)
+        )
+    }
+
+
+def _has_part(space: Any, path: str) -> bool:
+    """Looks only at the first step, since the plan explains any other mistake."""
+    key = path.partition(".")[0]
+    if isinstance(space, spaces.Dict):
+        return key in map(str, space)
+    return key.isdecimal() and not isinstance(space, spaces.Discrete)
 
 
 def _sources_that_fit(sources: dict[str, Source], codec: Codec, actions: ActionMap) -> dict[str, Source]:

@@ -78,7 +78,7 @@ def _grown_actions(plan: ActionPlan, actions: ActionMap, growth: dict[str, int])
         return actions
     space, decoder = actions.env_space, actions.decoder
     bounds = all_bounds(space, decoder.codec.max_len) if decoder else {}
-    for piece in plan.pieces:
+    for piece in plan.parts:
         route = piece.route if piece.list_route is None else piece.list_route
         part = part_at(space, route)
         if piece.items:
@@ -98,7 +98,7 @@ def _grown_actions(plan: ActionPlan, actions: ActionMap, growth: dict[str, int])
 
 def _with_longer_masks(codec: Codec, plan: ActionPlan, actions: ActionMap, before: dict[str, int]) -> Codec:
     pieces = pieces_of(actions, plan_of(codec), plan.roles, list(plan.mask_paths))
-    successor: dict[Any, Any] = dict(zip(plan.pieces, pieces, strict=True))
+    successor: dict[Any, Any] = dict(zip(plan.parts, pieces, strict=True))
     space = codec.space
     bounds = all_bounds(codec.space, codec.max_len)
     places = places_in(root_of(plan.codec))

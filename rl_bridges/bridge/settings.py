@@ -50,7 +50,7 @@ class Settings:
     shift: bool = True
     """It tells whether a Box that lies far from zero may be stored as its distance from the low bound."""
     is_strict: bool = True
-    """Without it, an ambiguous mask is read as joint, and an ambiguous pointer has ordinary choices."""
+    """Without it, every mask has the reading "table", and an ambiguous pointer has ordinary choices."""
 
     def __post_init__(self) -> None:
         Bounds(self.max_len, self.overflow)

@@ -201,7 +201,7 @@ class _Planner:
             return plan
         if isinstance(role, Mask):
             return replace(plan, network=Network.MASK)
-        if isinstance(role, IndexOf):
+        if isinstance(role, IndexOf) and not role.given:
             return _fitting(plan, Network.INDEX, is_integers, "it needs a Discrete or an array of integers")
         if isinstance(role, Edges):
             reason = "it needs integers of shape (2, E) or (E, 2), or a list of pairs of integers"

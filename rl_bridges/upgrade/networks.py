@@ -16,6 +16,7 @@ from rl_bridges.nn.policy.encoder import LegalActions, PolicyEncoder
 from rl_bridges.nn.policy.heads import ActionHead
 from rl_bridges.nn.storing import StoredByName
 from rl_bridges.upgrade.heads import unfilled_weights
+from rl_bridges.upgrade.objects import masks_as_tables
 from rl_bridges.upgrade.weights import Conversion, moved_state, old_feature_count
 
 State = dict[str, Any]
@@ -138,7 +139,7 @@ def _keywords_of(old: Any) -> State:
 
 
 def _spec_of(plan: ActionPlan) -> Spec:
-    return Spec(plan.codec, True, plan.actions, action_roles=plan.roles, masks=plan.mask_paths)
+    return Spec(plan.codec, True, plan.actions, action_roles=plan.roles, masks=masks_as_tables(plan))
 
 
 def _recipe_of(network: Any) -> State:

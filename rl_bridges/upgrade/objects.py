@@ -10,6 +10,7 @@ from gymnasium import Space
 from rl_bridges._pickles import load_without_missing
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.masking.forms import TABLE
 from rl_bridges.bridge.notes import NOTE, note_on
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.bridge.spec import POOL, WRAPPER, Spec, spec_of
@@ -105,7 +106,7 @@ def _spec(state: State, choices: Choices) -> Spec:
     fields: State = {name: state[name] for name in ("validate", "encoder", "encoder_kwargs") if name in state}
     fields["normalize"] = state.get("normalize", choices.normalize)
     if plan:
-        fields |= {"actions": plan.actions, "action_roles": plan.roles, "masks": plan.mask_paths}
+        fields |= {"actions": plan.actions, "action_roles": plan.roles, "masks": masks_as_tables(plan)}
     changes = choices.by_codec.get(repr(codec), {})
     keywords = dict(fields.get("encoder_kwargs", {})) | changes.get("encoder_kwargs", {})
     return Spec(
@@ -115,6 +116,11 @@ def _spec(state: State, choices: Choices) -> Spec:
         raw_frames=pool.raw_frames if pool else None,
         **fields | changes | {"encoder_kwargs": keywords},
     )
+
+
+def masks_as_tables(plan: Any) -> dict[str, str]:
+    """In format 2, no component's score depended on another's under a joint mask."""
+    return {path: f"{place}:{TABLE}" for path, place in plan.mask_paths.items()}
 
 
 def _bridge(state: State) -> State:

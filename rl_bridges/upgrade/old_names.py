@@ -81,6 +81,9 @@ RENAMED = {
     "SituationConfig": "SpaceEncoderConfig",
     "SituationEncoder": "PolicyEncoder",
     "TorchSituationEncoder": "TorchSpaceEncoder",
+    "_PerItem": "PerItemScorer",
+    "_Plain": "Plain",
+    "_Pointers": "Pointers",
     "_fields_for_the_loss": "fields_for_the_loss",
 }
 

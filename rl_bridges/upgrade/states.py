@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from rl_bridges.nn import SpaceEncoder
+from rl_bridges.nn.policy.heads import require_the_same_dependence
 from rl_bridges.spaces.errors import SpaceError, brief_list
 from rl_bridges.upgrade.heads import unfilled_weights
 from rl_bridges.upgrade.weights import Conversion, Origin, moved_state
@@ -20,6 +21,7 @@ class ModuleState:
     """Holds the state `old` in today's form, for this module. It changes neither."""
 
     def __init__(self, module: nn.Module, old: Mapping[str, Any]) -> None:
+        require_the_same_dependence(module, old)
         self.state, self.frozen = dict(old), list[nn.Parameter]()
         self._conversions: dict[SpaceEncoder, Conversion] = {}
         for path, encoder in module.named_modules(remove_duplicate=False):

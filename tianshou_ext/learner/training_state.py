@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from rl_bridges.nn import SpaceEncoder
+from rl_bridges.nn.policy.heads import require_the_same_dependence
 from rl_bridges.nn.weights import require_current_weights
 from tianshou_ext._upstream.learner import alpha_optimizers
 
@@ -43,4 +44,5 @@ def load_checked_state(algorithm: Any, state_dict: Any, *args: Any, **kwargs: An
     for name, module in algorithm.named_modules():
         if isinstance(module, SpaceEncoder):
             require_current_weights(state_dict, f"{name}.")
+    require_the_same_dependence(algorithm, state_dict)
     return type(algorithm).load_state_dict(algorithm, state_dict, *args, **kwargs)

@@ -39,8 +39,13 @@ def outputs_for(piece: Piece) -> int:
 
 
 def size_of(piece: Piece) -> int:
-    """Each slot of a piece with items has one more logit, first: 1 if it is used, and otherwise 0."""
-    return piece.items.slots * (1 + outputs_for(piece)) if piece.items else outputs_for(piece)
+    """Each slot of a piece with items has one more logit, first: 1 if it is used, and otherwise 0.
+
+    One that is no choice, but depends on some, has its logits for each combination of those.
+    """
+    if piece.items:
+        return piece.items.slots * (1 + outputs_for(piece))
+    return outputs_for(piece) * math.prod(one.width for one in piece.given.get(None, ()))
 
 
 def require_few_logits(pieces: Sequence[Piece]) -> None:
@@ -49,7 +54,9 @@ def require_few_logits(pieces: Sequence[Piece]) -> None:
         if (total := sum(map(count, pieces))) > limit:
             largest = max(pieces, key=count)
             advice = (
-                "A joint mask takes one for each combination: give each component a mask of its own."
+                "Choices that depend on each other take one for each combination: make them narrower."
+                if getattr(largest, "members", None) or None in largest.given
+                else "A joint mask takes one for each combination: give each component a mask of its own."
                 if isinstance(largest, Choices) and largest.is_joint
                 else "Act in a Box of floats and round in the env, or cut a choice into smaller ones."
             )
@@ -58,5 +65,5 @@ def require_few_logits(pieces: Sequence[Piece]) -> None:
 
 
 def _own_logits(piece: Piece) -> int:
-    is_joint = isinstance(piece, Choices) and piece.is_joint
+    is_joint = (isinstance(piece, Choices) and piece.is_joint) or None in piece.given
     return size_of(piece) if is_joint else logit_count(piece.node) * (piece.items.slots if piece.items else 1)

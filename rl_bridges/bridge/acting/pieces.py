@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
 from rl_bridges.nests import Keys, part_at
-from rl_bridges.roles import IndexOf, PerItem, Role
+from rl_bridges.roles import Given, IndexOf, PerItem, Role
 from rl_bridges.spaces.bounds import Bounds, join
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.array import ArrayNode
@@ -64,6 +65,21 @@ class Pointer(NamedTuple):
         return self.items.most is not None and self.width >= self.first + self.items.most
 
 
+class Component(NamedTuple):
+    """Names one discrete choice."""
+
+    piece: "Choices"
+    number: int
+
+    @property
+    def width(self) -> int:
+        return self.piece.widths[self.number]
+
+    @property
+    def pointer(self) -> Pointer | None:
+        return self.piece.pointers.get(self.number)
+
+
 @dataclass(eq=False)
 class Piece:
     path: str
@@ -77,11 +93,16 @@ class Piece:
     """It is set if the piece has one value for each item."""
     list_route: Keys | None = None
     """It leads to the list that holds those values, unless they are the rows of an array."""
+    given: dict[int | None, list[Component]] = field(default_factory=dict)
+    """It has the earlier choices that each component depends on, or under None those of all the piece."""
 
     @property
     def item_lists(self) -> list[ItemList]:
         """Gives the lists whose items it acts for, or can name."""
-        return [self.items] if self.items else [one.items for one in getattr(self, "pointers", {}).values()]
+        if self.items:
+            return [self.items]
+        earlier = (one.pointer for own in self.given.values() for one in own)
+        return [one.items for one in (*getattr(self, "pointers", {}).values(), *earlier) if one]
 
 
 @dataclass(eq=False)
@@ -95,6 +116,23 @@ class Choices(Piece):
     pointers: dict[int, Pointer] = field(default_factory=dict)
     is_joint: bool = False
     """It tells whether all combinations of the components are drawn as one choice."""
+    members: list["Choices"] = field(default_factory=list)
+    """If it joins parts of the action that depend on each other, these are those. It then has no route."""
+
+    def value_in(self, actions: Any, count: Any, arrays: Any) -> Any:
+        """Gives its value in a batch of actions. `arrays` is NumPy or torch."""
+        if not self.members:
+            return part_at(actions, self.route)
+        return arrays.concatenate([part_at(actions, one.route).reshape(count, -1) for one in self.members], 1)
+
+    def by_member(self, values: Any) -> list[tuple["Choices", Any]]:
+        """Cuts up values whose last axis runs over its components."""
+        members = self.members or [self]
+        stops = list(accumulate(len(one.widths) for one in members))
+        return [
+            (one, values[..., stop - len(one.widths) : stop])
+            for one, stop in zip(members, stops, strict=True)
+        ]
 
     @cached_property
     def is_uneven(self) -> bool:
@@ -160,14 +198,39 @@ def pieces_of(
     actions: ActionMap, observed: Plan, roles: Mapping[str, Role], masked: Collection[str]
 ) -> list[Piece]:
     """`masked` has the paths of the parts that have a mask."""
-    cutter = _Cutter(actions, observed, roles, masked)
+    earlier = [path for role in roles.values() for path in _paths_given_to(role)]
+    cutter = _Cutter(actions, observed, roles, [*masked, *earlier])
     pieces = list(cutter.cut(env_tree(actions), "", ()))
     if unused := [path for path in roles if path not in cutter.used]:
         raise SpaceError(
             f"action_roles[{unused[0]!r}] names no part that can take {roles[unused[0]]}. The action's parts "
             f"are {[piece.path for piece in pieces]}, and a MultiDiscrete's components have their numbers."
         )
+    for piece, number, path, role in cutter.dependent:
+        piece.given[number] = [
+            one for name in _paths_given_to(role) for one in _named(name, pieces, path, role)
+        ]
     return pieces
+
+
+def _paths_given_to(role: Role) -> tuple[str, ...]:
+    return role.paths if isinstance(role, Given) else getattr(role, "given", ())
+
+
+def _named(name: str, pieces: list[Piece], path: str, role: Role) -> list[Component]:
+    components = [
+        (join(piece.path, number) if piece.node.shape else piece.path, Component(piece, number))
+        for piece in pieces
+        if isinstance(piece, Choices) and not piece.items
+        for number in range(len(piece.widths))
+    ]
+    if not (found := [component for own, component in components if name and lies_within(own, name)]):
+        raise SpaceError(
+            f"{_subject(path)} = {role}: {name!r} names no discrete choice of the action. Only a Discrete, "
+            "a MultiDiscrete, a MultiBinary or a Box of integers can be given, outside any list and without "
+            "PerItem."
+        )
+    return found
 
 
 def pieces_without_rules(actions: ActionMap) -> list[Piece]:
@@ -185,6 +248,7 @@ class _Cutter:
             masked,
         )
         self.used: set[str] = set()
+        self.dependent: list[tuple[Piece, int | None, str, Role]] = []
 
     def cut(self, node: Node, path: str, route: Keys, role: Role | None = None) -> Iterator[Piece]:
         """A role of a Dict or a Tuple is that of each field."""
@@ -203,6 +267,8 @@ class _Cutter:
             piece = self._piece(node, path, route, bool(has_rule))
             if isinstance(piece, Choices):
                 self._point(piece, role)
+            elif isinstance(role, Given):
+                self.dependent.append((piece, None, path, role))
             elif role:
                 raise _misfit(path, role, node, "it needs a Discrete, a MultiDiscrete or a Box of integers")
             yield piece
@@ -229,10 +295,12 @@ class _Cutter:
             if piece.node.shape and join(path, number) in self._roles:
                 self.used.add(path := join(path, number))
                 own = self._roles[path]
-            if own is None:
+            if own and _paths_given_to(own):
+                self.dependent.append((piece, number, path, own))
+            if own is None or isinstance(own, Given):
                 continue
             if not isinstance(own, IndexOf):
-                raise _misfit(path, own, piece.node, "a single component can only be an IndexOf")
+                raise _misfit(path, own, piece.node, "a single component can only be an IndexOf or Given")
             items = items_named(own, self._observed, _subject(path))
             pointer = piece.pointers[number] = Pointer(items, int(own.start) - int(low), width)
             if not pointer.choices:

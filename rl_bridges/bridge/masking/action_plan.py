@@ -1,21 +1,34 @@
 """Tells which actions an encoded observation allows. It needs no torch, so envs and networks share it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rl_bridges.bridge.acting.action_map import ActionMap
+from rl_bridges.bridge.acting.dependent import chain, components_of, joined_pieces
 from rl_bridges.bridge.acting.logits import require_few_logits
-from rl_bridges.bridge.acting.pieces import Choices, ItemList, Pointer, lies_within, pieces_of, plain_path
+from rl_bridges.bridge.acting.pieces import (
+    Choices,
+    Component,
+    ItemList,
+    Pointer,
+    lies_within,
+    pieces_of,
+    plain_path,
+)
 from rl_bridges.bridge.masking.forms import (
     ALWAYS,
+    GIVEN,
     JOINT,
     LIST,
     NEVER,
     READINGS,
     ROWS,
+    TABLE,
     Form,
+    axes_of,
     filled,
     forms_for,
     split_reading,
@@ -31,6 +44,9 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.nodes.views import ENTRIES
 from rl_bridges.spaces.ragged import Packed
 
+MOST_IN_A_TABLE = 4096
+"""Up to so many combinations of plain choices, a logit for each is cheap, and can prefer any of them."""
+
 
 class Target(NamedTuple):
     """Describes what one array of a mask applies to."""
@@ -43,6 +59,13 @@ class Target(NamedTuple):
         """It is set if the piece is a single choice that names items."""
         is_single = self.component is not None or len(self.piece.widths) == 1
         return self.piece.pointers.get(self.component or 0) if is_single else None
+
+    @property
+    def axes(self) -> list[Component]:
+        """Gives its earlier choices and then itself, if it is a single choice that depends on others."""
+        is_single = self.component is not None or len(self.piece.widths) == 1
+        axes = axes_of(self.piece, self.component or 0)
+        return axes if is_single and len(axes) > 1 else []
 
 
 class PlacedMask(NamedTuple):
@@ -99,21 +122,25 @@ class ActionPlan:
         Unless `with_items`, it leaves out the pieces that name items or act for them.
         """
         self.codec, self.actions, self.roles, self.mask_paths = codec, actions, dict(roles), dict(masks)
-        pieces = pieces_of(actions, plan_of(codec), roles, list(masks))
-        self._all_choices = [piece for piece in pieces if isinstance(piece, Choices)]
-        self.pieces = [piece for piece in pieces if with_items or not piece.item_lists]
+        self.parts = pieces_of(actions, plan_of(codec), roles, list(masks))
+        """These are the pieces before those that depend on each other are joined. Masks apply to them."""
+        self._all_choices = [piece for piece in self.parts if isinstance(piece, Choices)]
+        self.pieces = [piece for piece in joined_pieces(self.parts) if with_items or not piece.item_lists]
         require_few_logits(self.pieces)
         self.choices = [piece for piece in self.pieces if isinstance(piece, Choices)]
+        self.whole_of = {member: piece for piece in self.choices for member in piece.members or [piece]}
         self.has_rules = bool(roles or masks)
         self.flags: list[Flags] = []
         self.masks: list[PlacedMask] = []
         self._places = places_in(root_of(codec)) if self.has_rules else {}
         self._bits: dict[str, np.ndarray] = {}
         self.lengths: list[Length] = []
+        self.inner_lengths: dict[str, int] = {}
+        """It has the entries that each list needs which holds a mask within the items of another."""
         self.may_end_early: set[str] = set()
         """These masks are lists whose missing entries are illegal."""
-        self._conditions: dict[Choices, list[np.ndarray]] = {piece: [] for piece in self.choices}
-        self._joint: dict[Choices, list[np.ndarray]] = {}
+        self._conditions: dict[Choices, list[np.ndarray]] = {piece: [] for piece in self.whole_of}
+        self._joint: dict[Choices, list[tuple[list[Component], np.ndarray]]] = defaultdict(list)
         for action_path, text in masks.items():
             path, reading = split_reading(text)
             self._assign(action_path, self._place(path), reading)
@@ -192,29 +219,59 @@ class ActionPlan:
             for key in place.node.fields:
                 self._assign(join(action_path, key), self._place(join(place.path, key)), reading)
             return
-        if not place.may_be_flags() or len(place.lists) > 1:
+        targets = targets_at(self._all_choices, action_path) if place.may_be_flags() else []
+        is_given = len(targets) == 1 and len(place.shape) == len(targets[0].axes) > 0
+        if not place.may_be_flags() or (len(place.lists) > 1 and not is_given):
             raise SpaceError(
                 f"action_mask: {place.path!r} is {place.node.summary()}, and no array of zeros and ones."
             )
-        if (targets := targets_at(self._all_choices, action_path))[0].piece not in self._conditions:
+        if targets[0].piece not in self._conditions:
             return None
         bits = self._bits_of(place.flags())
         if len(targets) > 1:
             return self._assign_end_to_end(targets, place, bits)
         ((piece, component),) = targets
         forms, number = forms_for(piece, component), None
-        if place.lists:
+        if place.lists and is_given:
+            form, bits = self._given_in_a_list(targets[0], forms, place, bits)
+        elif place.lists:
             form, bits = self._of_a_list(targets[0], forms, place, bits)
         else:
             number = _number_of_form(forms, bits.shape, place, action_path, READINGS.get(reading))
             form = forms[number]
         fitting = {one.name for one in forms if one.shape == bits.shape}
         self.masks.append(PlacedMask(place, targets, number, not reading and {JOINT, ROWS} <= fitting, form))
-        if form.name == JOINT:
-            piece.is_joint = True
-            self._joint.setdefault(piece, []).append(form.arrange(bits))
+        if form.name == GIVEN:
+            self._joint[piece].append((targets[0].axes, form.arrange(bits)))
+        elif form.name == JOINT:
+            self._joint[piece].append((list(components_of(piece)), form.arrange(bits)))
+            whole = self.whole_of[piece]
+            whole.is_joint = True
+            if not whole.given and reading != TABLE and (piece.pointers or bits.size > MOST_IN_A_TABLE):
+                chain(whole)
         else:
             self._add_condition(piece, form.arrange(bits))
+
+    def _given_in_a_list(
+        self, target: Target, forms: list[Form], place: Place, bits: np.ndarray
+    ) -> tuple[Form, np.ndarray]:
+        """Reads a mask within the items of the earlier choice, or of the later one, or a list of rows."""
+        axes = target.axes
+        names = [one.pointer and one.pointer.items.name for one in axes]
+        order = (
+            [1, 0] if len(axes) == 2 and names[0] != names[1] == place.lists[0] else list(range(len(axes)))
+        )
+        by_item = [False] * len(axes)
+        for axis, path in zip(order, place.lists, strict=False):
+            pointer = axes[axis].pointer
+            by_item[axis] = bool(pointer and pointer.items.is_list)
+            length = pointer.items.slots if pointer and by_item[axis] else axes[axis].width
+            bits = filled(bits, length, order.index(axis))
+            if path != names[axis]:
+                self.inner_lengths[path] = length
+        bits, own = bits.transpose(order), [form for form in forms if form.name == GIVEN]
+        own = own[::-1] if any(by_item) else own
+        return own[_number_of_form(own, bits.shape, place, target.piece.path)], bits
 
     def _of_a_list(
         self, target: Target, forms: list[Form], place: Place, bits: np.ndarray
@@ -265,6 +322,13 @@ class ActionPlan:
         return np.full(items.slots, ALWAYS) if path is None else self._bits_of(self._places[path].flags())
 
     def _entries(self, piece: Choices) -> list[np.ndarray]:
+        conditions = self._of_combinations(piece) if piece.is_joint else self._of_components(piece)
+        needed = [one for one in conditions if (one != ALWAYS).any()] or conditions[:1]
+        if piece.is_joint:
+            return [np.broadcast_to(one, piece.widths).reshape(piece.grid) for one in needed]
+        return [np.broadcast_to(one, piece.grid) for one in needed]
+
+    def _of_components(self, piece: Choices) -> list[np.ndarray]:
         if piece.is_uneven:
             possible = np.full(sum(piece.widths), ALWAYS)
         else:
@@ -274,16 +338,21 @@ class ActionPlan:
             if pointer.is_end_known:
                 possible[number, pointer.choices.stop : pointer.first + (pointer.items.most or 0)] = NEVER
         conditions = [possible, *self._conditions[piece]]
-        if piece.items:
-            conditions.append(self._used(piece.items)[:, None, None])
-        if piece.is_joint:
-            if piece.is_uneven:
-                conditions = [np.split(one, piece.firsts[1:]) for one in conditions]  # type: ignore[misc]
-            rows = ([row[:width] for row, width in zip(one, piece.widths, strict=True)] for one in conditions)
-            conditions = [grid for own in rows for grid in np.meshgrid(*own, indexing="ij")]
-            conditions = [grid.reshape(1, -1) for grid in conditions + self._joint[piece]]
-        needed = [one for one in conditions if (one != ALWAYS).any()] or conditions[:1]
-        return [np.broadcast_to(one, piece.grid) for one in needed]
+        return [*conditions, self._used(piece.items)[:, None, None]] if piece.items else conditions
+
+    def _of_combinations(self, whole: Choices) -> list[np.ndarray]:
+        """Gives arrays with an axis for each component, which is 1 long where a condition ignores it."""
+        places, conditions = components_of(whole), []
+        for piece in whole.members or [whole]:
+            own = []
+            for grid in self._of_components(piece):
+                rows = np.split(grid, piece.firsts[1:]) if piece.is_uneven else grid
+                own += [([Component(piece, i)], row[: piece.widths[i]]) for i, row in enumerate(rows)]
+            for axes, bits in own + self._joint[piece]:
+                numbers = [places[one].number for one in axes]
+                shape = [width if number in numbers else 1 for number, width in enumerate(whole.widths)]
+                conditions.append(bits.transpose(np.argsort(numbers)).reshape(shape))
+        return conditions
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionPlan":
         return self

@@ -39,7 +39,12 @@ def _require_known_items(plan: ActionPlan, piece: Choices, number: int) -> None:
     if not behind or pointer.is_end_known:
         return
     flags = plan.table[plan.spans[piece]].reshape(*piece.grid, -1)
-    is_masked = piece.is_joint or (flags[number, pointer.choices.stop : pointer.width] != ALWAYS).any()
+    if piece.is_joint:
+        is_masked = any(
+            plan.whole_of[target.piece] is piece for mask in plan.masks for target in mask.targets
+        )
+    else:
+        is_masked = (flags[number, pointer.choices.stop : pointer.width] != ALWAYS).any()
     are_few = behind <= _MOST_CHOICES_BEHIND and behind < items.slots
     if plan.codec.overflow == "truncate" or not (is_masked or are_few):
         raise SpaceError(

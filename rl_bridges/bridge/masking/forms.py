@@ -5,11 +5,13 @@ Nothing here sees a mask's values. `bits` holds the numbers of its entries, in i
 
 import math
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from rl_bridges.bridge.acting.pieces import Choices, Pointer
+from rl_bridges.bridge.acting.pieces import Choices, Component, Pointer
 from rl_bridges.spaces.nodes.base import Shape
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 
@@ -20,8 +22,13 @@ ROWS = "one row for each component"
 BY_CHOICE, BY_ITEM, FOR_EACH_ITEM = "one entry for each choice", "one entry for each item", "for each item"
 LIST = "list"
 """Such a mask was made from a list of legal actions. If it is a list itself, it may end early."""
-READINGS = {"joint": JOINT, "rows": ROWS, LIST: JOINT}
-"""A mask's place may end in a colon and one of these words, which picks between the two forms."""
+SHORT = "short"
+"""Such a mask depends on earlier choices, and each of its sides may end with a list's last item."""
+TABLE = "table"
+"""If such a mask is joint, no component's score depends on another component."""
+GIVEN = "for each earlier choice"
+READINGS = {"joint": JOINT, "rows": ROWS, LIST: JOINT, SHORT: None, TABLE: None}
+"""A mask's place may end in a colon and one of these words. The first two pick between those forms."""
 
 
 class Form(NamedTuple):
@@ -37,7 +44,8 @@ def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
         number = component or 0
         is_binary = component is None and isinstance(piece.node, MultiBinaryNode)
         own = _of_one_choice(piece.widths[number], piece.pointers.get(number))
-        return [_as_component(form, piece, number) for form in own] + _of_components(piece) * is_binary
+        forms = [_as_component(form, piece, number) for form in own] + _of_components(piece) * is_binary
+        return forms + _given_earlier_choices(axes_of(piece, number))
     if not piece.items:
         return _of_components(piece)
     slots, each = piece.items.slots, _of_components(piece)
@@ -47,6 +55,29 @@ def forms_for(piece: Choices, component: int | None = None) -> list[Form]:
         "all end to end", (slots * total,), lambda bits: _rows(bits.reshape(slots, -1), piece.widths)
     )
     return [*forms, end_to_end]
+
+
+def axes_of(piece: Choices, number: int) -> list[Component]:
+    """Gives the choices that a component depends on, and then itself."""
+    return [*piece.given.get(number, ()), Component(piece, number)]
+
+
+def _given_earlier_choices(axes: list[Component]) -> list[Form]:
+    """Each side has an entry for each choice, or for each item. They are arranged by choice."""
+
+    def arrange(by_item: tuple[bool, ...], bits: np.ndarray) -> np.ndarray:
+        for axis, one in enumerate(axes):
+            if by_item[axis]:
+                bits = np.apply_along_axis(of_items_alone, axis, bits, one.pointer)
+        return bits
+
+    sides = [{False: one.width} | ({True: one.pointer.items.slots} if one.pointer else {}) for one in axes]
+    return [
+        Form(
+            GIVEN, tuple(own[key] for own, key in zip(sides, by_item, strict=True)), partial(arrange, by_item)
+        )
+        for by_item in (product(*sides) if len(axes) > 1 else ())
+    ]
 
 
 def split_reading(text: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from rl_bridges.bridge.masking.forms import LIST
+from rl_bridges.bridge.masking.forms import LIST, SHORT
 from rl_bridges.bridge.masking.sources import (
     FUNCTION,
     MASKS,
@@ -138,7 +138,7 @@ class OutsideMasks:
 
         In the packed layout they are left out, since they would cost what the padding does.
         """
-        if any(source.kind == FUNCTION or source.reading == LIST for source in self.sources):
+        if any(source.kind == FUNCTION or source.reading in (LIST, SHORT) for source in self.sources):
             return _as_objects(info)
         for source, space in zip(self.sources, self.mask_spaces, strict=True):
             value = in_info(info, source) if source.kind == "info" else None
@@ -184,6 +184,9 @@ def _checked(value: Any, space: Any, source: Source, is_any_size: bool) -> Any:
         raise SpaceError(f"{source.subject}: expected zeros and ones, found {brief(value)}") from None
     if isinstance(space, spaces.Box):
         expected = space.shape
+        if source.reading == SHORT and (not array.size or array.ndim == len(expected)):
+            array = array if array.size else np.zeros(expected, np.float32)
+            array = np.pad(array, [(0, max(a - b, 0)) for a, b in zip(expected, array.shape, strict=True)])
         fits = array.ndim == len(expected) and array.shape[is_any_size:] == expected[is_any_size:]
     else:
         row, most = space.feature_space.shape, getattr(space, "max_len", MOST_ITEMS)

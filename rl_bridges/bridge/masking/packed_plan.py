@@ -177,7 +177,7 @@ class PackedPlan:
     def _nameable(self) -> dict[str, int]:
         """Gives the most items that the action has room for, for each list without a bound."""
         limits = [(one, one.slots) for one in self.fixed.items]
-        for piece in self.plan.pieces:
+        for piece in self.plan.parts:
             limits += [(one.items, one.width - one.first) for one in getattr(piece, "pointers", {}).values()]
         for rule in self.rules:
             if most := getattr(node_at(self.plan.actions, rule.route), "own_bound", None):

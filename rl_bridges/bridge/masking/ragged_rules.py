@@ -61,6 +61,8 @@ def _follows_items(mask: PlacedMask) -> bool:
 
 
 def _is_ragged(plan: ActionPlan, piece: Piece) -> bool:
+    if piece.given or getattr(piece, "members", None):
+        return False
     node = node_at(plan.actions, _route_of(piece))
     if isinstance(piece, Choices) and not piece.items:
         return isinstance(node, ArrayNode) and all(

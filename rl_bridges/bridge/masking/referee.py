@@ -37,7 +37,7 @@ class Referee:
         is_running = self.is_running[envs]
         for piece in self.plan.choices:
             rows = legal[:, self.plan.spans[piece]].reshape(-1, piece.grid[-1])
-            chosen = _chosen(piece, values := np.asarray(part_at(actions, piece.route)), len(legal))
+            chosen = _chosen(piece, values := np.asarray(piece.value_in(actions, len(legal), np)), len(legal))
             if piece.is_end_to_end:
                 is_legal = np.take_along_axis(rows, chosen.reshape(len(rows), -1) + piece.firsts, 1).ravel()
             else:
@@ -65,9 +65,11 @@ class Referee:
             )
             if piece.is_joint:
                 chosen = np.stack(np.unravel_index(chosen[:, 0], piece.widths), 1)
-            earlier = np.asarray(part_at(actions, piece.route))
-            values = (chosen + piece.start).reshape(earlier.shape).astype(earlier.dtype)
-            actions = with_part(actions, piece.route, values)
+            for member, values in piece.by_member(chosen + piece.start):
+                earlier = np.asarray(part_at(actions, member.route))
+                actions = with_part(
+                    actions, member.route, values.reshape(earlier.shape).astype(earlier.dtype)
+                )
         for one in self.plan.pieces:
             if one.list_route is not None and one.items:
                 flags = legal[:, self.plan.spans[one.items]].astype(np.int8)

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rl_bridges.bridge.acting.pieces import plain_path
-from rl_bridges.bridge.masking.forms import LIST, split_reading
+from rl_bridges.bridge.masking.forms import LIST, SHORT, split_reading
 from rl_bridges.bridge.observing.places import places_in
 from rl_bridges.spaces.bounds import below
 from rl_bridges.spaces.nodes.base import Node
@@ -147,7 +147,7 @@ def _source_for(path: str, given: Any) -> Source:
             )
         return Source(FUNCTION, path, function=given)
     source = Source.parsed(given if isinstance(given, str) else "")
-    if source.kind not in ("obs", "info", "env") or not source.name or source.reading == LIST:
+    if source.kind not in ("obs", "info", "env") or not source.name or source.reading in (LIST, SHORT):
         raise ValueError(
             'action_mask: expected "obs.PATH", "info.KEY", "env.METHOD", a function, a LegalList, a dict of '
             f"these by the action's paths, or True; found {given!r}"

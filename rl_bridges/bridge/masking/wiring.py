@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,13 +10,13 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rl_bridges.bridge.acting.action_map import ActionMap, choice_counts
-from rl_bridges.bridge.acting.pieces import Choices, env_tree, lies_within, pieces_of, plain_path
-from rl_bridges.bridge.masking.action_plan import ActionPlan, Target, targets_at
-from rl_bridges.bridge.masking.forms import LIST, forms_for
+from rl_bridges.bridge.acting.pieces import Choices, Component, env_tree, lies_within, pieces_of, plain_path
+from rl_bridges.bridge.masking.action_plan import MOST_IN_A_TABLE, ActionPlan, Target, targets_at
+from rl_bridges.bridge.masking.forms import GIVEN, JOINT, LIST, SHORT, forms_for
 from rl_bridges.bridge.masking.outside import OutsideMasks, fields_of, result_of
 from rl_bridges.bridge.masking.referee import subject_of
 from rl_bridges.bridge.masking.sources import Probe, Source, in_info, joined_path
-from rl_bridges.roles import Ignore, IndexOf, Mask, PerItem, Role, Rows
+from rl_bridges.roles import Given, Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
 from rl_bridges.spaces.bounds import MaxLen, Open, join
 from rl_bridges.spaces.codec import Codec, all_bounds, leaving_open, open_paths, plan_of, registrations_of
@@ -41,9 +42,9 @@ def checked_action_roles(action_roles: object) -> dict[str, Role]:
         return {}
     roles: Any = action_roles if isinstance(action_roles, Mapping) else {"": action_roles}
     for role in roles.values():
-        if not isinstance(role, IndexOf | PerItem):
+        if not isinstance(role, IndexOf | PerItem | Given):
             raise TypeError(
-                f"action_roles: expected IndexOf, PerItem or a dict of these by path, found {role!r}"
+                f"action_roles: expected IndexOf, PerItem, Given or a dict of these by path, found {role!r}"
             )
     return {plain_path(path): role for path, role in roles.items()}
 
@@ -67,11 +68,11 @@ def wire(
     if len(inside) < len(sources):
         pieces = pieces_of(actions, plan_of(codec), roles, list(sources))
         choices = [piece for piece in pieces if isinstance(piece, Choices)]
-        sources = {path: _with_firsts(one, choices, path) for path, one in sources.items()}
-        outside = _outside_masks(codec.space, choices, sources, probe)
+        sources, outside = _outside_masks(codec.space, choices, sources, probe)
         plan = joined_plan(plan, outside, sources)
     # A mask that is a list without a bound has as many slots as it can have entries.
-    slots = {one.path: Open(one.full) for one in plan.lengths if one.path in open_paths(plan.codec)}
+    lengths = {one.path: one.full for one in plan.lengths} | plan.inner_lengths
+    slots = {path: Open(length) for path, length in lengths.items() if path in open_paths(plan.codec)}
     codec = with_roles(with_bounds(plan.codec, slots), _roles_of_masks(plan) | plan.codec.roles)
     return Wiring(codec, ActionPlan(codec, actions, plan.roles, plan.mask_paths), outside)
 
@@ -162,17 +163,23 @@ def _moved_role(role: Any, codec: Codec, move: Callable[[str], str | None]) -> R
     named = {
         key: of_items(names) for key in ("name", "to") if (names := getattr(role, key, None)) is not None
     }
-    return None if None in named.values() else dataclasses.replace(role, **named)
+    if None in named.values():
+        return None
+    return dataclasses.replace(role, **named) if named else role
 
 
 def _roles_of_masks(plan: ActionPlan) -> dict[str, Role]:
     """No mask is normalised. One for items reaches each item alone, or their order would matter."""
     roles: dict[str, Role] = {}
     names = {items.name for items in plan.items}
-    for place, targets, *_ in plan.masks:
-        if place.lists and place.lists[0] not in names:
-            roles[place.lists[0]] = Ignore()
-        elif not place.lists and any(piece.items or piece.pointers for piece, _ in targets):
+    for place, targets, *_, form in plan.masks:
+        wholes = [plan.whole_of[piece] for piece, _ in targets]
+        is_of_pairs = bool(wholes[0].given) and form is not None and form.name in (GIVEN, JOINT)
+        if own := [path for path in place.lists if path not in names]:
+            roles[own[0]] = Ignore()
+        elif (any(whole.item_lists for whole in wholes) and (is_of_pairs or not place.lists)) or (
+            is_of_pairs and math.prod(place.shape) > MOST_IN_A_TABLE
+        ):
             roles[place.path] = Ignore()
         else:
             roles[place.path] = Mask()
@@ -183,19 +190,29 @@ def _roles_of_masks(plan: ActionPlan) -> dict[str, Role]:
 def _with_firsts(source: Source, choices: list[Choices], path: str) -> Source:
     if source.reading != LIST:
         return source
-    (piece, component), *others = targets_at(choices, path)
-    if others or piece.items or isinstance(piece.node, MultiBinaryNode):
+    target, *others = targets_at(choices, path)
+    if others or target.piece.items or isinstance(target.piece.node, MultiBinaryNode):
         raise SpaceError(
             f"LegalList is for a Discrete, a MultiDiscrete or a Box of integers. {subject_of(path)} is none "
             "of those. Give each part a list of its own, as action_mask={PATH: LegalList(...)}, or a mask."
         )
-    lows = ends(piece.node)[0].ravel().tolist()
-    return source._replace(firsts=tuple(map(int, lows if component is None else [lows[component]])))
+    return source._replace(
+        firsts=tuple(int(ends(one.piece.node)[0].flat[one.number]) for one in _listed(target))
+    )
+
+
+def _listed(target: Target) -> list[Component]:
+    """Gives the choices of which each entry in a list of legal actions has a value."""
+    piece, component = target
+    numbers = range(len(piece.widths)) if component is None else [component]
+    return target.axes or [Component(piece, number) for number in numbers]
 
 
 def _outside_masks(
     space: Space, choices: list[Choices], sources: Mapping[str, Source], probe: Probe | None
-) -> OutsideMasks:
+) -> tuple[dict[str, Source], OutsideMasks]:
+    """Also completes the sources with what only the action and the env can tell."""
+
     def example(source: Source) -> Any:
         if probe is None:
             raise SpaceError(f"Without an env, the shape of the mask at {source} is not known. Set the env.")
@@ -210,23 +227,35 @@ def _outside_masks(
             raise SpaceError(f"The mask is at {source}, but the info after a reset has only {list(info)}.")
         return value
 
-    mask_spaces = {}
+    mask_spaces, completed = {}, {}
     for path, source in sources.items():
         if source.kind == "env" and probe and not probe.method(source.name):
             raise SpaceError(f"action_mask: the env has no method {source.name!r} that needs no argument.")
-        if source.reading == LIST:
-            mask_spaces[source] = _space_for_a_list(targets_at(choices, path)[0])
-        elif source.kind != "obs":
-            mask_spaces[source] = _mask_space(choices, path, functools.partial(example, source))
-    return OutsideMasks(space, tuple(mask_spaces), tuple(mask_spaces.values()))
+        source = _with_firsts(source, choices, path)
+        if source.kind != "obs":
+            target, *others = targets_at(choices, path)
+            if source.reading == LIST:
+                # A pointer's mask ends with its last legal item, so that it fits any number of items.
+                widths = tuple(one.width for one in _listed(target))
+                mask_spaces[source] = flags_space(widths, bool(target.pointer) and len(widths) == 1)
+            elif not others and target.axes and np.ndim(first := example(source)) > 1:
+                source, mask_spaces[source] = _given_earlier_choices(source, target.axes, np.shape(first))
+            else:
+                mask_spaces[source] = _mask_space(choices, path, functools.partial(example, source))
+        completed[path] = source
+    return completed, OutsideMasks(space, tuple(mask_spaces), tuple(mask_spaces.values()))
 
 
-def _space_for_a_list(target: Target) -> Space:
-    """A pointer's mask ends with its last legal item, so that it fits any number of items."""
-    piece, component = target
-    return flags_space(
-        tuple(piece.widths) if component is None else (piece.widths[component],), bool(target.pointer)
+def _given_earlier_choices(
+    source: Source, axes: list[Component], shape: tuple[int, ...]
+) -> tuple[Source, Space]:
+    may_be_short = [bool(one.pointer and one.pointer.items.is_list) for one in axes]
+    if len(shape) != len(axes) or not any(may_be_short):
+        return source, flags_space(shape, False)
+    sides = (
+        one.width if is_short else side for one, is_short, side in zip(axes, may_be_short, shape, strict=True)
     )
+    return source._replace(reading=SHORT), flags_space(tuple(sides), False)
 
 
 def _mask_space(choices: list[Choices], path: str, example: Callable[[], Any]) -> Space:

@@ -35,13 +35,12 @@ class Flags(NamedTuple):
     def padded_from(self, packed: Packed) -> Any:
         """Gives a row of floats for each observation of a packed batch."""
         values, levels, _ = packed.find(self.keys[: len(self.keys) - self.is_of_slots])
-        for level in levels:
-            if isinstance(level.lengths, np.ndarray) and level.width > len(self.columns):
+        for level, slots in reversed(list(zip(levels, self.columns.shape, strict=False))):
+            if isinstance(level.lengths, np.ndarray) and level.width > slots:
                 raise SpaceError(
-                    f"The mask at {self.path!r}: expected at most {len(self.columns)} entries, "
-                    f"found {level.width}."
+                    f"The mask at {self.path!r}: expected at most {slots} entries, found {level.width}."
                 )
-            values = level.padded(level.slots >= 0 if self.is_of_slots else values, len(self.columns))
+            values = level.padded(level.slots >= 0 if self.is_of_slots else values, slots)
         return values.reshape(packed.count, self.columns.size) * 1.0
 
 

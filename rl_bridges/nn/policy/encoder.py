@@ -115,7 +115,8 @@ class PolicyEncoder(nn.Module):
 
     def _item_flags(self, legal: Tensor) -> dict[str, Tensor]:
         flags: dict[str, list[Tensor]] = {}
-        for piece in dict.fromkeys(piece for mask in self.plan.masks for piece, _ in mask.targets):
+        masked = (self.plan.whole_of[piece] for mask in self.plan.masks for piece, _ in mask.targets)
+        for piece in dict.fromkeys(masked):
             for items, own in _flags_of(piece, legal[:, self.plan.spans[piece]]):
                 flags.setdefault(items.name, []).append(own)
         return {name: torch.cat(each, 2) for name, each in flags.items()}

@@ -3,31 +3,26 @@
 No weight depends on a list's bound, so a policy can be served with more items than it was trained with.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rl_bridges.bridge.acting.logits import outputs_for
-from rl_bridges.bridge.acting.pieces import Choices, ItemList, Piece
+from rl_bridges.bridge.acting.pieces import Choices, Piece
 from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.packed_plan import packed_plan_of
-from rl_bridges.nn.layers import cast, initialised, mlp
+from rl_bridges.nn.layers import mlp
+from rl_bridges.nn.policy.dependent_scorers import Combinations, GivenScorer
 from rl_bridges.nn.policy.distributions import ILLEGAL, NO_SUCH_CHOICE, above_illegal, is_legal
 from rl_bridges.nn.policy.encoder import HeadInput
 from rl_bridges.nn.policy.ragged_logits import UNUSED, RaggedLogits
+from rl_bridges.nn.policy.scorers import PerItemScorer, Plain, Pointers
 from rl_bridges.nn.reading.constants import constant
-from rl_bridges.nn.reading.packing import are_all_there, with_rows_added
 from rl_bridges.nn.weights import require_unfilled
-
-_FIRST_SCALE = 0.1
-"""It scales the last layers, so that a new policy is nearly uniform."""
-_GAIN = 3.0
-"""A narrow head's scores grow slowly. Larger hidden values make each step of its last layer count more."""
+from rl_bridges.spaces.errors import SpaceError
 
 
 class ActionHead(nn.Module):
@@ -64,6 +59,7 @@ class ActionHead(nn.Module):
         for number, piece in enumerate(self.plan.pieces):
             if isinstance(piece, Choices) and piece.is_end_to_end:
                 require_unfilled(state_dict, f"{prefix}pieces.{number}.last.bias", piece.widths)
+        require_the_same_dependence(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def by_choice(self, inputs: HeadInput, has_every_choice: bool = False) -> Tensor:
@@ -112,6 +108,18 @@ class ActionHead(nn.Module):
         return shares[0] if len(shares) == 1 else torch.cat(shares, 1)
 
 
+def require_the_same_dependence(module: nn.Module, state: Mapping[str, Any], prefix: str = "") -> None:
+    """Refuses weights that lack what a dependent choice needs, before an optimiser's state is loaded."""
+    for path, head in module.named_modules(prefix=prefix.removesuffix(".")):
+        for number, piece in enumerate(head.plan.pieces if isinstance(head, ActionHead) else ()):
+            own = f"{path}.pieces.{number}.".removeprefix(".")
+            if piece.given and any(name.startswith((f"{own}last.", f"{own}scorers.")) for name in state):
+                raise SpaceError(
+                    "In these weights no choice depends on another. If they are for a joint mask, add :table "
+                    'to its place, as in action_mask="obs.action_mask:table". Otherwise leave out `given`.'
+                )
+
+
 def with_one_legal(logits: Tensor) -> Tensor:
     """Prepares the logits of one choice for a plain softmax: where none is legal, one is certain."""
     best, first = logits.detach().max(-1, keepdim=True)
@@ -134,110 +142,10 @@ def _beyond_the_widths(piece: Choices, device: torch.device) -> Tensor:
 
 
 def _head_for(piece: Piece, feature_dim: int, item_dim: int) -> nn.Module:
+    if piece.given:
+        return (Combinations if isinstance(piece, Choices) else GivenScorer)(piece, feature_dim, item_dim)
     if piece.items:
-        return _PerItem(piece.items, feature_dim, item_dim, outputs_for(piece))
+        return PerItemScorer(piece.items, feature_dim, item_dim, outputs_for(piece))
     if isinstance(piece, Choices) and piece.pointers:
-        return _Pointers(piece, feature_dim, item_dim)
-    return _Plain(feature_dim, outputs_for(piece))
-
-
-def _last_layer(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    layer = initialised(nn.Linear(inputs, outputs, bias))
-    layer.weight.data *= _FIRST_SCALE
-    return layer
-
-
-def _at_least_float32(logits: Tensor) -> Tensor:
-    return cast(logits, torch.promote_types(logits.dtype, torch.float32))  # ILLEGAL overflows in float16
-
-
-class _Plain(nn.Module):
-    def __init__(self, feature_dim: int, outputs: int) -> None:
-        super().__init__()
-        self.last = _last_layer(feature_dim, outputs)
-
-    def forward(self, features: Tensor, items: Any) -> Tensor:
-        return _at_least_float32(self.last(features))
-
-
-class _PerItem(nn.Module):
-    """Applies one network to every item's embedding and the whole observation's features."""
-
-    def __init__(
-        self, items: ItemList, feature_dim: int, item_dim: int, outputs: int, blank: float = 0.0
-    ) -> None:
-        super().__init__()
-        self.items, self.blank = items, blank
-        self.own = initialised(nn.Linear(item_dim, item_dim))
-        self.context = initialised(nn.Linear(feature_dim, item_dim, bias=False))
-        self.last = _last_layer(item_dim, outputs)
-        for layer, factor in (self.own, _GAIN), (self.context, _GAIN), (self.last, 1 / _GAIN):
-            layer.weight.data *= factor
-
-    def of_items(self, features: Tensor, items: Any, are_even: bool = False) -> Tensor:
-        embeddings, rows, _ = items[self.items.name]
-        hidden = with_rows_added(self.own(embeddings), self.context(features), rows, are_even)
-        return _at_least_float32(self.last(hidden.relu_()))
-
-    def forward(self, features: Tensor, items: Any) -> Tensor:
-        embeddings, rows, slots = items[self.items.name]
-        count, is_full = self.items.slots, are_all_there(embeddings, features.shape[0] * self.items.slots)
-        outputs = self.of_items(features, items, is_full)
-        if is_full:
-            return outputs.view(features.shape[0], -1)
-        grid = outputs.new_full((features.shape[0] * count, outputs.shape[1]), self.blank)
-        return grid.index_copy(0, rows * count + slots, outputs).view(
-            features.shape[0], count * outputs.shape[1]
-        )
-
-
-class _Pointers(nn.Module):
-    """Scores each item that a component can name, and its other choices from the features alone."""
-
-    def __init__(self, piece: Choices, feature_dim: int, item_dim: int) -> None:
-        super().__init__()
-        self.piece, pointers = piece, piece.pointers
-        self.scorers = nn.ModuleDict(
-            {
-                str(i): _PerItem(pointer.items, feature_dim, item_dim, 1, UNUSED)
-                for i, pointer in pointers.items()
-            }
-        )
-        self.sizes = [
-            w - len(pointers[i].choices if i in pointers else ()) for i, w in enumerate(piece.widths)
-        ]
-        self.ordinary = _Plain(feature_dim, sum(self.sizes)) if sum(self.sizes) else None
-
-    def of_entries(self, features: Tensor, items: Any) -> list[Tensor]:
-        """Gives for each component the logits of all rows' ordinary choices, and then those of the items."""
-        ordinary = self.ordinary(features, items).split(self.sizes, 1) if self.ordinary else ()
-        components = []
-        for number, size in enumerate(self.sizes):
-            shares = [ordinary[number].flatten()] if size else []
-            if number in self.piece.pointers:
-                shares.append(self.scorers[str(number)].of_items(features, items)[:, 0])  # type: ignore[operator]
-            components.append(shares[0] if len(shares) == 1 else torch.cat(shares))
-        return components
-
-    def forward(self, features: Tensor, items: Any) -> Tensor:
-        piece = self.piece
-        ordinary = (
-            self.ordinary(features, items) if self.ordinary else features.new_zeros(features.shape[0], 0)
-        )
-        components = list(ordinary.split(self.sizes, 1))
-        for number, pointer in piece.pointers.items():
-            scores, own = self.scorers[str(number)](features, items)[:, pointer.slots], components[number]
-            before = pointer.choices.start
-            components[number] = (
-                torch.cat([own[:, :before], scores, own[:, before:]], 1) if own.shape[1] else scores
-            )
-        if len(components) == 1:
-            return components[0]
-        if not piece.is_joint:
-            return torch.cat(
-                [functional.pad(own, (0, piece.grid[1] - own.shape[1])) for own in components], 1
-            )
-        total = components[0]
-        for own in components[1:]:
-            total = (total[:, :, None] + own[:, None]).flatten(1)
-        return total.view(features.shape[0], math.prod(piece.widths))
+        return Pointers(piece, feature_dim, item_dim)
+    return Plain(feature_dim, outputs_for(piece))
