@@ -48,20 +48,22 @@ def is_due(iteration: int, iterations: int) -> bool:
 def rllib_run(task: Task, seed: int, algorithm_name: str, encoder: str | None) -> Run:
     ray.init(address="local", num_cpus=1, include_dashboard=False, ignore_reinit_error=True)
     if algorithm_name == "PPO":
-        config = PPOConfig().training(train_batch_size_per_learner=BATCH, minibatch_size=MINIBATCH)
+        config = PPOConfig().training(train_batch_size_per_learner=task.batch, minibatch_size=task.minibatch)
         config.training(
             num_epochs=task.epochs, lambda_=task.gae_lambda, use_kl_loss=False, clip_param=0.2, grad_clip=0.5
         )
         config.training(
-            lr=[[0, LEARNING_RATE], [task.steps + BATCH, 0.0]], vf_clip_param=1e4, entropy_coeff=0.01
+            lr=[[0, task.learning_rate], [task.steps + task.batch, 0.0]],
+            vf_clip_param=1e4,
+            entropy_coeff=0.01,
         )
     else:
         config = DQNConfig().training(
-            train_batch_size_per_learner=DQN_BATCH, lr=LEARNING_RATE, epsilon=EPSILON
+            train_batch_size_per_learner=DQN_BATCH, lr=task.learning_rate, epsilon=EPSILON
         )
         config.training(replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": task.steps})
         config.env_runners(rollout_fragment_length=STEPS_PER_UPDATE // ENVS)
-        config.reporting(min_sample_timesteps_per_iteration=BATCH, min_time_s_per_iteration=0)
+        config.reporting(min_sample_timesteps_per_iteration=task.batch, min_time_s_per_iteration=0)
     config.debugging(seed=seed).training(gamma=task.gamma).env_runners(num_env_runners=0)
     if isinstance(task.env, str):
         rllib_ext.use_envpool(config, task.env, num_envs=ENVS)
@@ -70,10 +72,10 @@ def rllib_run(task: Task, seed: int, algorithm_name: str, encoder: str | None) -
         rllib_ext.use_batching(config.env_runners(num_envs_per_env_runner=ENVS))
     config.rl_module(model_config={"fcnet_hiddens": HIDDEN if encoder else MLP, "fcnet_activation": "relu"})
     algorithm = rllib_ext.use_spaces(config, encoder=encoder, **task.keywords).build_algo()
-    for iteration in range(1, task.steps // BATCH + 1):
+    for iteration in range(1, task.steps // task.batch + 1):
         steps = int(algorithm.train()["num_env_steps_sampled_lifetime"])
-        is_last = steps + BATCH + ENVS > task.steps + BATCH // 2
-        if is_last or is_due(iteration, task.steps // BATCH):
+        is_last = steps + task.batch + ENVS > task.steps + task.batch // 2
+        if is_last or is_due(iteration, task.steps // task.batch):
             with tempfile.TemporaryDirectory() as folder:
                 yield steps, rllib_ext.load_policy(algorithm.save_to_path(folder)).batch
         if is_last:
@@ -98,12 +100,12 @@ def tianshou_algorithm(task: Task, envs, algorithm_name: str, encoder: str | Non
     }
     if algorithm_name == "DQN":
         return tianshou_ext.make_algorithm(DQN, envs, policy_kwargs={"eps_training": EPSILON}, **shared)
-    schedule = LRSchedulerFactoryLinear(1, task.steps, BATCH)
+    schedule = LRSchedulerFactoryLinear(1, task.steps, task.batch)
     return tianshou_ext.make_algorithm(
         PPO,
         envs,
         policy_kwargs={"deterministic_eval": True},
-        optim=AdamOptimizerFactory(lr=LEARNING_RATE).with_lr_scheduler_factory(schedule),
+        optim=AdamOptimizerFactory(lr=task.learning_rate).with_lr_scheduler_factory(schedule),
         gae_lambda=task.gae_lambda,
         **shared,
     )
@@ -123,20 +125,20 @@ def tianshou_run(task: Task, seed: int, algorithm_name: str, encoder: str | None
     np.random.seed(seed)
     envs = tianshou_envs(task, seed)
     algorithm = tianshou_algorithm(task, envs, algorithm_name, encoder)
-    buffer = tianshou_ext.VectorReplayBuffer(BATCH if algorithm_name == "PPO" else task.steps, ENVS)
+    buffer = tianshou_ext.VectorReplayBuffer(task.batch if algorithm_name == "PPO" else task.steps, ENVS)
     collector = tianshou_ext.BatchedCollector(algorithm, envs, buffer, exploration_noise=True)
     collector.reset()
-    for iteration in range(1, task.steps // BATCH + 1):
+    for iteration in range(1, task.steps // task.batch + 1):
         with policy_within_training_step(algorithm.policy):
             if algorithm_name == "PPO":
-                collector.collect(n_step=BATCH)
-                algorithm.update(buffer=buffer, batch_size=MINIBATCH, repeat=task.epochs)
+                collector.collect(n_step=task.batch)
+                algorithm.update(buffer=buffer, batch_size=task.minibatch, repeat=task.epochs)
                 collector.reset_buffer(keep_statistics=True)
-            for _ in range(BATCH // STEPS_PER_UPDATE) if algorithm_name == "DQN" else ():
+            for _ in range(task.batch // STEPS_PER_UPDATE) if algorithm_name == "DQN" else ():
                 collector.collect(n_step=STEPS_PER_UPDATE)
                 algorithm.update(buffer=buffer, sample_size=DQN_BATCH)
-        if is_due(iteration, task.steps // BATCH):
-            yield iteration * BATCH, tianshou_policy(algorithm.policy, envs.bridge)
+        if is_due(iteration, task.steps // task.batch):
+            yield iteration * task.batch, tianshou_policy(algorithm.policy, envs.bridge)
     collector.close()
 
 

@@ -182,6 +182,9 @@ class Task(NamedTuple):
     gae_lambda: float = 0.8
     epochs: int = 2
     mlp_epochs: int = 10
+    batch: int = 2048
+    minibatch: int = 256
+    learning_rate: float = 1e-3
 
 
 TASKS = {
