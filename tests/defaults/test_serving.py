@@ -174,7 +174,7 @@ def test_only_near_ties_may_differ_in_an_export(tmp_path):
         tianshou_ext.export_policy(policy, tmp_path)
 
     with pytest.raises(
-        RuntimeError, match=r"for \d+ of 36 random observations, where no near tie explains it"
+        RuntimeError, match=r"for \d+ of 37 random observations, where no near tie explains it"
     ):
         export(0.01, lambda: 0.02 * torch.compiler.is_compiling())
     signs = itertools.cycle([1.0, -1.0])

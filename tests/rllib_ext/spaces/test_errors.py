@@ -110,9 +110,9 @@ def test_other_failures_are_still_retried():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        (lambda: use_spaces(small()), "no length bound"),
+        (lambda: use_spaces(small(), layout="flat"), "no length bound"),
         (
-            lambda: use_spaces(team({"a": LISTS})).env_runners(create_local_env_runner=False),
+            lambda: use_spaces(team({"a": LISTS}), layout="flat").env_runners(create_local_env_runner=False),
             "no length bound",
         ),
         (
@@ -130,12 +130,14 @@ def test_the_build_raises_what_only_remote_runners_meet(config, message):
 
 def test_tune_reports_it_from_the_build_and_from_training(tmp_path):
     config = patient(small(env=Swelling)).env_runners(num_env_runners=1)
-    use_spaces(config, max_len=tune.grid_search([None, MAX_LEN]))
+    use_spaces(config, max_len=tune.grid_search([None, MAX_LEN]), layout="flat")
     run = tune.RunConfig(storage_path=str(tmp_path), stop={"training_iteration": 2}, verbose=0)
     unbounded, swollen = (
         str(result.error) for result in tune.Tuner("PPO", param_space=config, run_config=run).fit()
     )
-    assert "SpaceError: These parts have no length bound" in unbounded
+    assert (
+        'SpaceError: layout="flat" needs arrays of one shape. These parts have no length bound' in unbounded
+    )
     assert "SpaceError: obs['body']['ids']: 9 items" in swollen
 
 
