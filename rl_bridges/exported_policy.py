@@ -1,5 +1,6 @@
 """Serves an exported policy with onnxruntime."""
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from rl_bridges.bridge.acting.ragged_actions import in_own_dtype
 from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.observing.finite import is_finite, is_not_finite, require_finite
+from rl_bridges.bridge.observing.previous import previous_when_serving, with_previous
 from rl_bridges.export.any_size import AnySizeInputs
 from rl_bridges.export.ports import Port, arrays_for, assembled
 from rl_bridges.export.session import session_for
@@ -31,7 +33,7 @@ _DTYPES = {
 class ExportedPolicy:
     """Maps raw observations to the env's greedy actions. It needs onnxruntime, and no framework or torch.
 
-    Call `reset` between episodes if the policy has an LSTM.
+    Call `reset` between episodes if the policy is recurrent, or reads its previous action.
 
     Args:
         folder: What `export_policy` of either extension wrote.
@@ -50,17 +52,21 @@ class ExportedPolicy:
 
     @property
     def has_memory(self) -> bool:
-        return bool(self._interface.state)
+        return bool(self._interface.state) or self._interface.has_previous
 
     def reset(self) -> None:
-        """Forgets the recurrent state, if there is one."""
+        """Forgets the recurrent state and the previous actions, if it has those."""
+        self._actions: list[Any] = []
         self._state: list[np.ndarray] = []
 
-    def __call__(self, obs: Any, info: Any = None) -> Any:
-        """Gives the action for one observation. `info` is the env's, and only a mask is read from it."""
-        return self.batch([obs], [info])[0]
+    def __call__(self, obs: Any, info: Any = None, reward: float | None = None) -> Any:
+        """Gives the action for one observation.
 
-    def batch(self, observations: Any, infos: Any = None) -> list[Any]:
+        `info` is the env's, for a mask. `reward` is the last step's, for a policy with `previous=True`.
+        """
+        return self.batch([obs], [info], [reward])[0]
+
+    def batch(self, observations: Any, infos: Any = None, rewards: Any = None) -> list[Any]:
         """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
         observations = as_column(observations)
         count = len(observations)
@@ -68,6 +74,9 @@ class ExportedPolicy:
             raise ValueError(f"infos: expected one for each of {count} observations, found {len(infos)}")
         if not count:
             return []
+        if self._interface.has_previous:
+            previous = previous_when_serving(self._actions, rewards, count)
+            observations = with_previous(self._interface.observations.space, observations, previous)
         state = self._state_for(count)
         actions: list[Any] = [None] * count
         following = [np.empty_like(one) for one in state]
@@ -78,6 +87,8 @@ class ExportedPolicy:
             for whole, part in zip(following, own, strict=True):
                 whole[rows] = part
         self._state = following
+        if self._interface.has_previous:
+            self._actions = copy.deepcopy(actions)
         return actions
 
     def _batches(self, observations: Any, infos: Any) -> Iterable[tuple[np.ndarray, list[np.ndarray]]]:

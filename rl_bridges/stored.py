@@ -6,8 +6,9 @@ They are part of the stored format. A class may move or change its name only if 
 from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.bridge import Bridge
+from rl_bridges.bridge.observing.previous import Recall
 from rl_bridges.bridge.packed_box import PackedBox
 from rl_bridges.bridge.spec import FlatBox, Spec
 from rl_bridges.spaces.formats import publish
 
-publish(__name__, Spec, ActionMap, FlatBox, Bridge, PackedBox, RaggedActionMap)
+publish(__name__, Spec, ActionMap, FlatBox, Bridge, PackedBox, RaggedActionMap, Recall)

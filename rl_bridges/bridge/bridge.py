@@ -1,7 +1,7 @@
 """Converts between an env and a network, as a spec says."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from rl_bridges.bridge.observing.finite import (
 )
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
 from rl_bridges.bridge.observing.normalize import EXACT_IN_FLOAT32, Normalizer
+from rl_bridges.bridge.observing.previous import Previous, with_previous
 from rl_bridges.bridge.packing import PackedObservations
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import batch_of_one, row_count
@@ -96,12 +97,14 @@ class Bridge:
         masks: Any = None,
         states: Any = None,
         legal: Legal | None = None,
+        previous: Sequence[Previous] | None = None,
     ) -> Any:
         """Gives the network's input for a list of raw observations. With `update` they join the statistics.
 
         Masks from outside the observations are read from `infos`, a list or a dict of arrays, unless the
         caller has read them already. `legal` is a referee's `note`, which sees the encoded batch.
         """
+        observations = self.with_previous(observations, previous)
         encoded = self.encode_raw(observations, infos=infos, masks=masks, states=states)
         return self._finished(encoded, update, legal)
 
@@ -109,6 +112,15 @@ class Bridge:
         self, observations: Any, *, infos: Any = None, masks: Any = None, states: Any = None
     ) -> Any:
         return self.with_states(self.encode(self.with_masks(observations, infos, masks)), states)
+
+    def with_previous(self, observations: Any, previous: Sequence[Previous] | None) -> Any:
+        if not self.spec.previous:
+            return observations
+        return with_previous(self.spec.raw_codec.space, as_column(observations), previous)
+
+    def env_rows(self, stacked: Any) -> Column:
+        """Takes apart the observations of a vector env."""
+        return root_of(self.spec.env_codec).column_of(stacked)
 
     def with_masks(self, observations: Any, infos: Any, masks: Any = None) -> Column:
         """Gives values of the codec's space: frames converted, and masks from outside joined."""

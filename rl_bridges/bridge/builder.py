@@ -24,7 +24,13 @@ from rl_bridges.bridge.masking.sources import (
     sources_in,
     usual_source,
 )
-from rl_bridges.bridge.masking.wiring import checked_action_roles, has_choices, wire, with_bounds
+from rl_bridges.bridge.masking.wiring import (
+    beside_previous,
+    checked_action_roles,
+    has_choices,
+    wire,
+    with_bounds,
+)
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.bridge.observing.layouts import warn_if_bloated
 from rl_bridges.bridge.observing.places import places_in
@@ -62,6 +68,12 @@ def spec_for(settings: Settings, agent: Agent) -> Spec:
 def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = True) -> dict[Any, Spec]:
     """A bound, a mask or a role applies to the agents it fits. If they are `complete`, it must fit one."""
     pools = {name: spec_of(one.observation_space, POOL) for name, one in agents.items()}
+    if settings.previous and list(agents) != [None]:
+        raise SpaceError("previous=True is for one agent. In a game, let the env observe its last moves.")
+    if settings.previous and any(getattr(pool, "raw_frames", None) for pool in pools.values()):
+        raise SpaceError(
+            "previous=True cannot be used with a pool whose observation is one array of integers."
+        )
     observed = {
         name: pool.codec.space if (pool := pools[name]) else one.observation_space
         for name, one in agents.items()
@@ -96,6 +108,10 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
             if not settings.is_strict:
                 sources = {path: one._replace(reading=one.reading or TABLE) for path, one in sources.items()}
             settings.check_rules(actions[name], sources, roles[name])
+            if settings.previous:
+                codecs[name], roles[name], sources = beside_previous(
+                    codecs[name], actions[name], roles[name], sources
+                )
             codec, plan, outside = wire(codecs[name], actions[name], roles[name], sources, agents[name].probe)
             if plan and settings.is_strict:
                 require_one_meaning(plan, sources)
@@ -123,6 +139,7 @@ def specs_for(settings: Settings, agents: Mapping[Any, Agent], complete: bool = 
                 encoder_kwargs=settings.encoder_kwargs or {},
                 state=state,
                 packed=packed[name],
+                previous=bool(settings.previous),
             )
     return specs
 

@@ -61,14 +61,10 @@ def free_sizes(spec: Spec) -> FreeSizes:
                 indices.append(part.node)
             else:
                 axes[part.node] = Axis(target.path if target.role else part.path, rank=2)
-    for _, part, role in relations_in(whole):
+    for _, part, marked in relations_in(whole):
         if part.network is Network.LINKS:
-            indices += [
-                one.node
-                for one in part.descendants()
-                if one.network is Network.LINK and one.node in parts.indices
-            ]
-        elif any(whole.target_of(name).path in names for (name,) in ends_of(role)):  # type: ignore[union-attr]
+            indices += [marked.node] if marked.node in parts.indices else []
+        elif any(whole.target_of(name).path in names for (name,) in ends_of(marked.role)):  # type: ignore[union-attr]
             axes[part.node.fields[ENTRIES]] = Axis(part.path)
     masks = [(m, p.pointer.items, len(p.ordinary)) for p in plan.picks if p.pointer for m in p.by_choice]
     masks += [(m, p.pointer.items, 0) for p in plan.picks if p.pointer for m in p.by_item]

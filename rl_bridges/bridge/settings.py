@@ -29,6 +29,7 @@ KEYWORDS = (
     "roles",
     "action_roles",
     "action_mask",
+    "previous",
 )
 
 
@@ -47,6 +48,7 @@ class Settings:
     roles: Roles = None
     action_roles: ActionRoles = None
     action_mask: ActionMask = None
+    previous: bool = False
     shift: bool = True
     """It tells whether a Box that lies far from zero may be stored as its distance from the low bound."""
     is_strict: bool = True
@@ -57,7 +59,7 @@ class Settings:
         Bounds(self.action_max_len, keyword="action_max_len")
         if self.layout not in LAYOUTS:
             raise ValueError(f"layout must be one of {LAYOUTS}, found {self.layout!r}")
-        check_flags(validate=self.validate, normalize=self.normalize)
+        check_flags(validate=self.validate, normalize=self.normalize, previous=self.previous)
         checked_roles(self.roles)
         checked_action_roles(self.action_roles)
         sources_in(self.action_mask)

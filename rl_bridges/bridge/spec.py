@@ -17,6 +17,7 @@ from rl_bridges.bridge.masking.wiring import moved, part_codec, with_roles
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of
+from rl_bridges.bridge.observing.previous import NOW
 from rl_bridges.bridge.packed_box import PackedBox
 from rl_bridges.nests import Keys
 from rl_bridges.roles import Role
@@ -59,6 +60,8 @@ class Spec:
     state: tuple[Codec, ...] = ()
     """Only a critic reads these parts. They follow the observation in the flat or the packed layout."""
     packed: bool = False
+    previous: bool = False
+    """It tells whether the previous action and reward join the observation, before any mask does."""
     mask_functions: Mapping[str, MaskFunction] = field(default_factory=dict)
     """It has the function of each such source, by the action's path."""
 
@@ -118,7 +121,11 @@ class Spec:
         sources = with_functions(map(Source.parsed, self.sources), self.mask_functions)
         if not sources:
             return None
-        return replace(OutsideMasks.of(space[OBSERVATIONS], sources, space[MASKS]), is_packed=self.packed)
+        return replace(
+            OutsideMasks.of(space[OBSERVATIONS], sources, space[MASKS]),
+            is_packed=self.packed,
+            has_previous=self.previous,
+        )
 
     @cached_property
     def frames(self) -> Frames | None:
@@ -126,8 +133,13 @@ class Spec:
 
     @cached_property
     def raw_codec(self) -> Codec:
-        """It encodes the observations as they are, before any mask has joined them."""
+        """It encodes the observations before any mask has joined them."""
         return part_codec(self.codec, OBSERVATIONS) if self.sources else marked(self.codec)
+
+    @cached_property
+    def env_codec(self) -> Codec:
+        """It encodes the env's own observations, without the previous step."""
+        return part_codec(self.raw_codec, NOW) if self.previous else self.raw_codec
 
     def space(self) -> Space:
         """Gives the space of the encoded observations, with this spec as its note."""
@@ -150,7 +162,14 @@ class Spec:
         except SpaceError:  # its roles need other fields
             codec = part_codec(with_roles(self.codec, {}), key)
         return replace(
-            self, codec=codec, exact=(), action_roles={}, masks={}, sources=(), mask_functions={}
+            self,
+            codec=codec,
+            exact=(),
+            action_roles={},
+            masks={},
+            sources=(),
+            mask_functions={},
+            previous=False,
         ).noting(space)
 
     def acting_in(self, action_space: Space) -> "Spec":

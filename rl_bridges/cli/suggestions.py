@@ -62,8 +62,8 @@ def suggested_roles(root: Plan, first: Any = None) -> dict[str, Role]:
     for path, array in arrays.items():
         if path in links and (lists := _linked_by(array, sizes)):
             roles[path] = Edges(lists)
-        elif path in squares and (name := names.get(array.shape[0])) is not None and name not in graphs:
-            roles[path] = Adjacency(name)
+        elif path in squares and (own := names.get(array.shape[0])) is not None and own not in graphs:
+            roles[path] = Adjacency(own)
         elif path in squares and array.shape[0] >= _SMALLEST_BOARD:
             roles[path] = Image()
         elif found := [name for length, name in names.items() if _may_name_one_of(array, length)]:
@@ -140,8 +140,8 @@ def _begins_with_presence(table: np.ndarray) -> bool:
     """Tells whether the first column has flags, and the rows without one hold nothing."""
     if table.ndim != 2 or table.dtype.kind != "f" or min(table.shape) < 2:
         return False
-    flags, fields = table[:, 0], table[:, 1:]
-    return np.isin(flags, (0, 1)).all() and not np.isin(fields, (0, 1)).all() and not fields[flags == 0].any()
+    are_flags: Any = np.isin(table, (0, 1)).all(0)
+    return bool(are_flags[0] and not are_flags.all() and not table[table[:, 0] == 0].any())
 
 
 def _is_flags(array: ArrayNode) -> bool:

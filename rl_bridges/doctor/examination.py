@@ -59,7 +59,7 @@ def diagnose(
     if unknown := sorted(wanted - set(CHECKS)):
         raise ValueError(f"There is no check named {unknown[0]!r}. The checks are: {', '.join(CHECKS)}")
     settings = spaces if spaces is None or isinstance(spaces, NamedKeywords) else settings_of(spaces)
-    first = replace(_FIRST, settings=settings and cloudpickle.dumps(settings))
+    first = replace(_FIRST, settings=None if settings is None else cloudpickle.dumps(settings))
     if image_dir is not None:
         Path(image_dir).mkdir(parents=True, exist_ok=True)
 

@@ -55,12 +55,19 @@ class Interface:
     spec: Spec | None = None
     """The model holds all that it does. A served one has it only to check observations of other sizes."""
     has_free_axes: bool = False
+    has_previous: bool = False
 
     @classmethod
     def of(cls, spec: Spec, first_state: dict[str, np.ndarray], has_free_axes: bool) -> "Interface":
         sources = spec.outside.sources if spec.outside else ()
         return cls(
-            *raw_codecs(spec), sources, first_state, spec.validate, spec=spec, has_free_axes=has_free_axes
+            *raw_codecs(spec),
+            sources,
+            first_state,
+            spec.validate,
+            spec=spec,
+            has_free_axes=has_free_axes,
+            has_previous=spec.previous,
         )
 
     def following(self, action_mask: ActionMask) -> "Interface":
@@ -110,7 +117,8 @@ class Interface:
     def outside(self) -> OutsideMasks | None:
         if not self.masks:
             return None
-        return OutsideMasks.of(self.observations.space, self.sources, self.masks.space)
+        outside = OutsideMasks.of(self.observations.space, self.sources, self.masks.space)
+        return replace(outside, has_previous=self.has_previous)
 
     @property
     def input_names(self) -> list[str]:
@@ -133,6 +141,7 @@ def description_of(interface: Interface) -> Json:
         ),
         "mask_sources": [source.stored for source in interface.sources],
         "free_axes": interface.has_free_axes,
+        "previous": interface.has_previous,
         "validate": interface.validate,
         "inputs": [_described_port(p, interface) for p in interface.observation_ports + interface.mask_ports],
         "outputs": [_described_port(port, interface) for port in interface.action_ports],
@@ -161,6 +170,7 @@ def interface_from(description: Json) -> Interface:
         {one["name"]: one["check"] for one in description["inputs"] if "check" in one},
         spec_from_json(description) if description.get("free_axes") else None,
         description.get("free_axes", False),
+        description.get("previous", False),
     )
 
 

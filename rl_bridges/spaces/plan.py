@@ -120,14 +120,13 @@ def link_of(items: Plan) -> tuple[Keys, Plan] | None:
     return next((found for found in items.parts["item"].fields() if found[1].network is Network.LINK), None)
 
 
-def relations_in(root: Plan) -> list[tuple[Keys, Plan, Any]]:
-    """Gives each part whose edges may join several lists, with the keys that lead to it and its role."""
-    parts = [*(((), rows) for rows in root.rows), *root.fields()]
-    return [
-        (route, part, link_of(part)[1].role if part.network is Network.LINKS else part.role)  # type: ignore[index]
-        for route, part in parts
-        if part.network in (Network.LINKS, Network.MATRIX)
-    ]
+def relations_in(root: Plan) -> list[tuple[Keys, Plan, Plan]]:
+    """Gives each part whose edges may join several lists: its keys, itself, and the part with the role."""
+    found = [(route, part, part) for route, part in root.fields() if part.network is Network.MATRIX]
+    for route, part in (*(((), rows) for rows in root.rows), *root.fields()):
+        if part.network is Network.LINKS and (link := link_of(part)):
+            found.append((route, part, link[1]))
+    return found
 
 
 def roles_that_apply(root: Node, roles: Mapping[str, Role]) -> dict[str, Role]:
@@ -311,9 +310,7 @@ def _target(part: Plan, name: str, root: Plan) -> Plan:
 
 
 def _check_links(root: Plan) -> None:
-    placed = [
-        part if part.network is Network.MATRIX else link_of(part)[1] for _, part, _ in relations_in(root)
-    ]  # type: ignore[index]
+    placed = [marked for *_, marked in relations_in(root)]
     for part in (one for one in root.descendants() if one.network in (Network.LINK, Network.MATRIX)):
         if not any(part is one for one in placed):
             raise _misfit(

@@ -44,7 +44,9 @@ class _Viewer:
     def __init__(self, root: Node, roles: Mapping[str, Role]) -> None:
         self.root, self.roles = root, dict(roles)
         self._given = roles
-        self._parts = {path: at for path, *at in _walk(root, "", partial(setattr, self, "root"))}
+        self._parts: dict[str, Any] = {
+            path: at for path, *at in _walk(root, "", partial(setattr, self, "root"))
+        }
 
     def edges(self, path: str, role: Edges) -> None:
         node, put = self._parts.get(path, (None, None))
@@ -98,10 +100,10 @@ class _Viewer:
         for base, own in cuts.items():
             node, put = self._parts[base]
             put(view := CutNode(node, own, base in named))
-            if (role := self.roles.get(base)) and not isinstance(role, Rows):
+            if (given := self.roles.get(base)) and not isinstance(given, Rows):
                 del self.roles[base]
-                left = [key for key in (WHOLE, REST) if key in view.inner.fields]  # type: ignore[attr-defined]
-                self.roles |= {join(base, key): role for key in left}
+                left = [key for key in (WHOLE, REST) if key in view.inner.fields]
+                self.roles |= {join(base, key): given for key in left}
         self.roles |= {name: _of_the_whole(role, cuts) for name, role in tables.items()}
 
     def _checked(self, name: str, base: str, cut: Cut) -> Cut:
@@ -111,7 +113,7 @@ class _Viewer:
             reason = f"{base!r} names none of the arrays {brief_list(arrays)}"
         else:
             try:
-                shape = np.empty(node.shape, bool)[cut.index].shape
+                shape = np.empty(node.shape, bool)[cut.place].shape
             except (IndexError, ValueError) as error:
                 reason = f"{base!r} has shape {node.shape}, and its {error}"
             else:

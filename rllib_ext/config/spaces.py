@@ -94,6 +94,7 @@ def use_spaces(
     roles: Roles = None,
     action_roles: ActionRoles = None,
     action_mask: ActionMask = None,
+    previous: bool = False,
 ) -> Config:
     """Makes `config` train on its env's spaces, whatever they are. Changes `config` and returns it.
 
@@ -116,6 +117,7 @@ def use_spaces(
         action_mask: "obs.PATH", "info.KEY", "env.METHOD", a function of the observation and the info, a
             LegalList, or a dict of these by the action's paths. By default a mask under a usual name is
             followed. True requires one, and False ignores it.
+        previous: Let the network also read its previous action, and the reward that followed.
     """
     if not isinstance(config, AlgorithmConfig):
         raise TypeError(
@@ -125,7 +127,7 @@ def use_spaces(
         raise ValueError("use_spaces needs RLlib's new API stack: remove the config.api_stack(...) call.")
     require_known_config(config)
     values: Any = max_len, action_max_len, overflow, validate, normalize, layout, encoder, encoder_kwargs
-    values += roles, action_roles, action_mask
+    values += roles, action_roles, action_mask, previous
     _install(config, settings_from(dict(zip(KEYWORDS, copy.deepcopy(values), strict=True))))
     keep(config, KeepsSpaces)
     return config
@@ -318,15 +320,17 @@ def _encoded_spaces(holder: Any, settings: Settings) -> dict[str, Any]:
     if earlier := spec_of(observations):
         if earlier.plan and settings.action_mask is None and settings.action_roles is None:
             return {}
-        codec = earlier.raw_codec
+        codec = earlier.env_codec
         max_len, roles = settings.max_len or codec.max_len, settings.roles or codec.roles
         observations, settings = codec.space, dataclasses.replace(settings, max_len=max_len, roles=roles)
     if observations is None and (actions is None or settings.has_rules):
         return {}
-    if settings.has_rules and actions is not None:
+    if settings.previous and observations is not None and actions is None:
+        raise ValueError("previous=True needs the action_space beside the config's observation_space.")
+    if (settings.has_rules or settings.previous) and actions is not None:
         actions = action_map_of(actions).env_space
     if observations is None or actions is None:  # rules need both
-        settings = dataclasses.replace(settings, action_mask=False, action_roles=None)
+        settings = dataclasses.replace(settings, action_mask=False, action_roles=None, previous=False)
     probe = earlier.outside.as_probe() if earlier and earlier.outside else None
     both: list[Any] = [Discrete(1) if space is None else space for space in (observations, actions)]
     spec = settings.specs({None: Agent(both[0], both[1], probe)}, complete=False)[None]

@@ -9,6 +9,7 @@ from gymnasium.vector.utils import create_empty_array
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.sources import method_of
+from rl_bridges.bridge.observing.previous import Previous
 from rl_bridges.bridge.packed_box import PackedBox
 from rllib_ext.env.masks import EnvRequest, FirstReset, env_request, probe_of
 from rllib_ext.settings import Settings
@@ -59,14 +60,18 @@ class EncodedEnv(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observation, info = self._reset(seed, options)
-        return self._observed(observation, info, False)
+        return self._observed(observation, info, False, None)
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(self._bridge.actions(action))
-        observation, info = self._observed(observation, info, terminated or truncated)
+        observation, reward, terminated, truncated, info = self.env.step(
+            action := self._bridge.actions(action)
+        )
+        observation, info = self._observed(observation, info, terminated or truncated, (action, reward))
         return observation, reward, terminated, truncated, info
 
-    def _observed(self, observation: Any, info: Any, has_ended: bool) -> tuple[Any, Any]:
+    def _observed(self, observation: Any, info: Any, has_ended: bool, previous: Previous) -> tuple[Any, Any]:
+        if self._bridge.spec.previous:
+            (observation,) = self._bridge.with_previous([observation], [previous])
         if outside := self._outside:
             observation = outside.with_masks(observation, info, self._call, has_ended)
             info = outside.with_fixed_shapes(info)  # a vector env cannot stack masks of several lengths

@@ -14,6 +14,7 @@ from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent
 from rl_bridges.bridge.masking.wiring import hint_at_pointer
 from rl_bridges.bridge.notes import note_on
+from rl_bridges.bridge.observing.previous import Recall
 from rl_bridges.bridge.spec import Spec, spec_of
 from rllib_ext.env.masks import FirstReset, RefereedVectorEnv, probe_of_vector, vector_method
 from rllib_ext.env.multi_agent import EncodedMultiAgentEnv
@@ -71,7 +72,7 @@ class EncodeVectorEnv:
             [(observations[a], actions[a]) for a in observations] if by_agent else [(observations, actions)]
         ):
             if (spec := spec_of(own)) and settings.action_roles is None and not settings.has_own_module:
-                hints.append(hint_at_pointer(spec.raw_codec, action_map_of(acts)))
+                hints.append(hint_at_pointer(spec.env_codec, action_map_of(acts)))
         if settings.has_own_module and settings.action_roles:
             hints.append("A module of your own gets no head for action_roles, and must follow them itself.")
         for hint in filter(None, dict.fromkeys(hints)):
@@ -94,6 +95,7 @@ class EncodedVectorEnv(VectorWrapper):
         self._bridge, self._reset = bridge, first_reset
         self._has_single_envs = isinstance(env.single_observation_space, Unencoded)
         self._maps_actions = not (bridge.actions.changes_nothing or note_on(env.single_action_space))
+        self._recall = Recall(self.num_envs) if bridge.spec.previous and not self._has_single_envs else None
         self.single_observation_space = bridge.spec.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         if self._maps_actions:
@@ -102,22 +104,31 @@ class EncodedVectorEnv(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observations, infos = self._reset(seed, options)
-        return self._encoded(observations, infos, False, False), infos
+        return self._encoded(observations, infos, None, False, False), infos
 
     def step(self, actions: Any) -> Any:
+        if self._recall:
+            self._recall.note(self._bridge.actions.each(actions, self.num_envs), range(self.num_envs))
         actions = self._bridge.actions.stacked(actions) if self._maps_actions else actions
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         return (
-            self._encoded(observations, infos, terminated, truncated),
+            self._encoded(observations, infos, rewards, terminated, truncated),
             rewards,
             terminated,
             truncated,
             infos,
         )
 
-    def _encoded(self, observations: Any, infos: dict[str, Any], terminated: Any, truncated: Any) -> Any:
+    def _encoded(
+        self, observations: Any, infos: dict[str, Any], rewards: Any, terminated: Any, truncated: Any
+    ) -> Any:
         if self._has_single_envs:
             return self._bridge.encode(observations)
+        if self._recall:
+            previous = self._recall.previous(
+                range(self.num_envs), rewards, np.logical_or(terminated, truncated)
+            )
+            observations = self._bridge.with_previous(self._bridge.env_rows(observations), previous)
         if not self._bridge.outside:
             return self._bridge.encode_stacked(observations)
         ended = np.broadcast_to(np.logical_or(terminated, truncated), self.num_envs)

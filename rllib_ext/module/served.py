@@ -1,5 +1,6 @@
 """Makes a module and its bridge one policy, from raw observations to the env's actions."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ray.rllib.core.rl_module.rl_module import RLModule
 
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.masking.referee import Referee
+from rl_bridges.bridge.observing.previous import previous_when_serving
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.codec import as_column
@@ -18,23 +20,28 @@ from rllib_ext.settings import ADVICE
 
 
 class ServedPolicy:
-    """Maps raw observations to the env's actions. Call `reset` between episodes if the module has an LSTM."""
+    """Maps raw observations to the env's actions. If it `has_memory`, call `reset` between episodes."""
 
     def __init__(self, module: RLModule, bridge: Bridge, explore_at: int | None) -> None:
         self.module, self.bridge, self._explore_at = module.eval(), bridge, explore_at
-        self.has_memory, self.takes_any_size = module.is_stateful(), _takes_any_size(module, bridge.spec)
+        self.has_memory = module.is_stateful() or bridge.spec.previous
+        self.takes_any_size = _takes_any_size(module, bridge.spec)
         self.reset()
 
     def reset(self) -> None:
         self._state: Any = None
         self._rows_of_state = 0
+        self._latest: list[Any] = []
 
-    def __call__(self, obs: Any, info: Any = None) -> Any:
-        """Gives the action for one observation. `info` is the env's, and only a mask is read from it."""
-        return self.batch([obs], [info])[0]
+    def __call__(self, obs: Any, info: Any = None, reward: float | None = None) -> Any:
+        """Gives the action for one observation.
+
+        `info` is the env's, for a mask. `reward` is the last step's, for a policy with `previous=True`.
+        """
+        return self.batch([obs], [info], [reward])[0]
 
     @torch.no_grad()
-    def batch(self, observations: Any, infos: Any = None) -> list[Any]:
+    def batch(self, observations: Any, infos: Any = None, rewards: Any = None) -> list[Any]:
         """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
         observations = as_column(observations)
         if infos is not None and not isinstance(infos, dict) and len(infos) != len(observations):
@@ -43,18 +50,21 @@ class ServedPolicy:
             )
         if not len(observations):
             return []
+        previous = previous_when_serving(self._latest, rewards, len(observations))
         if self.takes_any_size:
             bridge, referee, encoded = self.bridge.with_any_size(
-                lambda one: _observed(one, observations, infos)
+                lambda one: _observed(one, observations, infos, previous)
             )
         else:
-            bridge, referee, encoded = _observed(self.bridge, observations, infos)
+            bridge, referee, encoded = _observed(self.bridge, observations, infos, previous)
         state = self._state_for(len(observations)) if self.module.is_stateful() else None
         chosen, self._state = self.choose(map_arrays(_as_model_input, encoded), state)
         self._rows_of_state, actions = len(observations), map_arrays(np.asarray, chosen)
         if referee:
             referee.check(actions)
-        return bridge.act(actions)
+        actions = bridge.act(actions)
+        self._latest = copy.deepcopy(actions) if bridge.spec.previous else []
+        return actions
 
     def choose(self, inputs: Any, state: Any) -> tuple[Any, Any]:
         """Gives the module's actions for encoded tensors, and its next state if it has one."""
@@ -98,9 +108,15 @@ def _takes_any_size(module: RLModule, spec: Spec) -> bool:
     return is_ours and is_scaled and bool(spec.plan or not module.is_stateful())
 
 
-def _observed(bridge: Bridge, observations: Any, infos: Any) -> tuple[Bridge, Referee | None, Any]:
+def _observed(
+    bridge: Bridge, observations: Any, infos: Any, previous: Any
+) -> tuple[Bridge, Referee | None, Any]:
     referee = bridge.referee(len(observations), ADVICE) if bridge.spec.plan else None
-    return bridge, referee, bridge.observe(observations, infos=infos, legal=referee.note if referee else None)
+    return (
+        bridge,
+        referee,
+        bridge.observe(observations, infos=infos, legal=referee.note if referee else None, previous=previous),
+    )
 
 
 def _as_model_input(array: np.ndarray) -> Any:

@@ -55,10 +55,13 @@ def record_video(
                 obs, info = env.reset(seed=None if episode else seed)
                 policy.reset()
                 returns.append(0.0)
+                reward = None
                 yield env.render()
                 for _ in range(max_steps):
                     masks = {name: method() for name in methods if (method := method_of(env, name))}
-                    obs, reward, terminated, truncated, info = env.step(policy(obs, {**info, **masks}))
+                    obs, reward, terminated, truncated, info = env.step(
+                        policy(obs, {**info, **masks}, reward)
+                    )
                     returns[-1] += float(reward)
                     yield env.render()
                     if terminated or truncated:

@@ -65,7 +65,7 @@ class PoolSource:
     def receive(self, ticket: Any) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, info = self._pool.receive(ticket)
         return (
-            self._observed(obs, info, ticket.ids, terminated | truncated),
+            self._observed(obs, info, ticket.ids, terminated | truncated, reward),
             reward,
             terminated,
             truncated,
@@ -75,9 +75,9 @@ class PoolSource:
     def columns(self, obs: Any) -> Columns:
         return obs
 
-    def _observed(self, obs: Any, info: Any, ids: Any, ended: Any = None) -> Any:
+    def _observed(self, obs: Any, info: Any, ids: Any, ended: Any = None, rewards: Any = None) -> Any:
         if self._spaces is not None:
-            obs = self._spaces.observed_columns(obs, info, ids, ended)
+            obs = self._spaces.observed_columns(obs, info, ids, ended, rewards)
         for wrapper in self._normalizers:
             obs = normalized(wrapper, obs)
         return obs

@@ -15,6 +15,7 @@ from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.masking.wiring import ActionRoles, has_choices, hint_at_pointer
 from rl_bridges.bridge.observing.layouts import is_flat
 from rl_bridges.bridge.observing.measurements import goal_keys
+from rl_bridges.bridge.observing.previous import space_with_previous
 from rl_bridges.bridge.other_sizes import beyond_sizes
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.bridge.spec import WRAPPER, spec_of
@@ -45,6 +46,7 @@ def use_spaces(
     roles: Roles = None,
     action_roles: ActionRoles = None,
     action_mask: ActionMask = None,
+    previous: bool = False,
     like: SpacesVectorEnv | SeatsVectorEnv | BatchBridge | None = None,
 ) -> Any:
     """Wraps a vector env or a pool, so that every buffer, collector and net takes its spaces.
@@ -67,6 +69,7 @@ def use_spaces(
         action_mask: "obs.PATH", "info.KEY", "env.METHOD", a function of the observation and the info, a
             LegalList, or a dict of these by the action's paths. By default a mask under a usual name is
             followed. True requires one, and False ignores it.
+        previous: Let the network also read its previous action, and the reward that followed.
         like: Envs from an earlier call, or their `bridge`. These then get its settings and follow its
             statistics, without adding to them. They may have more or fewer items.
 
@@ -81,7 +84,7 @@ def use_spaces(
         if given:
             raise ValueError(f"like= brings its own settings. Leave out {given}.")
     of_observations = max_len, action_max_len, overflow, validate, normalize, layout
-    settings = _Settings(*of_observations, None, None, roles, action_roles, action_mask)
+    settings = _Settings(*of_observations, None, None, roles, action_roles, action_mask, previous)
     venv = _vector_env(venv)
     if isinstance(venv, PlayersVectorEnv):
         return _seats(venv, settings, like)
@@ -99,7 +102,7 @@ def use_spaces(
         return SpacesVectorEnv(venv, bridge, False, action_spaces)
 
     spec = spec_for(settings, Agent(observation_space, action_space, probe_of(venv, action_mask)))
-    if action_roles is None and (hint := hint_at_pointer(spec.raw_codec, spec.actions)):
+    if action_roles is None and (hint := hint_at_pointer(spec.env_codec, spec.actions)):
         warnings.warn(hint, stacklevel=2)
     bridge = BatchBridge(spec)
     bridge.follows_norm_obs = _has_norm_obs(venv)
@@ -189,6 +192,9 @@ def _bridge_of(like: Any, observation_space: Space, action_space: Space) -> Batc
     if not isinstance(bridge, BatchBridge):
         raise TypeError(f"like: expected envs from use_spaces, or their bridge, found {type(like).__name__}")
     spec = bridge.spec
+    observation_space = (
+        space_with_previous(observation_space, action_space) if spec.previous else observation_space
+    )
     if not (
         diff_but_key_order(spec.raw_codec.space, observation_space)
         or diff_but_key_order(spec.actions.env_space, action_space)

@@ -14,6 +14,7 @@ from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.masking.referee import ALL
 from rl_bridges.bridge.masking.sources import usual_source_in
 from rl_bridges.bridge.observing.finite import require_finite
+from rl_bridges.bridge.observing.previous import Recall
 from rl_bridges.spaces.codec import root_of
 from rl_bridges.spaces.nodes.array import ArrayNode, masked_numbers
 from rl_bridges.spaces.nodes.record import DictNode
@@ -34,6 +35,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
 
     expects_no_mask = False
     """It tells whether the sub-envs showed none, so that only the vector env or a wrapper can add one."""
+    _recall: Recall | None = None
 
     def __init__(
         self, venv: Any, bridge: BatchBridge, update_obs_rms: bool, action_spaces: list[Space]
@@ -46,6 +48,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         # So that random actions repeat if the envs were seeded already.
         for ours, theirs in zip(self._action_spaces, action_spaces, strict=True):
             ours.seed(int(theirs.np_random.integers(2**31)))
+        self._recall = Recall(len(action_spaces)) if bridge.spec.previous else None
         self._referee = bridge.spec.plan and bridge.referee(len(action_spaces), ADVICE)
         self._follow_referee()
 
@@ -67,10 +70,17 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
     def env_actions(self, actions: Any, ids: Any) -> Any:
         if self._referee:
             self._referee.check(self.bridge.with_own_keys(actions), ALL if ids is None else np.ravel(ids))
+        if self._recall:
+            self._recall.note(self.bridge.act(actions), self._ids(ids))
         return self.bridge.act_stacked(actions)
 
-    def observed_columns(self, obs: Any, infos: dict[str, Any], ids: Any, ended: Any = None) -> Any:
+    def observed_columns(
+        self, obs: Any, infos: dict[str, Any], ids: Any, ended: Any = None, rewards: Any = None
+    ) -> Any:
         """Observes a pool's results."""
+        if self._recall:
+            previous = self._recall.previous(self._ids(ids), rewards, False if ended is None else ended)
+            obs = self.bridge.with_previous(self.bridge.env_rows(obs), previous)
         if not self._referee:
             return self.bridge.observe_stacked(obs, self.update_obs_rms)
         masks = self.bridge.masks_of_stacked(obs, infos, len(infos["env_id"]), ended)
@@ -126,7 +136,7 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             self._action_spaces = [self._referee.sampling_legally(space, env, keys) for env, space in own]
 
     def _observed(self, call: Callable[[], Any], env_id: Any, is_step: bool) -> Any:
-        raw, workers = self.bridge.spec.raw_codec, workers_of(self.venv)
+        raw, workers = self.bridge.spec.env_codec, workers_of(self.venv)
         is_boxed = bool(workers) and not isinstance(root_of(raw), ArrayNode | DictNode)
         with boxed_observations(workers) if is_boxed else nullcontext():
             obs, *rest = call()
@@ -135,8 +145,13 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
         if is_step:
             require_finite(rest[0], "reward")
         obs = unboxed(obs) if is_boxed else obs
+        if self._recall:
+            ids, ended = self._ids_and_ends(rest, env_id, is_step)
+            obs = self.bridge.with_previous(
+                obs, self._recall.previous(ids, rest[0] if is_step else None, ended)
+            )
         options = self._masks_of_rows(obs, rest, env_id, is_step) if self._referee else {}
-        if is_boxed:
+        if is_boxed and not self._recall:
             columns = self.bridge.observe_own(obs, self.update_obs_rms, **options)
         else:
             columns = self.bridge.observe_stacked(obs, self.update_obs_rms, **options)
@@ -144,10 +159,13 @@ class SpacesVectorEnv(ForwardsAsyncState, VectorEnvWrapper):
             rest[-1] = np.array([outside.with_fixed_shapes(info) for info in rest[-1]], object)
         return to_rows(columns), *rest
 
+    def _ids_and_ends(self, rest: list[Any], env_id: Any, is_step: bool) -> tuple[list[int], np.ndarray]:
+        ids = [info["env_id"] for info in rest[-1]] if is_step and self.is_async else self._ids(env_id)
+        return ids, np.logical_or(rest[1], rest[2]) if is_step else np.zeros(len(ids), bool)
+
     def _masks_of_rows(self, obs: Any, rest: list[Any], env_id: Any, is_step: bool) -> dict[str, Any]:
         infos, outside = rest[-1], self.bridge.outside
-        ids = [info["env_id"] for info in infos] if is_step and self.is_async else self._ids(env_id)
-        ended = np.logical_or(rest[1], rest[2]) if is_step else np.zeros(len(ids), bool)
+        ids, ended = self._ids_and_ends(rest, env_id, is_step)
         rows = zip(obs, infos, ids, ended, strict=True)
         masks = outside and outside.stack(
             [outside.read(own, info, partial(self._call, env), end) for own, info, env, end in rows]

@@ -67,7 +67,7 @@ def _given_earlier_choices(axes: list[Component]) -> list[Form]:
 
     def arrange(by_item: tuple[bool, ...], bits: np.ndarray) -> np.ndarray:
         for axis, one in enumerate(axes):
-            if by_item[axis]:
+            if by_item[axis] and one.pointer:
                 bits = np.apply_along_axis(of_items_alone, axis, bits, one.pointer)
         return bits
 

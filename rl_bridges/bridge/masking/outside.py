@@ -19,6 +19,7 @@ from rl_bridges.bridge.masking.sources import (
     in_info,
     row_of_infos,
 )
+from rl_bridges.bridge.observing.previous import NOW
 from rl_bridges.nests import part_at, with_part
 from rl_bridges.spaces.bounds import MOST_ITEMS
 from rl_bridges.spaces.errors import SpaceError, brief
@@ -37,6 +38,8 @@ class OutsideMasks:
     is_packed: bool = False
     is_any_size: bool = False
     """If so, the plan checks a mask's length, which follows the number of items."""
+    has_previous: bool = False
+    """If so, the env's own observation, which a function gets, lies under NOW."""
 
     @property
     def space(self) -> Space:
@@ -75,7 +78,11 @@ class OutsideMasks:
         masks = []
         for source, space in zip(self.sources, self.mask_spaces, strict=True):
             if source.function:
-                value = result_of(source, observation, {} if info is None else info)
+                value = result_of(
+                    source,
+                    observation[NOW] if self.has_previous else observation,
+                    {} if info is None else info,
+                )
             else:
                 value = call(source.name) if call and source.kind == "env" else in_info(info, source)
             if value is None and not has_ended:
@@ -110,7 +117,7 @@ class OutsideMasks:
 
         Only functions read `observations`, which is a column.
         """
-        stacked = [
+        stacked: list[Any] = [
             None if s.function else call(s.name) if call and s.kind == "env" else in_info(infos, s)
             for s in self.sources
         ]

@@ -16,10 +16,20 @@ from rl_bridges.bridge.masking.forms import GIVEN, JOINT, LIST, SHORT, forms_for
 from rl_bridges.bridge.masking.outside import OutsideMasks, fields_of, result_of
 from rl_bridges.bridge.masking.referee import subject_of
 from rl_bridges.bridge.masking.sources import Probe, Source, in_info, joined_path
+from rl_bridges.bridge.observing.places import places_in
+from rl_bridges.bridge.observing.previous import NOW, PREVIOUS, space_with_previous
 from rl_bridges.roles import Given, Ignore, IndexOf, Mask, PerItem, Role, Rows
 from rl_bridges.spaces.bounded_sequence import BoundedSequence
-from rl_bridges.spaces.bounds import MaxLen, Open, join
-from rl_bridges.spaces.codec import Codec, all_bounds, leaving_open, open_paths, plan_of, registrations_of
+from rl_bridges.spaces.bounds import MaxLen, Open, below, join
+from rl_bridges.spaces.codec import (
+    Codec,
+    all_bounds,
+    leaving_open,
+    open_paths,
+    plan_of,
+    registrations_of,
+    root_of,
+)
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.spaces.nodes.discrete import MultiBinaryNode
 from rl_bridges.spaces.nodes.ranges import ends
@@ -135,6 +145,25 @@ def part_codec(codec: Codec, key: Any) -> Codec:
         return path[len(str(key)) + 1 :] if lies_within(path, str(key)) else None
 
     return moved(codec, codec.space[key], move)  # type: ignore[index]
+
+
+def beside_previous(
+    codec: Codec, actions: ActionMap, roles: Mapping[str, Any], sources: Mapping[str, Source]
+) -> tuple[Codec, dict[str, Any], dict[str, Source]]:
+    """Moves all that names a part of the raw observation, for one that holds the previous step too."""
+    if actions.decoder or any(isinstance(role, PerItem) for role in roles.values()):
+        raise SpaceError("previous=True needs an action of one shape, without lists and without PerItem.")
+    move = functools.partial(below, NOW)
+    joined = moved(codec, space_with_previous(codec.space, actions.env_space), move)
+    roles = {path: _moved_role(role, codec, move) for path, role in roles.items()}
+    places = places_in(root_of(joined))
+    pointers = {
+        own: IndexOf(role.name, role.start)
+        for path, role in roles.items()
+        if isinstance(role, IndexOf) and (own := below(f"{PREVIOUS}.action", path)) in places
+    }
+    sources = {path: s._replace(name=move(s.name)) if s.kind == "obs" else s for path, s in sources.items()}
+    return with_roles(joined, joined.roles | pointers), roles, sources
 
 
 def joined_plan(plan: ActionPlan, outside: OutsideMasks, sources: Mapping[str, Source]) -> ActionPlan:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class SpecFollower:
     activity, not_followed, has_found_one = "following the keywords of use_spaces", "", True
 
     def __init__(self, env: Any, built: Any, num_envs: int | None, settings: Settings) -> None:
-        self._env, self._num_envs, self._settings = env, num_envs, settings
+        self._env, self._num_envs, self._settings = env, num_envs, replace(settings, previous=False)
         prefix = "single_" if num_envs else ""
         self._spaces = getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
         self._sub_envs = sub_envs_of(built, num_envs)

@@ -163,8 +163,8 @@ class Builder:
             return SetEncoder(node, spec._replace(route=("nodes",)))
         return GraphEncoder(node, self._part(plan.parts["edge"]), spec, self.options.graph_rounds)
 
-    def _relation(self, route: Keys, plan: Plan, role: Any) -> Relation:
-        lists = [[self._root.target_of(name).path for name in names] for names in ends_of(role)]  # type: ignore[union-attr]
+    def _relation(self, route: Keys, plan: Plan, marked: Plan) -> Relation:
+        lists = [[self._root.target_of(name).path for name in names] for names in ends_of(marked.role)]  # type: ignore[union-attr]
         sizes = lists, self.options.width, self.options.graph_rounds
         if plan.network is Network.MATRIX:
             weights = Numbers([Ranges.of(plan.node.fields[ENTRIES]).as_one_column()])

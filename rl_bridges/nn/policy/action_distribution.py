@@ -133,13 +133,14 @@ class _Dependent:
     def after(self, chosen: Tensor) -> Draws:
         """Gives its distribution once `whole` has this value."""
         *lead, _, outputs = self._logits.shape
-        chosen, rows = chosen.reshape(*lead, len(self.whole.widths)).long(), 0
+        chosen = chosen.reshape(*lead, len(self.whole.widths)).long()
+        rows = chosen.new_zeros(lead)
         for one in self._given:  # zero-padded steps may lie below `start`
             own = (chosen[..., one.number] - int(self.whole.start[one.number])).clamp(0, one.width - 1)
             rows = rows * one.width + own
         return draws_of(
             self._node, self._logits.gather(-2, rows[..., None, None].expand(*lead, 1, outputs))[..., 0, :]
-        )  # type: ignore[index]
+        )
 
     def expect(self, measure: Measure, other: "_Dependent") -> Tensor:
         """Weights each combination by its chance."""

@@ -24,6 +24,7 @@ WHOLE, REST = "whole", "rest"
 class ViewNode(ConvertedNode):
     """Has the layout of a Dict of arrays that are taken from `raw`."""
 
+    inner: FieldsNode
     is_any_size = False
 
     def __init__(self, raw: ArrayNode, fields: Mapping[str, Node]) -> None:
@@ -70,13 +71,13 @@ class ViewNode(ConvertedNode):
 
 
 class Cut(NamedTuple):
-    index: tuple[Any, ...]
+    place: tuple[Any, ...]
     columns: int | None = None
     is_flags: bool = False
     is_inverted: bool = False
 
     def of(self, array: np.ndarray) -> np.ndarray:
-        piece = array[self.index]
+        piece = array[self.place]
         return piece.reshape(-1, self.columns) if self.columns else piece
 
 
@@ -109,13 +110,13 @@ class CutNode(ViewNode):
         array[self._left] = encoded.get(REST, ())
         for key, cut in self._cuts.items():
             piece = 1 - encoded[key] if cut.is_inverted else encoded[key]
-            array[cut.index] = piece.reshape(array[cut.index].shape)
+            array[cut.place] = piece.reshape(array[cut.place].shape)
         return array
 
     def _left_of(self, shape: tuple[int, ...]) -> np.ndarray:
         left = np.ones(shape, bool)
         for cut in self._cuts.values():
-            left[cut.index] = False
+            left[cut.place] = False
         return left
 
 
@@ -155,7 +156,9 @@ class MatrixNode(ViewNode):
 
 def _like(raw: ArrayNode, low: np.ndarray, high: np.ndarray) -> ArrayNode:
     if isinstance(raw, CategoricalNode):
-        return MultiDiscreteNode(spaces.MultiDiscrete(high.astype(np.int64) - low + 1, start=np.int64(low)))
+        return MultiDiscreteNode(
+            spaces.MultiDiscrete(high.astype(np.int64) - low + 1, start=low.astype(np.int64))
+        )
     if isinstance(raw, MultiBinaryNode):
         return MultiBinaryNode(spaces.MultiBinary(list(low.shape)))
     return BoxNode(spaces.Box(np.array(low), np.array(high), dtype=raw.dtype.type))
