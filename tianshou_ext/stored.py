@@ -12,6 +12,7 @@ from tianshou_ext._upstream.learner import (
     with_advantages,
 )
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
+from tianshou_ext._upstream.sequences import in_sequences
 from tianshou_ext.learner.algorithms import PerItemPPO
 from tianshou_ext.learner.groups import GroupBuffers, GroupPolicies, OffPolicyGroups, OnPolicyGroups
 from tianshou_ext.learner.n_step import compute_nstep_return
@@ -19,6 +20,7 @@ from tianshou_ext.learner.training_state import TrainingState, load_checked_stat
 from tianshou_ext.module.actors import CategoricalActor, Critic, Features, LogitsActor, QCritic, QModel
 from tianshou_ext.module.any_space_policy import AnySpacePolicy, distribution_for
 from tianshou_ext.module.exploring import ExploringDeterministicPolicy, ExploringQPolicy
+from tianshou_ext.module.memory import RecurrentActor, RememberingCritic
 from tianshou_ext.module.networks import gaussian
 from tianshou_ext.runner.games import PlayersCollectStats
 from tianshou_ext.runner.stats import GameCollectStats
@@ -35,4 +37,5 @@ publish(
     *(PerItemPPO, ClipsEachFactor, QuickOptimizer, TrainingState, load_checked_state),
     *(SeatsVectorEnv, PlayersCollectStats, GroupBuffers, GroupPolicies, OnPolicyGroups, OffPolicyGroups),
     *(compute_nstep_return, fields_for_the_loss, preprocess_in_train_mode, with_advantages),
+    *(RecurrentActor, RememberingCritic, in_sequences),
 )

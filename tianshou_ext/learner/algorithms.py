@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gymnasium import spaces
 from tianshou.algorithm import A2C, DDPG, DQN, PPO, SAC, TD3, DiscreteSAC
@@ -16,6 +16,7 @@ from tianshou.utils.net.continuous import ContinuousActorDeterministic, Continuo
 from rl_bridges import SpaceError
 from rl_bridges.keywords import DEFAULT_ENCODER, check_flags
 from rl_bridges.nn.keywords import check_encoder_kwargs
+from rl_bridges.spaces.bounds import checked_length
 from rl_bridges.spaces.errors import brief, brief_space
 from tianshou_ext._sub_envs import layers
 from tianshou_ext._upstream import is_known_release
@@ -27,12 +28,14 @@ from tianshou_ext._upstream.learner import (
     quicken_optimizers,
 )
 from tianshou_ext._upstream.policy import UpdatesWithoutSampling
+from tianshou_ext._upstream.sequences import learn_from_sequences
 from tianshou_ext.learner.groups import joined_algorithms
 from tianshou_ext.learner.n_step import compute_nstep_return
 from tianshou_ext.learner.training_state import carry_training_state, load_checked_state
 from tianshou_ext.module.actors import CategoricalActor, Critic, LogitsActor, QCritic, QModel
 from tianshou_ext.module.any_space_policy import AnySpacePolicy
 from tianshou_ext.module.exploring import Explores, ExploringDeterministicPolicy, ExploringQPolicy
+from tianshou_ext.module.memory import RecurrentActor, RememberingCritic
 from tianshou_ext.module.networks import Networks, gaussian
 from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.seats import SeatsVectorEnv
@@ -55,6 +58,8 @@ def make_algorithm(
     encoder: str | None = DEFAULT_ENCODER,
     encoder_kwargs: Mapping[str, Any] | None = None,
     policy_kwargs: Mapping[str, Any] | None = None,
+    memory: int | None = None,
+    memory_steps: int = 32,
     **algorithm_kwargs: Any,
 ) -> Algorithm:
     """Builds an algorithm of Tianshou's whose networks fit the spaces, masks and roles of `envs`.
@@ -67,6 +72,8 @@ def make_algorithm(
         encoder: "ordered", "set", "attention", or None for an MLP on the flat layout.
         encoder_kwargs: Sizes, as keywords of `rl_bridges.nn.SpaceEncoder`.
         policy_kwargs: Keywords of the policy's class, such as `eps_training` or `deterministic_eval`.
+        memory: For PPO or A2C, the size of a recurrent memory.
+        memory_steps: A gradient reaches back through up to so many steps of it.
         algorithm_kwargs: Keywords of the algorithm's class. Each optimiser is Adam at 1e-3 unless given.
 
     >>> from tianshou_ext import EnvPoolVectorEnv, use_spaces
@@ -77,7 +84,12 @@ def make_algorithm(
     """
     check_encoder_kwargs(encoder_kwargs, only_mlp=encoder is None)
     _check_arguments(policy_kwargs, algorithm_kwargs)
-    keywords = encoder, dict(encoder_kwargs or {}), dict(policy_kwargs or {})
+    keywords = (
+        encoder,
+        dict(encoder_kwargs or {}),
+        dict(policy_kwargs or {}),
+        _Memory.of(memory, memory_steps),
+    )
     if isinstance(envs, SeatsVectorEnv):
         if len(envs.bridges) == 1:
             return _built(algorithm_class, envs.bridge, keywords, algorithm_kwargs)
@@ -95,7 +107,9 @@ def make_algorithm(
     return algorithm
 
 
-def _built(cls: Any, bridge: BatchBridge, keywords: tuple[Any, Any, Any], algorithm_kwargs: Arguments) -> Any:
+def _built(
+    cls: Any, bridge: BatchBridge, keywords: tuple[Any, Any, Any, Any], algorithm_kwargs: Arguments
+) -> Any:
     if cls is SAC and isinstance(bridge.action_space, spaces.Discrete):
         cls = DiscreteSAC
     base = next((base for base in getattr(cls, "__mro__", ()) if base in _RECIPES), None)
@@ -105,6 +119,8 @@ def _built(cls: Any, bridge: BatchBridge, keywords: tuple[Any, Any, Any], algori
     if bridge.spec.state and base not in (PPO, A2C):
         raise SpaceError(f"critic_state=True is for PPO and A2C, found {cls.__name__}.")
     parts = _Parts(cls, bridge, *keywords)
+    if parts.memory and base not in (PPO, A2C):
+        raise SpaceError(f"memory is for PPO and A2C, found {cls.__name__}.")
     arguments = _RECIPES[base](parts)
     if issubclass(cls, PPO) and parts.plan.acts_per_item:
         cls = PerItemPPO if cls is PPO else type(cls.__name__, (ClipsEachFactor, cls), {})
@@ -119,7 +135,9 @@ def _built(cls: Any, bridge: BatchBridge, keywords: tuple[Any, Any, Any], algori
     if parts.is_stock and base not in (PPO, A2C):
         # On the instance, so that the class stays Tianshou's own.
         algorithm.compute_nstep_return = compute_nstep_return
-    if parts.is_stock and cls is PPO:
+    if parts.memory:
+        learn_from_sequences(algorithm, parts.memory.steps)
+    elif parts.is_stock and cls is PPO:
         drop_unread_fields(algorithm)
     return algorithm
 
@@ -137,12 +155,32 @@ def _check_arguments(policy_kwargs: Any, algorithm_kwargs: Arguments) -> None:
             check_flags(**{name: value})
 
 
+class _Memory(NamedTuple):
+    size: int
+    steps: int
+
+    @classmethod
+    def of(cls, size: int | None, steps: int) -> "_Memory | None":
+        return (
+            None
+            if size is None
+            else cls(checked_length(size, "memory"), checked_length(steps, "memory_steps"))
+        )
+
+
 class _Parts(Networks):
     def __init__(
-        self, cls: type, bridge: BatchBridge, kind: str | None, sizes: Arguments, policy_kwargs: Arguments
+        self,
+        cls: type,
+        bridge: BatchBridge,
+        kind: str | None,
+        sizes: Arguments,
+        policy_kwargs: Arguments,
+        memory: _Memory | None,
     ) -> None:
         super().__init__(bridge, kind, sizes)
         self._name, self._bridge, self._policy_kwargs = cls.__name__, bridge, policy_kwargs
+        self.memory = memory
         self.is_stock = cls in _RECIPES and is_known_release()
         """A subclass may use what Tianshou's own update does not."""
 
@@ -169,7 +207,9 @@ def _adam(*names: str) -> Arguments:
 
 
 def _on_policy(parts: _Parts) -> Arguments:
-    if parts.is_one_choice and not parts.is_ragged:
+    if parts.memory:
+        policy = parts.policy(AnySpacePolicy, actor=parts.make(RecurrentActor, memory=parts.memory.size))
+    elif parts.is_one_choice and not parts.is_ragged:
         cls = UpdatesWithoutSampling if parts.is_stock else DiscreteActorPolicy
         policy = parts.policy(cls, actor=parts.make(CategoricalActor))
     elif parts.is_one_box:
@@ -178,7 +218,10 @@ def _on_policy(parts: _Parts) -> Arguments:
         policy = parts.policy(ProbabilisticActorPolicy, actor=actor, dist_fn=gaussian, **bounds)
     else:
         policy = parts.policy(AnySpacePolicy, actor=parts.make(LogitsActor))
-    return {"policy": policy, "critic": parts.make(Critic), "max_grad_norm": 0.5, **_adam("optim")}
+    critic = (
+        parts.make(RememberingCritic, action_size=parts.memory.size) if parts.memory else parts.make(Critic)
+    )
+    return {"policy": policy, "critic": critic, "max_grad_norm": 0.5, **_adam("optim")}
 
 
 def _dqn(parts: _Parts) -> Arguments:

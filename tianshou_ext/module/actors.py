@@ -19,7 +19,7 @@ from tianshou_ext.spaces.bridge import BatchBridge
 from tianshou_ext.spaces.keys import with_own_keys
 
 
-class _Network(StoredByName):
+class Network(StoredByName):
     """`keywords` are those of a SpaceEncoder."""
 
     reads_state = False
@@ -55,7 +55,7 @@ class _Network(StoredByName):
         return self
 
 
-class LogitsActor(_Network):
+class LogitsActor(Network):
     """Gives the logits of an ActionDistribution."""
 
     def _build(self, **recipe: Any) -> None:
@@ -94,7 +94,7 @@ class QCritic(LogitsActor):
         return self.scores(obs, q_values)
 
 
-class Critic(_Network):
+class Critic(Network):
     """Gives the value of a state or, with `action_size`, of a continuous action in it."""
 
     reads_state = True
@@ -112,7 +112,7 @@ class Critic(_Network):
         return self.last(features)
 
 
-class Features(_Network):
+class Features(Network):
     """Is a `preprocess_net` for Tianshou's own continuous actors."""
 
     def get_output_dim(self) -> int:

@@ -20,6 +20,7 @@ from rl_bridges.nn.policy.ragged_logits import RaggedLogits
 from rl_bridges.spaces.ragged import is_packed
 from tianshou_ext._columns import from_batch, from_rows, to_batch
 from tianshou_ext.module.actors import LogitsActor
+from tianshou_ext.module.memory import RecurrentActor
 from tianshou_ext.spaces.keys import StorableKeys
 
 
@@ -92,7 +93,7 @@ class AnySpacePolicy(ProbabilisticActorPolicy):
     def __init__(
         self,
         *,
-        actor: LogitsActor,
+        actor: LogitsActor | RecurrentActor,
         action_space: Any,
         observation_space: Any = None,
         deterministic_eval: bool = False,
@@ -109,13 +110,16 @@ class AnySpacePolicy(ProbabilisticActorPolicy):
         self.action_space = action_space
 
     def forward(self, batch: Any, state: Any = None) -> Any:
-        logits, state = self.actor(batch.obs, state=state)
+        before, (logits, state) = state, self.actor(batch.obs, state=state)
         has_factors = "logp_old" in batch and batch.logp_old.ndim == 2  # as PerItemPPO leaves it
         dist = BatchDistribution(self.actor.encoder.plan, logits, has_factors and batch.logp_old.shape[1])
         if self.is_within_training_step and "adv" in batch:  # an update uses only the distribution
             return to_batch({"logits": logits, "state": state, "dist": dist})
         act = dist.mode if self.deterministic_eval and not self.is_within_training_step else dist.sample()
-        return to_batch({"logits": logits, "act": act, "state": state, "dist": dist})
+        result = {"logits": logits, "act": act, "state": state, "dist": dist}
+        if isinstance(self.actor, RecurrentActor):  # collectors store only the state after a step
+            result["policy"] = {"memory": self.actor.memory_in(before, len(logits)).numpy(force=True).copy()}
+        return to_batch(result)
 
     def map_action(self, act: Any) -> Any:
         return self._mapped(from_batch(to_numpy(act)), scaling(self.action_space, True, False))
