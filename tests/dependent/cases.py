@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
-from rl_bridges import LegalList
+from rl_bridges import BoundedSequence, LegalList
 from rl_bridges.roles import Given, IndexOf, Rows
 from tests.packed.cases import Case
 
@@ -107,5 +107,42 @@ def joint(n):
     return of_tables(n, MultiDiscrete([n, MACHINES]), keywords, tuple)
 
 
+def beside_a_pointer(n):
+    """The job is chosen on its own, so it may still follow any number of items."""
+    actions = Dict(job=Discrete(n), machine=Discrete(MACHINES), tool=Discrete(2), speed=SPEED)
+
+    def draw(rng):
+        jobs, _, fits = drawn_shop(rng, MACHINES, 2)
+        return {"jobs": tuple(jobs[: rng.integers(1, 4)]), "fits": fits}, {}
+
+    roles = {"job": IndexOf("jobs"), "tool": Given("machine"), "speed": Given("tool")}
+    return Case(
+        Dict(jobs=Sequence(PLACE), fits=MultiBinary((MACHINES, 2))),
+        actions,
+        {"action_roles": roles, "action_mask": {"tool": "obs.fits"}},
+        draw,
+        lambda obs, _, act: act["job"] < len(obs["jobs"]) and obs["fits"][act["machine"], act["tool"]],
+    )
+
+
+def within_the_later_items(n):
+    def draw(rng):
+        jobs, machines, fits = drawn_shop(rng, n, rng.integers(1, MACHINES + 1))
+        return {"jobs": jobs, "machines": list(map(with_fits, machines, fits.T))}, {}
+
+    roles = {"job": IndexOf("job"), "machine": IndexOf("machines", given="job")}
+    return Case(
+        Dict(jobs=Box(0, 1, (n, 2)), machines=BoundedSequence(Dict(at=PLACE, fits=MultiBinary(n)), MACHINES)),
+        Dict(job=Discrete(n), machine=Discrete(MACHINES)),
+        {
+            "roles": {"job": Rows("jobs")},
+            "action_roles": roles,
+            "action_mask": {"machine": "obs.machines.*.fits"},
+        },
+        draw,
+        lambda obs, _, action: obs["machines"][action["machine"]]["fits"][action["job"]],
+    )
+
+
 WITH_A_SPEED = [within_items, list_within_items, in_the_info, listed_pairs, plain_machine]
-ALL = [*WITH_A_SPEED, components, no_items, joint]
+ALL = [*WITH_A_SPEED, components, no_items, joint, beside_a_pointer, within_the_later_items]

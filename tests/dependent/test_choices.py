@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from tianshou.algorithm import A2C, DQN, PPO
@@ -15,6 +16,7 @@ from tianshou.data import Collector
 
 import rllib_ext
 import tianshou_ext
+from benchmarks.dependent import RUNS, TASKS
 from rl_bridges import Codec, ExportedPolicy, SpaceError
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent, spec_for
@@ -42,7 +44,8 @@ def distributions_for(make, count=1, rows=6, **keywords):
     observations, infos = drawn(make(N), rows)
     inputs = envs.bridge.observe(np.repeat(np.array(observations), count), infos=np.repeat(infos, count))
     actor, plan = algorithm_for(envs).policy.actor, envs.bridge.spec.plan
-    logits = [shaken(actor, scale)(inputs)[0].detach() for scale in (0.2, 0.2)]
+    with torch.no_grad():
+        logits = [shaken(actor, 0.2)(inputs)[0] for _ in range(2)]
     return [distribution_of(plan.actions.space, plan.pieces, one) for one in logits], observations, infos
 
 
@@ -81,7 +84,7 @@ def test_samples_have_the_stated_entropy_and_kl(make):
 
 @pytest.mark.parametrize("make", ALL, ids=name_of)
 def test_every_layout_gives_the_same_distribution(make):
-    bounds = {"max_len": {"jobs": N, "machines": MACHINES}} if make in WITH_A_SPEED else {}
+    bounds = {"max_len": {"jobs": N, "machines": MACHINES}} if make in WITH_A_SPEED else {"max_len": N}
     if make is cases.list_within_items:
         bounds["max_len"]["jobs.*.fits"] = MACHINES
     (expected, _), *_ = distributions_for(make, layout="packed")
@@ -154,6 +157,44 @@ def test_rllib_trains_and_serves(make, cls, model, tmp_path):
         policy = rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path)))
     observations, infos = drawn(make(N), 30)
     assert all(map(make(N).is_legal, observations, infos, policy.batch(observations, infos)))
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_rllib_serves_more_jobs_under_a_higher_bound(tmp_path):
+    make, bounds = cases.within_items, {"jobs": N, "machines": MACHINES}
+    with built(
+        rllib_ext.use_spaces(config_for(PPOConfig, make, N), **make(N).keywords, max_len=bounds)
+    ) as algorithm:
+        policy = rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path)), max_len={"jobs": 9})
+    observations, infos = drawn(make(9), 60)
+    assert all(map(make(9).is_legal, observations, infos, actions := policy.batch(observations)))
+    assert max(action["job"] for action in actions) >= N
+
+
+@pytest.mark.parametrize(("name", "least"), [("ClosestPair", -0.4), ("JobAndSpeed", -0.12)])
+def test_the_later_choice_learns_to_follow_the_earlier(name, least):
+    task = TASKS[name]._replace(steps=10_240)
+    *_, (_, policy) = RUNS["Tianshou"](task, 0, "PPO", "ordered")
+    assert task.score(policy) > least
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_bc_learns_from_a_recording(tmp_path):
+    make = cases.components
+    case, recording = make(N), config_for(PPOConfig, make, N).env_runners(batch_mode="complete_episodes")
+    recording.offline_data(
+        output=str(tmp_path / "data"), output_write_episodes=False, output_max_rows_per_file=40
+    )
+    with built(rllib_ext.use_spaces(recording, **case.keywords)) as algorithm:
+        algorithm.env_runner.sample(num_episodes=16)
+    config = BCConfig().environment(observation_space=case.observations, action_space=case.actions)
+    config.offline_data(input_=str(tmp_path / "data"), dataset_num_iters_per_learner=8)
+    config.training(train_batch_size_per_learner=32).rl_module(model_config={"fcnet_hiddens": [8]})
+    with built(rllib_ext.use_spaces(config, **case.keywords)) as algorithm:
+        assert 0 < algorithm.train()["learners"]["default_policy"]["policy_loss"] < np.log(MACHINES * (N + 1))
+        policy = rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path / "saved")))
+    observations, infos = drawn(case, 30)
+    assert all(map(case.is_legal, observations, infos, policy.batch(observations)))
 
 
 def test_a_large_joint_mask_takes_few_weights():
