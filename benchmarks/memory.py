@@ -17,8 +17,8 @@ import rllib_ext
 import tianshou_ext
 from benchmarks.harness import Table, two_at_a_time
 
-ENVS, BATCH, MINIBATCH, EPOCHS, LEARNING_RATE, MEMORY = 32, 1024, 256, 4, 3e-3, 32
-STEPS, EPISODES = 30_720, 256
+ENVS, BATCH, MINIBATCH, EPOCHS, LEARNING_RATE, MEMORY = 32, 1024, 256, 4, 1e-2, 32
+STEPS, EPISODES, ENTROPY = 81_920, 256, 0.1
 
 
 class Cue(gym.Env):
@@ -51,7 +51,12 @@ def in_rllib(seed: int, steps: int, delay: int) -> float:
     config.env_runners(num_env_runners=0, num_envs_per_env_runner=ENVS)
     config.training(train_batch_size_per_learner=BATCH, minibatch_size=MINIBATCH, num_epochs=EPOCHS)
     config.training(
-        lr=LEARNING_RATE, lambda_=0.95, use_kl_loss=False, clip_param=0.2, grad_clip=0.5, entropy_coeff=0.01
+        lr=LEARNING_RATE,
+        lambda_=0.95,
+        use_kl_loss=False,
+        clip_param=0.2,
+        grad_clip=0.5,
+        entropy_coeff=ENTROPY,
     )
     config.rl_module(
         model_config={"fcnet_hiddens": [32], "use_lstm": True, "lstm_cell_size": MEMORY, "max_seq_len": 16}
@@ -79,6 +84,7 @@ def in_tianshou(seed: int, steps: int, delay: int) -> float:
         PPO,
         envs,
         memory=MEMORY,
+        ent_coef=ENTROPY,
         encoder_kwargs={"hidden_sizes": [32]},
         policy_kwargs={"deterministic_eval": True},
         optim=AdamOptimizerFactory(lr=LEARNING_RATE),
