@@ -24,13 +24,8 @@ from rl_bridges.bridge.masking.sources import (
     sources_in,
     usual_source,
 )
-from rl_bridges.bridge.masking.wiring import (
-    beside_previous,
-    checked_action_roles,
-    has_choices,
-    wire,
-    with_bounds,
-)
+from rl_bridges.bridge.masking.wiring import beside_previous, checked_action_roles, has_choices, wire
+from rl_bridges.bridge.moving import with_bounds
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.bridge.observing.layouts import warn_if_bloated
 from rl_bridges.bridge.observing.places import places_in

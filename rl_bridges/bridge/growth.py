@@ -11,9 +11,10 @@ from rl_bridges.bridge.acting.action_map import ActionMap
 from rl_bridges.bridge.acting.pieces import Choices, pieces_of
 from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap
 from rl_bridges.bridge.acting.resizing import resized
-from rl_bridges.bridge.masking.action_plan import ActionPlan, end_to_end_size
+from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.forms import forms_for
 from rl_bridges.bridge.masking.sources import joined_path
+from rl_bridges.bridge.masking.targets import end_to_end_size
 from rl_bridges.bridge.observing.places import places_in
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import part_at, with_part

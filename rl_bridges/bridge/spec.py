@@ -13,7 +13,7 @@ from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.outside import OutsideMasks
 from rl_bridges.bridge.masking.packed_plan import PackedPlan, packed_plan_of
 from rl_bridges.bridge.masking.sources import MASKS, OBSERVATIONS, MaskFunction, Source, with_functions
-from rl_bridges.bridge.masking.wiring import moved, part_codec, with_roles
+from rl_bridges.bridge.moving import moved, part_codec, with_roles
 from rl_bridges.bridge.notes import note_on, noted
 from rl_bridges.bridge.observing.frames import Frames
 from rl_bridges.bridge.observing.measurements import Measurement, measurements_of

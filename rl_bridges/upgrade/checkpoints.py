@@ -17,6 +17,7 @@ from torch import nn
 from rl_bridges.bridge.notes import note_on
 from rl_bridges.bridge.observing.layouts import ignores_much
 from rl_bridges.bridge.spec import Spec, spec_of
+from rl_bridges.roles import Ignore
 from rl_bridges.spaces.codec import plan_of
 from rl_bridges.spaces.plan import Network
 from rl_bridges.upgrade.missing import Missing
@@ -102,6 +103,12 @@ def _choices_in(checkpoint: Path) -> tuple[Choices, list[Spec]]:
         ):
             choices.by_codec[repr(spec.codec)] = {"encoder": None}  # format 1 left them on RLlib's MLP
     choices.has_masks = any(spec.masks for spec in specs)
+    choices.roles = {
+        path: role
+        for spec in specs
+        for path, role in (spec.raw_codec.roles.items() if spec.masks else ())
+        if isinstance(role, Ignore) and any(f"{path}.*." in place for place in spec.masks.values())
+    }
     has_huge_parts = any(Network.EMBEDDING in plan_of(spec.codec).networks() for spec in specs)
     choices.layout = "flat" if has_huge_parts and all(spec.flat for spec in specs) else None
     if any(ignores_much(spec.codec) for spec in specs):  # "auto" would now pack these

@@ -36,6 +36,8 @@ class Choices:
     by_codec: dict[str, State] = field(default_factory=dict)
     """It has the changes to each spec, under the `repr` of its codec."""
     layout: str | None = None
+    roles: State = field(default_factory=dict)
+    """Format 2 ignored a list whose items held a mask, unless the action followed that list."""
     has_masks: bool = False
     normalize: bool = False
     """Format 1 did not note it in the spec."""
@@ -45,7 +47,7 @@ class Choices:
         for changes in self.by_codec.values():
             merged = keywords.get("encoder_kwargs", {}) | changes.get("encoder_kwargs", {})
             keywords |= changes | ({"encoder_kwargs": merged} if merged else {})
-        return keywords | ({"layout": self.layout} if self.layout else {})
+        return keywords | {name: value for name in ("layout", "roles") if (value := getattr(self, name))}
 
 
 def _action_map(env_space: Any, *others: Any) -> ActionMap:
@@ -144,6 +146,8 @@ def _settings(instance: Any, state: State, choices: Choices) -> State:
     keywords = choices.keywords()
     if "encoder_kwargs" in keywords:
         keywords["encoder_kwargs"] = dict(state["encoder_kwargs"] or {}) | keywords["encoder_kwargs"]
+    if "roles" in keywords:
+        keywords["roles"] = keywords["roles"] | dict(state.get("roles") or {})
     # A mask was followed only on request, or for a module of the user's that failed without it.
     if state.get("action_mask") is None and not (
         choices.has_masks or any(state.get("needs_a_dict", {}).values())

@@ -27,6 +27,14 @@ with built(
         "rllib": rllib_ext.load_policy(algorithm.save_to_path(str(folder / "rllib"))).batch(pairs.starts())
     }
 
+with built(
+    rllib_ext.use_spaces(small(env=pairs.Lots), **pairs.OF_LOTS, encoder_kwargs=pairs.SIZES)
+) as algorithm:
+    algorithm.train()
+    expected["lots"] = rllib_ext.load_policy(algorithm.save_to_path(str(folder / "lots"))).batch(
+        pairs.starts(pairs.Lots)
+    )
+
 envs = tianshou_ext.use_spaces(DummyVectorEnv([pairs.Shop] * 2), **pairs.KEYWORDS)
 algorithm = shaken(tianshou_ext.make_algorithm(PPO, envs, encoder_kwargs=pairs.SIZES), 1)
 torch.save(algorithm.state_dict(), folder / "state.pt")

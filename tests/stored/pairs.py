@@ -1,8 +1,8 @@
-"""The script behind files whose pointers only sum their scores under a joint mask. It never changes."""
+"""The script behind files with masks that 0.2 read in another way than today. It never changes."""
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 
 from rl_bridges.roles import IndexOf, Rows
 
@@ -35,5 +35,31 @@ class Shop(gym.Env):
         return self.reset()[0], float(action[0]), self.np_random.random() < 0.3, False, {}
 
 
-def starts():
-    return [Shop().reset(seed=seed)[0] for seed in range(16)]
+class Lots(gym.Env):
+    """Its mask lies within the items of a list, which 0.2 then did not read."""
+
+    observation_space = Dict(
+        lots=Sequence(Dict(open=Discrete(2), price=Box(0, 1, ()))), money=Box(0, 1, (2,))
+    )
+    action_space = Discrete(3)
+
+    def __init__(self, config=None):
+        self.steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        lots = [
+            {"open": flag, "price": np.float32(self.np_random.random())}
+            for flag in self.np_random.permutation([1, 1, 0])
+        ]
+        return {"lots": lots, "money": self.np_random.random(2, np.float32)}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), self.np_random.random() < 0.3, False, {}
+
+
+OF_LOTS = {"max_len": 3, "action_mask": "obs.lots.*.open", "action_roles": {}}
+
+
+def starts(cls=Shop):
+    return [cls().reset(seed=seed)[0] for seed in range(16)]

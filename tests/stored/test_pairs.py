@@ -1,4 +1,4 @@
-"""Pointers whose scores 0.2 only summed under a joint mask act as they did."""
+"""Pointers that only summed their scores, and a network that did not read a list, act as they did in 0.2."""
 
 import pickle
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from tianshou.algorithm import PPO
+from tianshou.data import Batch
 from tianshou.env import DummyVectorEnv
 
 import rllib_ext
@@ -46,6 +47,25 @@ def test_a_checkpoint_restores_and_trains_on(tmp_path):
         assert algorithm.train()["training_iteration"] == 2
     finally:
         algorithm.stop()
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_a_checkpoint_that_hid_a_list_restores_and_trains_on(tmp_path):
+    algorithm = Algorithm.from_checkpoint(str(upgraded(FOLDER / "lots")))
+    try:
+        policy = rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path)))
+        assert policy.batch(pairs.starts(pairs.Lots)) == EXPECTED["lots"]
+        assert algorithm.train()["training_iteration"] == 2
+    finally:
+        algorithm.stop()
+
+
+def test_a_new_network_reads_the_list_that_holds_its_mask():
+    envs = tianshou_ext.use_spaces(DummyVectorEnv([pairs.Lots]), **pairs.OF_LOTS)
+    obs = pairs.starts(pairs.Lots)[0]
+    dearer = obs | {"lots": [lot | {"price": 1.0} for lot in obs["lots"]]}
+    first, second = tianshou_ext.make_algorithm(PPO, envs).critic(Batch(envs.bridge.observe([obs, dearer])))
+    assert first != second
 
 
 @pytest.mark.parametrize("how", ["load_state", "pickle"])

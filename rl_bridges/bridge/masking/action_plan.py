@@ -13,10 +13,7 @@ from rl_bridges.bridge.acting.pieces import (
     Choices,
     Component,
     ItemList,
-    Pointer,
-    lies_within,
     pieces_of,
-    plain_path,
 )
 from rl_bridges.bridge.masking.forms import (
     ALWAYS,
@@ -28,10 +25,19 @@ from rl_bridges.bridge.masking.forms import (
     ROWS,
     TABLE,
     Form,
-    axes_of,
     filled,
     forms_for,
     split_reading,
+)
+from rl_bridges.bridge.masking.targets import (
+    Length,
+    PlacedMask,
+    Target,
+    check_length,
+    end_to_end_size,
+    no_mask_error,
+    number_of_form,
+    targets_at,
 )
 from rl_bridges.bridge.observing.places import Flags, Place, places_in
 from rl_bridges.nests import part_at, row_count
@@ -46,47 +52,6 @@ from rl_bridges.spaces.ragged import Packed
 
 MOST_IN_A_TABLE = 4096
 """Up to so many combinations of plain choices, a logit for each is cheap, and can prefer any of them."""
-
-
-class Target(NamedTuple):
-    """Describes what one array of a mask applies to."""
-
-    piece: Choices
-    component: int | None
-
-    @property
-    def pointer(self) -> Pointer | None:
-        """It is set if the piece is a single choice that names items."""
-        is_single = self.component is not None or len(self.piece.widths) == 1
-        return self.piece.pointers.get(self.component or 0) if is_single else None
-
-    @property
-    def axes(self) -> list[Component]:
-        """Gives its earlier choices and then itself, if it is a single choice that depends on others."""
-        is_single = self.component is not None or len(self.piece.widths) == 1
-        axes = axes_of(self.piece, self.component or 0)
-        return axes if is_single and len(axes) > 1 else []
-
-
-class PlacedMask(NamedTuple):
-    place: Place
-    targets: list[Target]
-    form: int | None
-    """It numbers the form of a lone target. It is None if several lie end to end, or its length varies."""
-    is_ambiguous: bool = False
-    """It tells whether it was read as joint although it could also hold rows."""
-    reading: Form | None = None
-    """It is the form of a lone target, also where its length varies."""
-
-
-class Length(NamedTuple):
-    """A mask that is a list must have an entry for each choice, or end with the last item's."""
-
-    path: str
-    own: np.ndarray
-    full: int
-    items: np.ndarray | None
-    first: int
 
 
 class Rule(NamedTuple):
@@ -184,7 +149,7 @@ class ActionPlan:
             path = next(path for path, own in self._bits.items() if column + 2 in own)
             raise no_mask_error(path, values[row, column])
         for length in self.lengths:
-            _check_length(length, flags)
+            check_length(length, flags)
         return self.allowed_by(flags, self.rule)
 
     def flags_in(
@@ -237,7 +202,7 @@ class ActionPlan:
         elif place.lists:
             form, bits = self._of_a_list(targets[0], forms, place, bits)
         else:
-            number = _number_of_form(forms, bits.shape, place, action_path, READINGS.get(reading))
+            number = number_of_form(forms, bits.shape, place, action_path, READINGS.get(reading))
             form = forms[number]
         fitting = {one.name for one in forms if one.shape == bits.shape}
         self.masks.append(PlacedMask(place, targets, number, not reading and {JOINT, ROWS} <= fitting, form))
@@ -271,7 +236,7 @@ class ActionPlan:
                 self.inner_lengths[path] = length
         bits, own = bits.transpose(order), [form for form in forms if form.name == GIVEN]
         own = own[::-1] if any(by_item) else own
-        return own[_number_of_form(own, bits.shape, place, target.piece.path)], bits
+        return own[number_of_form(own, bits.shape, place, target.piece.path)], bits
 
     def _of_a_list(
         self, target: Target, forms: list[Form], place: Place, bits: np.ndarray
@@ -288,7 +253,7 @@ class ActionPlan:
             own = self._bits_of(self._places[place.lists[0]].flags())
             used = self._used(items) if items and items.is_list else None
             self.lengths.append(Length(place.lists[0], own, len(bits), used, pointer.first if pointer else 0))
-        return forms[_number_of_form(forms, bits.shape, place, piece.path)], bits
+        return forms[number_of_form(forms, bits.shape, place, piece.path)], bits
 
     def _assign_end_to_end(self, targets: list[Target], place: Place, bits: np.ndarray) -> None:
         sizes = [end_to_end_size(piece) for piece, _ in targets]
@@ -356,62 +321,3 @@ class ActionPlan:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ActionPlan":
         return self
-
-
-def targets_at(choices: list[Choices], path: str) -> list[Target]:
-    path = plain_path(path)
-    if found := [Target(piece, None) for piece in choices if lies_within(piece.path, path)]:
-        return found
-    for piece in choices:
-        for number in range(len(piece.widths)) if piece.node.shape and not piece.items else ():
-            if join(piece.path, number) == path:
-                return [Target(piece, number)]
-    subject = f"its part {path!r}" if path else "it"
-    raise SpaceError(
-        f"action_mask does not fit the action: {subject} has no discrete choice outside a list or a OneOf. "
-        "A list with one action for each item needs action_roles=PerItem(...)."
-    )
-
-
-def end_to_end_size(piece: Choices) -> int:
-    return sum(piece.widths) * (piece.items.slots if piece.items else 1)
-
-
-def _number_of_form(
-    forms: list[Form], shape: tuple[int, ...], place: Place, action_path: str, named: str | None = None
-) -> int:
-    """`named` counts only for an action that has such a form, as one mask may serve several parts."""
-    named = named if any(form.name == named for form in forms) else None
-    expected: dict[tuple[int, ...], str] = {}
-    for number, form in enumerate(forms):
-        if named not in (None, form.name):
-            continue
-        if form.shape == shape:
-            return number
-        expected.setdefault(form.shape, f"{form.shape} ({form.name})")
-    subject = f"action {action_path!r}" if action_path else "the action"
-    raise SpaceError(
-        f"The mask at {place.path!r} does not fit {subject}: expected shape "
-        f"{' or '.join(expected.values())}, found {shape}."
-    )
-
-
-def _check_length(length: Length, flags: np.ndarray) -> None:
-    found = flags[:, length.own - 2].sum(1)
-    short = length.full if length.items is None else length.first + flags[:, length.items - 2].sum(1)
-    if (wrong := (found != length.full) & (found != short)).any():
-        expected = sorted({length.full, int(np.broadcast_to(short, found.shape)[wrong][0])})
-        raise length_error(length.path, expected, found[wrong][0])
-
-
-def length_error(path: str, expected: list[int], found: int) -> SpaceError:
-    return SpaceError(
-        f"The mask at {path!r}: expected {' or '.join(map(str, expected))} entries, found {found}."
-    )
-
-
-def no_mask_error(path: str, found: float) -> SpaceError:
-    return SpaceError(
-        f"The mask at {path!r}: expected zeros and ones, found {found:g}. "
-        "If it is no mask, pass action_mask=False to use_spaces."
-    )

@@ -8,9 +8,10 @@ import numpy as np
 
 from rl_bridges.bridge.acting.pieces import ItemList
 from rl_bridges.bridge.acting.ragged_actions import RaggedActionMap, node_at
-from rl_bridges.bridge.masking.action_plan import ActionPlan, Rule, length_error, no_mask_error
+from rl_bridges.bridge.masking.action_plan import ActionPlan, Rule
 from rl_bridges.bridge.masking.forms import ALWAYS
 from rl_bridges.bridge.masking.ragged_rules import ItemRule, Pick, has_ragged_rules, item_rules_of, picks_of
+from rl_bridges.bridge.masking.targets import length_error, no_mask_error
 from rl_bridges.bridge.observing.places import Place, places_in
 from rl_bridges.spaces.codec import plan_of, root_of
 from rl_bridges.spaces.errors import SpaceError

@@ -6,8 +6,9 @@ import numpy as np
 
 from rl_bridges.bridge.acting.pieces import Choices, Piece, Pointer
 from rl_bridges.bridge.acting.ragged_actions import node_at
-from rl_bridges.bridge.masking.action_plan import ActionPlan, PlacedMask
+from rl_bridges.bridge.masking.action_plan import ActionPlan
 from rl_bridges.bridge.masking.forms import ALWAYS, BY_CHOICE, BY_ITEM, FOR_EACH_ITEM, NEVER
+from rl_bridges.bridge.masking.targets import PlacedMask
 from rl_bridges.bridge.observing.places import Place
 from rl_bridges.nests import Keys
 from rl_bridges.spaces.nodes.array import ArrayNode
