@@ -30,7 +30,7 @@ def compared(contestants: dict, quick: bool) -> dict[str, float]:
         runs = {name: make() for name, make in contestants.items()}
         for run in runs.values():
             stack.callback(run.close)
-        return rates({name: run.iterate for name, run in runs.items()}, 1 if quick else 7)
+        return rates({name: run.iterate for name, run in runs.items()}, 1 if quick else 15)
 
 
 def uneven(quick: bool) -> Table:

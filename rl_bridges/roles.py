@@ -101,7 +101,7 @@ class IndexOf(_OfItems):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Given(Role):
-    """Marks a part of an action that depends on the earlier choices at these paths of the action."""
+    """Marks a part of an action that depends on the earlier choices at these `paths` of the action."""
 
     paths: tuple[str, ...]
 

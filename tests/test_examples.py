@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 
-def run_example(module, iterations, out, typed=""):
-    command = [sys.executable, "-m", module, "--iterations", str(iterations), "--out", out]
+def run_example(module, iterations, out, typed="", options=()):
+    command = [sys.executable, "-m", module, "--iterations", str(iterations), "--out", out, *options]
     return subprocess.check_output(
         command, input=typed, text=True, cwd=Path(__file__).parents[1], timeout=280
     )
@@ -29,6 +29,17 @@ def test_a_tour_example_soon_halves_a_random_tour_and_draws_its_own(example, tmp
     assert 3.8 < trained < 5.2
     assert nearest == pytest.approx(4.5, abs=0.06)
     assert (tmp_path / "tours.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("framework", ["rllib", "tianshou"])
+def test_a_job_shop_example_plays_whole_schedules_of_both_sizes_and_draws_them(framework, tmp_path):
+    printed = run_example(
+        f"examples.{framework}_job_shop", 1, tmp_path / "shop.png", options=["--instances", "2"]
+    )
+    for size in ("6x6", "10x5"):
+        policy, rule = map(float, re.search(rf"{size}: policy (\S+), SPT (\S+),", printed).groups())
+        assert 0.8 * rule < policy < 1.3 * rule
+    assert (tmp_path / "shop.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("framework", ["rllib", "tianshou"])

@@ -16,10 +16,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 PUBLIC = {
-    "rl_bridges": "BoundedSequence Codec ExportedPolicy Mismatch Report Snapshots SpaceError "
+    "rl_bridges": "BoundedSequence Codec ExportedPolicy LegalList Mismatch Report Snapshots SpaceError "
     "contains diagnose diff play_match register_space validate",
     "rl_bridges.wrappers": "AlignObservation FlattenObservation PadAction PadObservation SortKeys",
-    "rl_bridges.roles": "Adjacency Ignore Image IndexOf PerItem Rows Tokens",
+    "rl_bridges.roles": "Adjacency Edges Given Ignore Image IndexOf PerItem Rows Tokens",
     "rl_bridges.nn": "SpaceEncoder",
     "rl_bridges.pool": "make_vec",
     "rl_bridges.upgrade": "load_state",

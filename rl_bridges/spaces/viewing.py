@@ -17,6 +17,7 @@ from rl_bridges.spaces.nodes.converted import RegisteredNode
 from rl_bridges.spaces.nodes.discrete import CategoricalNode
 from rl_bridges.spaces.nodes.record import RecordNode
 from rl_bridges.spaces.nodes.sequence import ListNode
+from rl_bridges.spaces.nodes.text import TextNode
 from rl_bridges.spaces.nodes.views import ENDS, REST, USED, WHOLE, Cut, CutNode, EdgesNode, MatrixNode
 
 _ONE_AXIS = r"\s*(?:-?\d+|(?:-?\d+)?(?::(?:-?\d+)?){1,2})\s*"
@@ -30,6 +31,8 @@ def split_index(path: str) -> tuple[str, str]:
 
 def with_views(root: Node, roles: Mapping[str, Role]) -> tuple[Node, dict[str, Role]]:
     """Changes the tree, which must be bound afterwards. The Rows in the result name only whole arrays."""
+    if not roles:
+        return root, {}
     viewer = _Viewer(root, roles)
     for path, role in roles.items():
         if isinstance(role, Edges):
@@ -154,5 +157,5 @@ def _walk(node: Any, path: str, put: Callable[[Node], None]) -> Iterator[tuple[s
     if isinstance(node, RecordNode):
         for key, part in node.fields.items():
             yield from _walk(part, node.field_path(path, key), partial(node.fields.__setitem__, key))
-    elif isinstance(node, ListNode):
+    elif isinstance(node, ListNode) and not isinstance(node, TextNode):
         yield from _walk(node.item, join(path, "*"), partial(setattr, node, "item"))

@@ -115,6 +115,14 @@ def test_tianshou_trains_and_the_env_gets_only_legal_actions(make, cls):
     )
 
 
+def test_jobs_that_hold_the_mask_are_read_though_no_choice_points_at_them():
+    envs = envs_for(cases.within_items, action_roles={"machine": Given("job")})
+    (obs,), _ = drawn(cases.within_items(N), 1)
+    moved = obs | {"jobs": [job | {"at": 1 - job["at"]} for job in obs["jobs"]]}
+    first, second = algorithm_for(envs).critic(envs.bridge.observe([obs, moved]))
+    assert first != second
+
+
 def test_the_referee_refuses_a_pair_that_does_not_fit():
     envs, (obs,), (info,) = envs_for(cases.within_items), *drawn(cases.within_items(N), 1, seed=1)
     (referee := envs.bridge.referee(1, "")).note(envs.bridge.observe([obs]))

@@ -2,6 +2,7 @@
 
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,8 @@ from ray.rllib.algorithms.ppo import PPOConfig
 
 import rllib_ext
 import tianshou_ext
+from benchmarks.choosing_runs import tianshou_run
+from benchmarks.choosing_tasks import Task
 from rl_bridges import Codec, ExportedPolicy, SpaceError
 from rl_bridges.bridge.bridge import Bridge
 from rl_bridges.bridge.builder import Agent, spec_for
@@ -132,6 +135,37 @@ def test_a_matrix_can_be_the_joint_mask_too(layout):
     observations, _ = drawn(case, 40)
     actions = RandomActions(spec).draw(observations, None, np.random.default_rng(0))
     assert all(obs["needs"][tuple(action)] for obs, action in zip(observations, actions, strict=True))
+
+
+class Needs(gym.Env):
+    """Pays what the chosen job's machine has left, which only the edges tell."""
+
+    def __init__(self, config):
+        self.case = config["make"](6)
+        self.observation_space, self.action_space = self.case[:2]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        obs, self.info = self.case.draw(self.np_random)
+        return obs, {}
+
+    def step(self, action):
+        regret = self.info["worth"].max() - self.info["worth"][action]
+        return self.reset()[0], -float(regret), self.np_random.random() < 0.1, False, {}
+
+
+@pytest.mark.parametrize("make", [forms.edge_index, forms.matrix], ids=name_of)
+def test_a_policy_learns_to_follow_the_edges(make):
+    task = Task(
+        Needs, None, "", 4096, 0.0, make(6).keywords, {"make": make}, epochs=4, batch=512, minibatch=128
+    )
+    *_, (_, policy) = tianshou_run(task, 0, "PPO", "ordered")
+    observations, infos = drawn(make(6), 200)
+    regrets = [
+        info["worth"].max() - info["worth"][job]
+        for info, job in zip(infos, policy(observations, None), strict=True)
+    ]
+    assert np.mean(regrets) < 0.03  # a guess has about 0.25
 
 
 SPACE = Dict(
