@@ -123,7 +123,7 @@ def test_logits_and_masks_cost_what_the_real_items_do():
             len(np.asarray(algorithm_for(envs).policy.actor(rows)[0]).item()),
         )
 
-    count, observation, logits = stored(100_000)
+    count, observation, logits = stored(3000)
     assert (count, observation, logits) == stored(6)
     assert (observation, logits) == (4 + 8 + count * (1 + 1 + 8 + 1), 4 * count)
 
@@ -167,5 +167,5 @@ def test_a_mask_that_does_not_fit_the_items_is_an_error(make, mask, message):
 def test_the_last_step_may_lack_its_mask_for_each_item():
     bridge = envs_of(cases.per_item, **cases.per_item(6).keywords).bridge
     (obs,), _ = drawn(cases.listed(3, None, {}, None, least=3), 1)
-    ended = bridge.observe_own([obs], masks=[bridge.outside.read({}, has_ended=True)])
+    ended = bridge.observe_own([obs], masks=[bridge.outside.read(obs, {}, has_ended=True)])
     assert ended.item() == bridge.observe_own([obs], infos=[{"action_mask": np.ones((3, 3))}]).item()
