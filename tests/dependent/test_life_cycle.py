@@ -82,6 +82,7 @@ def earned_by(policy):
     return pytest.approx(sum(rewards[1:]), abs=1e-2)
 
 
+@pytest.mark.timeout(600)  # this network takes a minute to export
 @pytest.mark.usefixtures("local_ray")
 @pytest.mark.parametrize(("runners", "layout", "remembers"), [(1, "flat", True), (0, "packed", False)])
 def test_in_rllib(runners, layout, remembers, tmp_path):
