@@ -12,7 +12,7 @@ from rl_bridges.nn.parts.attention import AttentionBlock, CrossAttention
 from rl_bridges.nn.parts.base import Context, Outline, PackedItems, PartEncoder, PassState, within
 from rl_bridges.nn.parts.closeness import Closeness
 from rl_bridges.nn.parts.indices import marks
-from rl_bridges.nn.reading.packing import ORDER_FEATURES, Packing, pool, pooled_dim, with_rows_added
+from rl_bridges.nn.reading.packing import ORDER_FEATURES, Packing, layer_with_context, pool, pooled_dim
 from rl_bridges.nn.reading.values import Values
 from rl_bridges.spaces.nodes.rows import RowsNode
 
@@ -113,14 +113,16 @@ class ListEncoder(PartEncoder):
         inputs, weights = own + compared, [first, *others[len(others) - len(compared) :]]
         if self.order:
             inputs, weights = [*inputs, cast(packing.order, fields.dtype)], [*weights, self.order.weight]
-        total = functional.linear(
-            torch.cat(inputs, 1), torch.cat(weights, 1), None if context else layer.bias
-        )
+        joined = torch.cat(inputs, 1), torch.cat(weights, 1)
+        if not context:
+            return functional.linear(*joined, layer.bias).relu_()
         # A context is projected once for each list, and not for each item.
-        for number, ((features, _, rows), weight) in enumerate(zip(context, others, strict=False)):
-            projected = functional.linear(features, weight, None if number else layer.bias)
-            total = with_rows_added(total, projected, rows, packing.is_full and rows is packing.owners)
-        return total.relu_()
+        projected = [
+            (functional.linear(features, weight, None if number else layer.bias), rows)
+            for number, ((features, _, rows), weight) in enumerate(zip(context, others, strict=False))
+        ]
+        are_even = packing.is_full and all(rows is packing.owners for _, rows in projected)
+        return layer_with_context(*joined, projected, are_even)
 
 
 class SetEncoder(ListEncoder):

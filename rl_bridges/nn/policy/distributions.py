@@ -6,7 +6,7 @@ A list draws its length, then each item on its own. A OneOf draws its index, the
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -38,12 +38,30 @@ _LOG_STD_LIMIT = 20.0
 Measure = Callable[[Any, Any], Tensor]
 
 
+class _Softmax:
+    """Does what a Grid needs of a Categorical, without the slow backward pass of its `logsumexp`."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits.log_softmax(-1)
+
+    @cached_property
+    def probs(self) -> Tensor:
+        return self.logits.softmax(-1)
+
+    def sample(self) -> Tensor:
+        rows = self.probs.detach().reshape(-1, self.logits.shape[-1])
+        return torch.multinomial(rows, 1, True).view(self.logits.shape[:-1])
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * self.logits).sum(-1)
+
+
 def entropy_of(own: Any, _: Any) -> Tensor:
     return own.entropy()
 
 
 def kl_of(own: Any, other: Any) -> Tensor:
-    if isinstance(own, Categorical):  # torch's is infinite once a probability underflows
+    if isinstance(own, Categorical | _Softmax):  # torch's is infinite once a probability underflows
         return (own.probs * (own.logits - other.logits)).sum(-1)
     return kl_divergence(own, other)
 
@@ -79,7 +97,7 @@ class Grid(Draws):
     def __init__(self, piece: Choices, logits: Tensor) -> None:
         self.piece, logits = piece, logits.unflatten(-1, piece.grid[-2:])
         self.is_open = is_legal(logits.detach().amax(-1))
-        self.dist = Categorical(logits=logits.log_softmax(-1), validate_args=False)
+        self.dist = _Softmax(logits)
         self.start = constant(piece, "start", lambda: piece.start, logits.device) if piece.start.any() else 0
 
     def draw(self, greedy: bool) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from rl_bridges.bridge.acting.pieces import Choices, ItemList
 from rl_bridges.nn.layers import cast, initialised
 from rl_bridges.nn.policy.ragged_logits import UNUSED
-from rl_bridges.nn.reading.packing import are_all_there, with_rows_added
+from rl_bridges.nn.reading.packing import are_all_there, layer_with_context
 
 _FIRST_SCALE = 0.1
 """It scales the last layers, so that a new policy is nearly uniform."""
@@ -53,8 +53,9 @@ class PerItemScorer(nn.Module):
 
     def of_items(self, features: Tensor, items: Any, are_even: bool = False) -> Tensor:
         embeddings, rows, _ = items[self.items.name]
-        hidden = with_rows_added(self.own(embeddings), self.context(features), rows, are_even)
-        return at_least_float32(self.last(hidden.relu_()))
+        context = functional.linear(features, self.context.weight, self.own.bias)
+        hidden = layer_with_context(embeddings, self.own.weight, [(context, rows)], are_even)
+        return at_least_float32(self.last(hidden))
 
     def forward(self, features: Tensor, items: Any) -> Tensor:
         embeddings, rows, slots = items[self.items.name]

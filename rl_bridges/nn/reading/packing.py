@@ -1,7 +1,8 @@
 """Keeps the real items of a batch of lists one after another, so that unused slots cost nothing."""
 
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _MAXIMUM = 2  # a mode of `embedding_bag`
 ORDER_FEATURES = 3
 _ORDER_GAIN = 4.0
 """Weights that start at zero need a strong input to catch up with the others."""
+_MOST_KEPT_ITEMS = 2**16
 
 
 @dataclass(eq=False)
@@ -38,9 +40,10 @@ class Packing:
 
     @classmethod
     def full(cls, lists: int, max_len: int, outer: "Packing | None", device: torch.device) -> "Packing":
-        owners = torch.arange(lists, device=device)[:, None].expand(lists, max_len).flatten()
-        lengths = owners.new_full((lists, 1), max_len, dtype=torch.float32)
-        return cls(owners, lists, torch.arange(max_len, device=device).repeat(lists), max_len, outer, lengths)
+        is_kept = not _is_traced() and lists * max_len <= _MOST_KEPT_ITEMS
+        packing = copy(_kept_full(lists, max_len, device)) if is_kept else _full(lists, max_len, device)
+        packing.outer = outer
+        return packing
 
     @property
     def is_full(self) -> bool:
@@ -95,6 +98,21 @@ class Packing:
             level = level.outer
 
 
+def _full(lists: int, max_len: int, device: torch.device) -> Packing:
+    owners = torch.arange(lists, device=device)[:, None].expand(lists, max_len).flatten()
+    lengths = owners.new_full((lists, 1), max_len, dtype=torch.float32)
+    return Packing(owners, lists, torch.arange(max_len, device=device).repeat(lists), max_len, None, lengths)
+
+
+@lru_cache(16)
+@torch.inference_mode(False)
+def _kept_full(lists: int, max_len: int, device: torch.device) -> Packing:
+    """A run has only a few sizes of batch, so their packings are made once."""
+    packing = _full(lists, max_len, device)
+    _ = packing.order
+    return packing
+
+
 def _order_features(arrays: Any, owners: Any, lengths: Any) -> Any:
     """`arrays` is NumPy or torch."""
     ranks = arrays.ones_like(owners).cumsum(0) - (lengths.cumsum(0) - lengths + 1)[owners]
@@ -146,8 +164,17 @@ def _is_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def with_rows_added(items: Tensor, values: Tensor, rows: Tensor, are_even: bool) -> Tensor:
-    """Adds `values[rows]` to the items. If `are_even`, each row has equally many items, one after another."""
+def layer_with_context(
+    items: Tensor, weight: Tensor, contexts: list[tuple[Tensor, Tensor]], are_even: bool
+) -> Tensor:
+    """Gives the ReLU of the projected items, plus `values[rows]` for each of `contexts`.
+
+    If `are_even`, each of their rows has equally many items, one after another.
+    """
     if are_even:
-        return (items.view(values.shape[0], -1, values.shape[1]) + values[:, None]).view(items.shape)
-    return items + values.index_select(0, rows)
+        items = items.reshape(contexts[0][0].shape[0], -1, items.shape[1])
+    total = functional.linear(items, weight)
+    for values, rows in contexts:
+        total += values[:, None] if are_even else values.index_select(0, rows)
+    # The view comes last, because work in place on one costs the backward pass two more copies.
+    return total.relu_().flatten(0, -2)
