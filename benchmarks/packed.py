@@ -25,12 +25,12 @@ POINTER = {"action_roles": IndexOf("jobs")}
 EVEN = (9,) * len(UNEVEN)
 
 
-def compared(contestants: dict, quick: bool) -> dict[str, float]:
+def compared(contestants: dict, turns: int) -> dict[str, float]:
     with ExitStack() as stack:
         runs = {name: make() for name, make in contestants.items()}
         for run in runs.values():
             stack.callback(run.close)
-        return rates({name: run.iterate for name, run in runs.items()}, 1 if quick else 15)
+        return rates({name: run.iterate for name, run in runs.items()}, turns)
 
 
 def uneven(quick: bool) -> Table:
@@ -53,7 +53,7 @@ def uneven(quick: bool) -> Table:
                 "even, flat": partial(make, {"lengths": EVEN}, max_len=9),
                 "uneven, flat": partial(make, {"lengths": UNEVEN}, max_len=400),
             }
-            own, even, *flat = compared(contestants, quick).values()
+            own, even, *flat = compared(contestants, 1 if quick else 15).values()
             table.rows.append(
                 [framework, name, *map(thousands, (own, even)), f"{own / even:.2f}", *map(thousands, flat)]
             )
@@ -68,7 +68,7 @@ def forage(quick: bool) -> Table:
         for name in ("PPO", "DQN"):
             make = partial(train, name, Forage, {})
             packed, flat = compared(
-                {"packed": make, "flat": partial(make, max_len=MOST_THINGS)}, quick
+                {"packed": make, "flat": partial(make, max_len=MOST_THINGS)}, 1 if quick else 45
             ).values()
             table.rows.append([framework, name, thousands(packed), thousands(flat), f"{packed / flat:.2f}"])
     return table
