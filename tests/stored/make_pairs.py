@@ -31,9 +31,8 @@ with built(
     rllib_ext.use_spaces(small(env=pairs.Lots), **pairs.OF_LOTS, encoder_kwargs=pairs.SIZES)
 ) as algorithm:
     algorithm.train()
-    expected["lots"] = rllib_ext.load_policy(algorithm.save_to_path(str(folder / "lots"))).batch(
-        pairs.starts(pairs.Lots)
-    )
+    policy = rllib_ext.load_policy(algorithm.save_to_path(str(folder / "lots")))
+    (folder / "expected_lots.pkl").write_bytes(pickle.dumps(policy.batch(pairs.starts(pairs.Lots))))
 
 envs = tianshou_ext.use_spaces(DummyVectorEnv([pairs.Shop] * 2), **pairs.KEYWORDS)
 algorithm = shaken(tianshou_ext.make_algorithm(PPO, envs, encoder_kwargs=pairs.SIZES), 1)

@@ -23,6 +23,7 @@ from tests.stored.test_choosing import update
 
 FOLDER = Path(__file__).parent / "0.2.0" / "pairs"
 EXPECTED = pickle.loads((FOLDER / "expected.pkl").read_bytes())
+EXPECTED_OF_LOTS = pickle.loads((FOLDER / "expected_lots.pkl").read_bytes())
 SUMMED = pairs.KEYWORDS | {"action_mask": "obs.fits:table"}
 
 
@@ -54,7 +55,7 @@ def test_a_checkpoint_that_hid_a_list_restores_and_trains_on(tmp_path):
     algorithm = Algorithm.from_checkpoint(str(upgraded(FOLDER / "lots")))
     try:
         policy = rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path)))
-        assert policy.batch(pairs.starts(pairs.Lots)) == EXPECTED["lots"]
+        assert policy.batch(pairs.starts(pairs.Lots)) == EXPECTED_OF_LOTS
         assert algorithm.train()["training_iteration"] == 2
     finally:
         algorithm.stop()
