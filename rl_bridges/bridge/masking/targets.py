@@ -27,17 +27,19 @@ class Target(NamedTuple):
     component: int | None
 
     @property
+    def _is_single(self) -> bool:
+        return self.component is not None or len(self.piece.widths) == 1
+
+    @property
     def pointer(self) -> Pointer | None:
         """It is set if the piece is a single choice that names items."""
-        is_single = self.component is not None or len(self.piece.widths) == 1
-        return self.piece.pointers.get(self.component or 0) if is_single else None
+        return self.piece.pointers.get(self.component or 0) if self._is_single else None
 
     @property
     def axes(self) -> list[Component]:
         """Gives its earlier choices and then itself, if it is a single choice that depends on others."""
-        is_single = self.component is not None or len(self.piece.widths) == 1
         axes = axes_of(self.piece, self.component or 0)
-        return axes if is_single and len(axes) > 1 else []
+        return axes if self._is_single and len(axes) > 1 else []
 
 
 class PlacedMask(NamedTuple):
