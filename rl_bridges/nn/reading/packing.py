@@ -167,7 +167,7 @@ def _is_traced() -> bool:
 def layer_with_context(
     items: Tensor, weight: Tensor, contexts: list[tuple[Tensor, Tensor]], are_even: bool
 ) -> Tensor:
-    """Gives the ReLU of the projected items, plus `values[rows]` for each of `contexts`.
+    """Projects the items, adds `values[rows]` for each of `contexts`, and then applies a ReLU.
 
     If `are_even`, each of their rows has equally many items, one after another.
     """
