@@ -1,8 +1,7 @@
 """Serves an exported policy with onnxruntime."""
 
-import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,17 @@ import numpy as np
 from rl_bridges.bridge.acting.ragged_actions import in_own_dtype
 from rl_bridges.bridge.masking.sources import ActionMask
 from rl_bridges.bridge.observing.finite import is_finite, is_not_finite, require_finite
-from rl_bridges.bridge.observing.previous import previous_when_serving, with_previous
+from rl_bridges.bridge.observing.previous import with_previous
 from rl_bridges.export.any_size import AnySizeInputs
+from rl_bridges.export.files import MODEL, SCORING_MODEL
+from rl_bridges.export.folder import NOISE, NOISE_USED, SAMPLED
 from rl_bridges.export.ports import Port, arrays_for, assembled
 from rl_bridges.export.session import session_for
 from rl_bridges.nests import map_arrays, part_at
+from rl_bridges.serving.policy import Request, ServedPolicy
+from rl_bridges.serving.scores import Scores, scores_from
 from rl_bridges.spaces.check import validate_column
-from rl_bridges.spaces.codec import Codec, as_column, root_of
+from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.errors import SpaceError
 from rl_bridges.upgrade.exports import read_export
 
@@ -30,69 +33,77 @@ _DTYPES = {
 }
 
 
-class ExportedPolicy:
-    """Maps raw observations to the env's greedy actions. It needs onnxruntime, and no framework or torch.
+class ExportedPolicy(ServedPolicy):
+    """Maps raw observations to the env's actions. It needs onnxruntime, and no framework or torch.
 
     Call `reset` between episodes if the policy is recurrent, or reads its previous action.
 
     Args:
         folder: What `export_policy` of either extension wrote.
+        explore: Sample as training did when the policy was exported, and do not act greedily.
+        seed: That of the samples. None draws fresh entropy.
         action_mask: That of training, if it had a function.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], *, action_mask: ActionMask = None) -> None:
-        interface, self._model = read_export(Path(folder))
-        self._interface = interface.following(action_mask)
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        explore: bool = False,
+        seed: int | None = None,
+        action_mask: ActionMask = None,
+    ) -> None:
+        interface, self._models = read_export(Path(folder))
+        self._interface = interface = interface.following(action_mask)
+        super().__init__(interface.outside, bool(interface.state), interface.has_previous, explore, seed)
+        self._folder = folder
         self._start()
-        self.reset()
 
     def _start(self) -> None:
-        self._session = session_for(self._model)
-        self._dtypes = {one.name: _DTYPES.get(one.type) for one in self._session.get_inputs()}
+        self._sessions: dict[str, Any] = {}
+        self._noise_for_a_row = 1
+        session = self._session(SCORING_MODEL if self.explores else MODEL)
+        self._dtypes = {one.name: _DTYPES.get(one.type) for one in session.get_inputs()}
 
-    @property
-    def has_memory(self) -> bool:
-        return bool(self._interface.state) or self._interface.has_previous
+    def _session(self, name: str) -> Any:
+        if name not in self._models:
+            raise ValueError(
+                f"The policy in {self._folder} acts only greedily, because its {name} is missing or changed. "
+                "Copy it again."
+                if self._interface.scoring
+                else f"The policy in {self._folder} was exported without {name}, so it acts only greedily. "
+                "Export it again."
+            )
+        if name not in self._sessions:
+            self._sessions[name] = session_for(self._models[name])
+        return self._sessions[name]
 
-    def reset(self) -> None:
-        """Forgets the recurrent state and the previous actions, if it has those."""
-        self._actions: list[Any] = []
-        self._state: list[np.ndarray] = []
-
-    def __call__(self, obs: Any, info: Any = None, reward: float | None = None) -> Any:
-        """Gives the action for one observation.
-
-        `info` is the env's, for a mask. `reward` is the last step's, for a policy with `previous=True`.
-        """
-        return self.batch([obs], [info], [reward])[0]
-
-    def batch(self, observations: Any, infos: Any = None, rewards: Any = None) -> list[Any]:
-        """Gives an action for each observation. With an LSTM, each row goes on with its own episode."""
-        observations = as_column(observations)
-        count = len(observations)
-        if infos is not None and not isinstance(infos, Mapping) and len(infos) != count:
-            raise ValueError(f"infos: expected one for each of {count} observations, found {len(infos)}")
-        if not count:
-            return []
-        if self._interface.has_previous:
-            previous = previous_when_serving(self._actions, rewards, count)
-            observations = with_previous(self._interface.observations.space, observations, previous)
-        state = self._state_for(count)
+    def _act(self, request: Request) -> tuple[list[Any], Any]:
+        count, state = len(request.observations), self._state_for(request)
         actions: list[Any] = [None] * count
         following = [np.empty_like(one) for one in state]
-        for rows, inputs in self._batches(observations, infos):
-            chosen, own = self._run(inputs, [one[rows] for one in state])
-            for row, action in zip(rows.tolist(), chosen, strict=True):
+        for rows, inputs in self._batches(request):
+            outputs = self._run(inputs + [one[rows] for one in state])
+            for row, action in zip(rows.tolist(), self._actions(outputs, len(rows)), strict=True):
                 actions[row] = action
-            for whole, part in zip(following, own, strict=True):
+            for whole, part in zip(following, outputs[len(outputs) - len(state) :], strict=True):
                 whole[rows] = part
-        self._state = following
-        if self._interface.has_previous:
-            self._actions = copy.deepcopy(actions)
-        return actions
+        return actions, following or None
 
-    def _batches(self, observations: Any, infos: Any) -> Iterable[tuple[np.ndarray, list[np.ndarray]]]:
-        spec = self._interface.spec
+    def _scores(self, request: Request) -> Scores:
+        interface, session = self._interface, self._session(SCORING_MODEL)
+        assert interface.scoring
+        ((_, inputs),) = self._batches(request)
+        feed = self._feed(inputs + self._state_for(request)) | {NOISE: np.zeros(1, np.float32)}
+        _, *outputs = (one[0] for one in session.run([NOISE_USED, *interface.scoring.names], feed))
+        by_path = dict(zip(interface.scoring.paths, outputs, strict=False))
+        value = outputs[-1] if interface.scoring.has_value else None
+        return scores_from(root_of(interface.actions), interface.spec, by_path, value)
+
+    def _batches(self, request: Request) -> Iterable[tuple[np.ndarray, list[np.ndarray]]]:
+        spec, observations, infos = self._interface.spec, request.observations, request.infos
+        if self._interface.has_previous:
+            observations = with_previous(self._interface.observations.space, observations, request.previous)
         if spec is None or not spec.packed:
             try:
                 return [(np.arange(len(observations)), self._inputs(observations, infos))]
@@ -116,13 +127,30 @@ class ExportedPolicy:
             inputs += self._arrays(interface.masks, interface.mask_ports, masks)
         return inputs
 
-    def _run(self, inputs: list[np.ndarray], state: list[np.ndarray]) -> tuple[list[Any], list[np.ndarray]]:
-        interface, count = self._interface, len(inputs[0])
-        feed = {
+    def _feed(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        return {
             name: array.astype(self._dtypes[name] or array.dtype, copy=False)
-            for name, array in zip(interface.input_names, inputs + state, strict=True)
+            for name, array in zip(self._interface.input_names, inputs, strict=True)
         }
-        outputs, ports = self._session.run(None, feed), interface.action_ports
+
+    def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Gives the action's arrays, and then the next state's."""
+        feed, count = self._feed(inputs), len(inputs[0])
+        if not self.explores:
+            return self._session(MODEL).run(None, feed)
+        names, ports = self._interface.output_names, len(self._interface.action_ports)
+        names = [NOISE_USED, *(SAMPLED + name for name in names[:ports]), *names[ports:]]
+        # A generator for each call, so that the size of the first try does not change the later samples.
+        seed = self._rng and self._rng.integers(2**63)
+        while True:  # only the model knows how much noise these items need
+            noise = np.random.default_rng(seed).random(count * self._noise_for_a_row, np.float32)
+            used, *outputs = self._session(SCORING_MODEL).run(names, feed | {NOISE: noise})
+            if used[0] <= len(noise):
+                return outputs
+            self._noise_for_a_row = -(-int(used[0]) // count)
+
+    def _actions(self, outputs: list[np.ndarray], count: int) -> list[Any]:
+        interface, ports = self._interface, self._interface.action_ports
         for array in outputs[: len(ports)]:
             require_finite(array, "action")
         arrays = [
@@ -135,9 +163,7 @@ class ExportedPolicy:
             interface.actions, ports, arrays, lambda none: np.zeros((count, *none.shape[1:]), none.dtype)
         )
         root = root_of(interface.actions)
-        return [
-            root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)
-        ], outputs[len(ports) :]
+        return [root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)]
 
     def _arrays(self, codec: Codec, ports: list[Port], values: Any) -> list[np.ndarray]:
         """Checks the inputs, since a model cannot raise an error."""
@@ -159,18 +185,12 @@ class ExportedPolicy:
                 _refuse(array >= 2**63, array, port, "numbers below 2**63, or a newer export")
         return list(arrays.values())
 
-    def _state_for(self, count: int) -> list[np.ndarray]:
-        if not self._state:
-            return [np.stack([first] * count) for first in self._interface.state.values()]
-        if (held := len(self._state[0])) != count:
-            raise ValueError(
-                f"The LSTM holds the state of {held} episodes, but got {count} observations. "
-                "Keep the size of the batch, or call reset()."
-            )
-        return self._state
+    def _state_for(self, request: Request) -> list[np.ndarray]:
+        count = len(request.observations)
+        return request.state or [np.stack([first] * count) for first in self._interface.state.values()]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_session", "_any_size")}
+        return {name: value for name, value in vars(self).items() if name not in ("_sessions", "_any_size")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -209,6 +209,10 @@ class Bridge:
     def decode(self, encoded: Any) -> Any:
         return self.spec.codec.unflatten(encoded) if self.spec.flat else self.spec.codec.unpad(encoded)
 
+    def as_stored(self, encoded: Any, allowed: Any) -> Any:
+        """Gives the form in which the framework hands observations and their legal choices to a network."""
+        return encoded
+
     def _finished(self, encoded: Any, update: bool, legal: Legal | None) -> Any:
         if legal:
             legal(encoded)

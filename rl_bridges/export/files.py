@@ -1,7 +1,7 @@
-"""Writes and reads an export's two files, so that a folder always holds one whole export.
+"""Writes and reads an export's files, so that a folder always holds one whole export.
 
-Both files are first written as drafts. Renaming the description is the one step that replaces the earlier
-export: until the model is renamed too, a reader finds it in its draft.
+All are first written as drafts. Renaming the description is the one step that replaces the earlier
+export: until a model is renamed too, a reader finds it in its draft.
 """
 
 import hashlib
@@ -16,8 +16,8 @@ from rl_bridges.export.disk import require_writable, write_durably
 from rl_bridges.export.value_json import LARGEST_EXACT, Json
 
 FORMAT, VERSION = "rl-bridges policy", 2
-DESCRIPTION, MODEL = "policy.json", "policy.onnx"
-_DESCRIPTION_DRAFT, _MODEL_DRAFT = f".{DESCRIPTION}.new", f".{MODEL}.new"
+DESCRIPTION, MODEL, SCORING_MODEL = "policy.json", "policy.onnx", "scores.onnx"
+_MODELS = MODEL, SCORING_MODEL
 _CHECKSUM = "checksum"
 
 
@@ -27,7 +27,9 @@ def check_destination(folder: str | os.PathLike[str]) -> Path:
     if path.exists() and not path.is_dir():
         raise NotADirectoryError(f"{path} is a file. A policy is exported into a folder.")
     earlier = _earlier_files(path)
-    is_ours = {DESCRIPTION: bool(earlier), MODEL: _model_in(path, earlier) is not None}
+    is_ours = {DESCRIPTION: bool(earlier)} | {
+        name: _model_in(path, name, earlier) is not None for name in _MODELS
+    }
     for name in (name for name, ours in is_ours.items() if not ours and os.path.lexists(path / name)):
         raise FileExistsError(
             f"{path / name} is not part of an earlier export, and exporting would overwrite it. "
@@ -37,22 +39,25 @@ def check_destination(folder: str | os.PathLike[str]) -> Path:
     return path
 
 
-def store(folder: Path, description: Json, model: bytes) -> None:
+def store(folder: Path, description: Json, models: dict[str, bytes]) -> None:
     folder = check_destination(folder)
-    whole = {"format": FORMAT, "version": VERSION, **description, "sha256": {MODEL: digest_of(model)}}
+    digests = {name: digest_of(model) for name, model in models.items()}
+    whole = {"format": FORMAT, "version": VERSION, **description, "sha256": digests}
     text = f"{_readable(whole | {_CHECKSUM: _checksum(whole)})}\n".encode(errors="backslashreplace")
+    folder.mkdir(parents=True, exist_ok=True)
+    _settle(folder)
     earlier = _earlier_files(folder)
     outdated = [
         path
-        for path in folder.glob("*.pkl")
-        if path.is_file() and digest_of(path.read_bytes()) == earlier.get(path.name)
+        for path in (*folder.glob("*.pkl"), folder / SCORING_MODEL)
+        if path.name not in models
+        and path.is_file()
+        and digest_of(path.read_bytes()) == earlier.get(path.name)
     ]
-    folder.mkdir(parents=True, exist_ok=True)
-    _settle(folder)
     try:
-        write_durably(folder / _MODEL_DRAFT, model)
-        write_durably(folder / _DESCRIPTION_DRAFT, text)
-        (folder / _DESCRIPTION_DRAFT).replace(folder / DESCRIPTION)
+        for name, content in {**models, DESCRIPTION: text}.items():
+            write_durably(_draft(folder, name), content)
+        _draft(folder, DESCRIPTION).replace(folder / DESCRIPTION)
     finally:
         _settle(folder)
     for path in outdated:
@@ -61,27 +66,36 @@ def store(folder: Path, description: Json, model: bytes) -> None:
 
 def load(
     folder: Path, verify_older: Callable[[bytes], Json | None] = lambda content: None
-) -> tuple[Json, bytes]:
-    """Returns the description and the model. `verify_older` gives an earlier version's, if it is whole."""
+) -> tuple[Json, dict[str, bytes]]:
+    """Returns the description and the models. `verify_older` gives an earlier version's, if it is whole.
+
+    Whoever ships only greedy play may leave the second model behind.
+    """
     if not (folder / DESCRIPTION).is_file():
         raise FileNotFoundError(f"{folder} is no folder from export_policy: it has no {DESCRIPTION}.")
     content = (folder / DESCRIPTION).read_bytes()
     description = _verified(folder, content, verify_older)
-    if (model := _model_in(folder, description["sha256"])) is not None:
-        return description, model
+    found = {name: _model_in(folder, name, description["sha256"]) for name in _MODELS}
     if (folder / DESCRIPTION).read_bytes() != content:  # it was exported again meanwhile
         return load(folder, verify_older)
-    fault = f"is not the file that {DESCRIPTION} describes" if (folder / MODEL).exists() else "is missing"
-    raise _damaged(folder, f"{MODEL} {fault}")
+    if found[MODEL] is None:
+        fault = f"is not the file that {DESCRIPTION} describes" if (folder / MODEL).exists() else "is missing"
+        raise _damaged(folder, f"{MODEL} {fault}")
+    return description, {name: model for name, model in found.items() if model is not None}
+
+
+def _draft(folder: Path, name: str) -> Path:
+    return folder / f".{name}.new"
 
 
 def _settle(folder: Path) -> None:
     """Completes an export that has replaced the description, and drops the drafts of any other."""
-    draft = folder / _MODEL_DRAFT
-    if draft.exists() and digest_of(draft.read_bytes()) == _earlier_files(folder).get(MODEL):
-        draft.replace(folder / MODEL)
-    for name in (_MODEL_DRAFT, _DESCRIPTION_DRAFT):
-        (folder / name).unlink(missing_ok=True)
+    for name in _MODELS:
+        draft = _draft(folder, name)
+        if draft.exists() and digest_of(draft.read_bytes()) == _earlier_files(folder).get(name):
+            draft.replace(folder / name)
+    for name in (*_MODELS, DESCRIPTION):
+        _draft(folder, name).unlink(missing_ok=True)
 
 
 def _earlier_files(folder: Path) -> Json:
@@ -93,11 +107,11 @@ def _earlier_files(folder: Path) -> Json:
     return {}
 
 
-def _model_in(folder: Path, digests: Json) -> bytes | None:
+def _model_in(folder: Path, name: str, digests: Json) -> bytes | None:
     # The draft comes first, so that a rename between the two attempts cannot hide the model.
-    for name in (_MODEL_DRAFT, MODEL) if MODEL in digests else ():
+    for path in (_draft(folder, name), folder / name) if name in digests else ():
         with suppress(FileNotFoundError, IsADirectoryError):
-            if digest_of(model := (folder / name).read_bytes()) == digests[MODEL]:
+            if digest_of(model := path.read_bytes()) == digests[name]:
                 return model
     return None
 

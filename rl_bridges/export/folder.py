@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,23 @@ from rl_bridges.export.spec_json import (
 )
 from rl_bridges.export.value_json import Json, array_from, numbers
 from rl_bridges.nests import Keys
+from rl_bridges.spaces.bounds import below
 from rl_bridges.spaces.codec import Codec, root_of
 from rl_bridges.spaces.errors import SpaceError
+
+NOISE, NOISE_USED, SAMPLED, PROBABILITIES, VALUE = "noise", "noise_used", "sampled_", "probabilities", "value"
+
+
+class Scoring(NamedTuple):
+    """Describes the second model, which also samples and scores."""
+
+    paths: tuple[str, ...]
+    """These parts of the action have probabilities."""
+    has_value: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [below(PROBABILITIES, path) for path in self.paths] + [VALUE] * self.has_value
 
 
 @dataclass
@@ -56,6 +71,7 @@ class Interface:
     """The model holds all that it does. A served one has it only to check observations of other sizes."""
     has_free_axes: bool = False
     has_previous: bool = False
+    scoring: Scoring | None = None
 
     @classmethod
     def of(cls, spec: Spec, first_state: dict[str, np.ndarray], has_free_axes: bool) -> "Interface":
@@ -129,6 +145,16 @@ class Interface:
     def output_names(self) -> list[str]:
         return [port.name for port in self.action_ports] + [f"next_state.{name}" for name in self.state]
 
+    @property
+    def all_input_names(self) -> list[str]:
+        """Gives those of the second model, if there is one."""
+        return self.input_names + [NOISE] * bool(self.scoring)
+
+    @property
+    def all_output_names(self) -> list[str]:
+        sampled = [SAMPLED + port.name for port in self.action_ports]
+        return self.output_names + ([*sampled, NOISE_USED, *self.scoring.names] if self.scoring else [])
+
 
 def description_of(interface: Interface) -> Json:
     """Raises a `SpaceError` if the spaces would not come back from it as they are."""
@@ -146,11 +172,13 @@ def description_of(interface: Interface) -> Json:
         "inputs": [_described_port(p, interface) for p in interface.observation_ports + interface.mask_ports],
         "outputs": [_described_port(port, interface) for port in interface.action_ports],
         "state": [_described_state(name, first) for name, first in interface.state.items()],
+        "scores": interface.scoring
+        and {PROBABILITIES: interface.scoring.paths, VALUE: interface.scoring.has_value},
     }
 
 
-def write(folder: Path, interface: Interface, model: bytes) -> None:
-    files.store(folder, description_of(interface), model)
+def write(folder: Path, interface: Interface, models: dict[str, bytes]) -> None:
+    files.store(folder, description_of(interface), models)
 
 
 def interface_from(description: Json) -> Interface:
@@ -171,6 +199,7 @@ def interface_from(description: Json) -> Interface:
         spec_from_json(description) if description.get("free_axes") else None,
         description.get("free_axes", False),
         description.get("previous", False),
+        Scoring(tuple(own[PROBABILITIES]), own[VALUE]) if (own := description.get("scores")) else None,
     )
 
 

@@ -30,21 +30,21 @@ _PICKLE = "spaces.pkl"
 _MOST_HASHED_CHARACTERS = 20_000_000
 
 
-def read_export(folder: Path) -> tuple[Interface, bytes]:
+def read_export(folder: Path) -> tuple[Interface, dict[str, bytes]]:
     """Reads an export of any version, unless that would run a pickle."""
-    description, model = files.load(folder := folder.expanduser(), _as_written)
+    description, models = files.load(folder := folder.expanduser(), _as_written)
     if _PICKLE in description["sha256"]:
         raise ValueError(
             f"The policy in {folder} keeps its spaces in {_PICKLE}, and opening a pickle runs code. "
             f"If you trust it, convert it once:\n    rl-bridges upgrade {shlex.quote(str(folder))} NEW"
         )
-    return interface_from(description), model
+    return interface_from(description), models
 
 
 def upgrade_export(old: Path, new: Path) -> list[str]:
     """Returns advice on the classes that were in the pickle, which serving must now register."""
     files.check_destination(new)
-    description, model = files.load(old, _as_written)
+    description, models = files.load(old, _as_written)
     names: set[str] = set()
     if description["version"] == VERSION:
         if _PICKLE in description["sha256"]:
@@ -54,7 +54,7 @@ def upgrade_export(old: Path, new: Path) -> list[str]:
         description |= {side: codec and codec_to_json(codec) for side, codec in codecs.items()}
         nodes = [node for codec in codecs.values() if codec for node in root_of(codec).descendants()]
         names = {type(node.space).__name__ for node in nodes if isinstance(node, RegisteredNode)}
-    files.store(new, description | {"version": files.VERSION}, model)
+    files.store(new, description | {"version": files.VERSION}, models)
     return [how_to_register(name) for name in sorted(names)]
 
 

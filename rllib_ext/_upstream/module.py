@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from ray.rllib.core.models.torch.heads import TorchFreeLogStdMLPHead
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 
@@ -51,3 +52,16 @@ def _only_switches_mode(name: str) -> bool:
     except Exception:
         return False
     return result is batch and calls == ["eval", "forward", "train"]
+
+
+def make_traceable(module: Any) -> None:
+    """RLlib's head for `free_log_std` takes `len` of the batch, which would fix its size in an export."""
+    for head in module.modules():
+        if type(head) is TorchFreeLogStdMLPHead:
+            head._forward = functools.partial(_mean_and_log_std, head)
+
+
+def _mean_and_log_std(head: Any, inputs: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+    mean, limit = head.net(inputs), head.log_std_clip_param_const
+    log_std = head.log_std.clamp(-limit, limit) if head.clip_log_std else head.log_std
+    return torch.cat([mean, log_std.expand_as(mean)], -1)

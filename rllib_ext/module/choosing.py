@@ -19,7 +19,7 @@ from rl_bridges.nn.policy.ragged_logits import RaggedLogits
 
 _NEARLY_ZERO = 1e-30
 """DQN explores only among Q-values that are neither zero nor minus infinity, and needs one."""
-_AS_GOOD_AS_NEVER = 70.0
+AS_GOOD_AS_NEVER = 70.0
 """SAC takes the logarithm of a softmax. This far below the best logit, that is finite but never drawn."""
 
 
@@ -98,7 +98,7 @@ class SACPolicyHead(ActionHead):
     def forward(self, encoded: HeadInput) -> Tensor:
         logits = with_one_legal(self.by_choice(encoded, has_every_choice=True))
         return torch.where(
-            is_legal(logits), logits - logits.detach().amax(-1, keepdim=True), -_AS_GOOD_AS_NEVER
+            is_legal(logits), logits - logits.detach().amax(-1, keepdim=True), -AS_GOOD_AS_NEVER
         )
 
 

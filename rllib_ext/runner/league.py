@@ -69,6 +69,6 @@ def _snapshots(runner: Any, groups: list[str]) -> dict[str, ServedPolicy] | None
         if normalizing and bridge.normalizer and (statistics := normalizing.statistics_of(group, None)):
             bridge.normalizer.set_state(statistics)
         policies[group] = ServedPolicy(
-            copy.deepcopy(module).cpu(), bridge, runner.num_env_steps_sampled_lifetime
+            copy.deepcopy(module).cpu(), bridge, runner.num_env_steps_sampled_lifetime, explore=True
         )
     return policies

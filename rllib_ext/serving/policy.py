@@ -12,7 +12,6 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
 from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.spec import spec_of
-from rl_bridges.keywords import check_flags
 from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.bounds import MaxLen
 from rllib_ext.module.served import ServedPolicy
@@ -56,6 +55,7 @@ def load_policy(
     *,
     agent_id: Any = None,
     explore: bool = False,
+    seed: int | None = None,
     max_len: MaxLen = None,
 ) -> ServedPolicy:
     """Gives a function from a raw observation to the env's action. It needs no Ray cluster and no env.
@@ -67,15 +67,16 @@ def load_policy(
         module_id: Which module, if there are several.
         agent_id: Whose raw spaces, if the module's agents differ in those. It defaults to `module_id`.
         explore: Act as training did when it was saved, with DQN's epsilon of that time, and not greedily.
+        seed: That of the samples. With None, they come from torch's own generator.
         max_len: Higher bounds for lists than in training. Actions and masks that follow a list grow with it.
     """
-    check_flags(explore=explore)
     with opened(checkpoint) as saved:
         module_id = _chosen(module_id, saved.module_ids())
         require_finite_weights(module := saved.module(module_id))
         bridge = saved_bridge(saved, module, module_id, agent_id, max_len)
-        explore_at = saved.steps_sampled() if explore else None
-    return ServedPolicy(module if max_len is None else _rebuilt_for(module, bridge), bridge, explore_at)
+        steps = saved.steps_sampled()
+    module = module if max_len is None else _rebuilt_for(module, bridge)
+    return ServedPolicy(module, bridge, steps, explore, seed)
 
 
 def _rebuilt_for(module: RLModule, bridge: Any) -> RLModule:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from rl_bridges.bridge.masking.sources import method_of, row_of_infos
+from rl_bridges.bridge.masking.sources import results_of_methods, row_of_infos
 from rl_bridges.pool import make_vec
 from rl_bridges.video import check_request, require_frames, write_video
 from rllib_ext.pool.env import saved_pool_options
@@ -47,8 +47,6 @@ def record_video(
                 env = stack.enter_context(closing(_env_of(saved.config())))
         env = _Single(env) if isinstance(env, gym.vector.VectorEnv) else env
         require_frames(getattr(env, "render_mode", None))
-        outside = policy.bridge.spec.outside
-        methods = [source.name for source in outside.sources if source.kind == "env"] if outside else []
 
         def frames() -> Iterator[Any]:
             for episode in range(episodes):
@@ -58,7 +56,7 @@ def record_video(
                 reward = None
                 yield env.render()
                 for _ in range(max_steps):
-                    masks = {name: method() for name in methods if (method := method_of(env, name))}
+                    masks = results_of_methods(env, policy.mask_methods)
                     obs, reward, terminated, truncated, info = env.step(
                         policy(obs, {**info, **masks}, reward)
                     )

@@ -26,7 +26,8 @@ from rl_bridges.roles import Given, IndexOf
 from tests.defaults.support import scripted_envs
 from tests.dependent import cases
 from tests.dependent.cases import ALL, MACHINES, WITH_A_SPEED
-from tests.export.support import shaken, tianshou_actions
+from tests.export.actions import assert_scores_alike
+from tests.export.support import served, shaken, tianshou_actions
 from tests.packed.cases import drawn, name_of
 from tests.packed.support import algorithm_for, assert_same_actions, config_for, envs_of
 from tests.rllib_ext.spaces.support import built
@@ -140,10 +141,12 @@ def test_the_referee_refuses_a_pair_that_does_not_fit():
 @pytest.mark.parametrize("make", [cases.list_within_items, cases.in_the_info, cases.components], ids=name_of)
 def test_an_export_chooses_alike(make, tmp_path):
     envs = envs_for(make)
-    tianshou_ext.export_policy(policy := shaken(algorithm_for(envs), 1).policy, tmp_path)
+    tianshou_ext.export_policy(policy := (ppo := shaken(algorithm_for(envs), 1)).policy, tmp_path)
     observations, infos = drawn(make(N), 30)
     expected = tianshou_actions(policy, envs.bridge, observations, infos)
     assert_same_actions(ExportedPolicy(tmp_path).batch(observations, infos), expected)
+    del (live := served(ppo)).networks.critics[:]
+    assert_scores_alike(ExportedPolicy(tmp_path), live, make(N).actions, observations, infos)
 
 
 @pytest.mark.usefixtures("local_ray")

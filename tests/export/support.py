@@ -1,9 +1,12 @@
+import tempfile
+
 import gymnasium as gym
 import numpy as np
 import torch
 from tianshou.data import Batch
 
 from tests.spaces.catalogue import sample
+from tianshou_ext import load_policy, save_checkpoint
 
 SMALL = {"width": 8, "hidden_sizes": [16], "image_features": 8, "graph_rounds": 1}
 
@@ -38,3 +41,8 @@ def tianshou_actions(policy, bridge, observations, infos=None):
     with torch.no_grad():
         act = policy.eval()(Batch(obs=bridge.observe(observations, infos=infos), info={})).act
     return bridge.act(policy.map_action(act))
+
+
+def served(algorithm, **keywords):
+    with tempfile.TemporaryDirectory() as folder:
+        return load_policy(save_checkpoint(algorithm, folder), **keywords)

@@ -202,7 +202,9 @@ def sign_as_version_1(description):
 @pytest.mark.parametrize("version", [1, 2])
 def test_odd_numbers_survive_another_tool_and_a_changed_one_does_not(version, how, tmp_path):
     checks = {"obs.unit": "flags" if version == 1 else {"within": [0.5, 1.0, None]}}
-    write(tmp_path, Interface(Codec(ODD_NUMBERS), Codec(Discrete(2)), checks=checks), b"model")
+    write(
+        tmp_path, Interface(Codec(ODD_NUMBERS), Codec(Discrete(2)), checks=checks), {"policy.onnx": b"model"}
+    )
     if version == 1:
         edited(as_version_1)(tmp_path)
     changed = shutil.copytree(tmp_path, tmp_path / "changed")
@@ -217,7 +219,7 @@ def test_odd_numbers_survive_another_tool_and_a_changed_one_does_not(version, ho
 
 def test_an_untouched_version_1_opens_however_its_zeros_are_signed(tmp_path):
     space = Box(np.float32([-0.0, 0.0]), 1)
-    write(tmp_path, Interface(Codec(space), Codec(Discrete(2))), b"model")
+    write(tmp_path, Interface(Codec(space), Codec(Discrete(2))), {"policy.onnx": b"model"})
     edited(sign_as_version_1)(tmp_path)
     assert read_export(tmp_path)[0].observations.space == space
 

@@ -51,7 +51,7 @@ def registered(monkeypatch):
 
 
 def export(folder, space):
-    write(folder, Interface(Codec(space, 3), Codec(Discrete(2))), b"model")
+    write(folder, Interface(Codec(space, 3), Codec(Discrete(2))), {"policy.onnx": b"model"})
 
 
 def through(folder, space):

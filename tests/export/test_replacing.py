@@ -14,7 +14,7 @@ from rl_bridges.export.folder import Interface, check_destination, write
 from rl_bridges.upgrade.exports import read_export
 
 STORED = Path(__file__).parents[1] / "stored/0.2.0/exports"
-NAMES = ["policy.json", "policy.onnx"]
+NAMES = ["policy.json", "policy.onnx", "scores.onnx"]
 
 # Exports in a forked child, which is stopped at its n-th operation on the folder. n comes on standard input.
 INTERRUPTED = """
@@ -43,13 +43,17 @@ for line in sys.stdin:
 
 
 def export(folder, size):
-    write(folder, Interface(Codec(Discrete(size)), Codec(Discrete(2))), b"model %d" % size * 1000)
+    write(folder, Interface(Codec(Discrete(size)), Codec(Discrete(2))), models_of(size))
+
+
+def models_of(size):
+    return {name: f"{name} {size}".encode() * 500 for name in NAMES[1:]}
 
 
 def size_in(folder):
-    interface, model = read_export(folder)
+    interface, models = read_export(folder)
     size = interface.observations.space.n
-    assert model == b"model %d" % size * 1000
+    assert models == models_of(size)
     return size
 
 

@@ -12,7 +12,7 @@ from rl_bridges import ExportedPolicy
 from rl_bridges.pool import make_vec
 from rl_bridges.pool.vector import rows_of
 from rllib_ext import export_policy, load_policy, use_envpool, use_spaces
-from tests.export.actions import assert_same_actions, assert_serves
+from tests.export.actions import assert_same_actions, assert_same_scores, assert_scores_alike, assert_serves
 from tests.export.support import SMALL, Sampled, samples, shaken
 from tests.masked import CASES, is_allowed, keywords_for, situations, strict_env
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
@@ -45,6 +45,7 @@ def check(exported, served, observations, infos=None):
     expected = served.batch(observations, infos)
     assert len(set(map(repr, expected))) > 1
     assert_serves(exported, observations, expected, infos)
+    assert_scores_alike(exported, served, served.bridge.actions.env_space, observations, infos)
     return expected
 
 
@@ -112,6 +113,8 @@ def test_an_lstm_keeps_each_rows_episode(name, tmp_path):
             assert all(is_allowed(CASES[name], *pair) for pair in zip(found, legal[rows], strict=True))
     with pytest.raises(ValueError, match="state of 1 episodes"):
         exported.batch(observations[:2], infos[:2])
+    assert_same_scores(exported.scores(observations[0], infos[0]), served.scores(observations[0], infos[0]))
+    assert_scores_alike(exported, served, CASES[name].actions, observations, infos)
 
 
 def test_an_lstm_without_use_spaces_remembers(tmp_path):

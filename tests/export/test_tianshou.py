@@ -16,8 +16,8 @@ from tianshou.utils.net.discrete import DiscreteActor
 from benchmarks.choosing_tasks import TASKS
 from rl_bridges import ExportedPolicy
 from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Rows, Tokens
-from tests.export.actions import assert_same_actions, assert_serves
-from tests.export.support import SMALL, Sampled, samples, shaken, tianshou_actions
+from tests.export.actions import assert_same_actions, assert_scores_alike, assert_serves
+from tests.export.support import SMALL, Sampled, samples, served, shaken, tianshou_actions
 from tests.masked import CASES, is_allowed, keywords_for, situations, strict_env
 from tests.spaces.catalogue import FIXED, MAX_LEN, RAGGED, SPACES
 from tianshou_ext import (
@@ -49,11 +49,16 @@ def prepared(envs, cls=PPO, encoder="ordered"):
     return algorithm
 
 
-def check(algorithm, envs, observations, folder, infos=None):
-    export_policy(algorithm, folder)
+def check(algorithm, envs, observations, folder, infos=None, with_critic=False):
+    live = served(algorithm)
+    if not with_critic:  # which is one more encoder of the same kind
+        del live.networks.critics[:]
+    export_policy(algorithm if with_critic else algorithm.policy, folder)
     expected = tianshou_actions(algorithm.policy, envs.bridge, observations, infos)
     assert len(set(map(repr, expected))) > 1
     assert_serves(ExportedPolicy(folder), observations, expected, infos)
+    assert_serves(live, observations, expected, infos)
+    assert_scores_alike(ExportedPolicy(folder), live, envs.bridge.actions.env_space, observations, infos)
     return expected
 
 
@@ -87,7 +92,7 @@ def test_every_kind_of_observation(names, layout, encoder, tmp_path):
 @pytest.mark.parametrize("name", ["discrete from -2", "scalar box", "image", "sequence", "tuple"])
 def test_a_space_that_is_no_dict(name, tmp_path):
     envs = envs_for(SPACES[name], NUMBERS)
-    check(prepared(envs), envs, samples(SPACES[name], 8), tmp_path)
+    check(prepared(envs), envs, samples(SPACES[name], 8), tmp_path, with_critic=True)
 
 
 def test_networks_whose_weights_lie_within_another_layers(tmp_path):
@@ -147,7 +152,7 @@ def test_masks_pointers_and_actions_for_each_item(name, tmp_path):
 def test_other_algorithms_on_pools(cls, task, keywords, tmp_path):
     envs = use_spaces(EnvPoolVectorEnv.make(task, 2, seed=0), **keywords)
     observations = list(EnvPoolVectorEnv.make(task, 12, seed=9).reset()[0])
-    check(prepared(envs, cls), envs, observations, tmp_path)
+    check(prepared(envs, cls), envs, observations, tmp_path, with_critic=True)
 
 
 @pytest.mark.parametrize("is_recurrent", [False, True])

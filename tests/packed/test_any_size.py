@@ -15,11 +15,14 @@ from tianshou.data import Collector
 import rllib_ext
 import tianshou_ext
 from rl_bridges import ExportedPolicy, SpaceError
+from tests.export.actions import assert_scores_alike
 from tests.export.support import shaken, tianshou_actions
 from tests.packed import cases
 from tests.packed.cases import ANY_SIZE, drawn, name_of, padded_keywords
 from tests.packed.support import algorithm_for, assert_same_actions, config_for, envs_of
 from tests.rllib_ext.spaces.support import built
+from tianshou_ext.serving.decisions import serving_parts
+from tianshou_ext.serving.policy import ServedPolicy
 
 
 def trained(make, cls=PPO, encoder="ordered", **keywords):
@@ -93,6 +96,7 @@ EXPORTED = [
 def test_an_export_takes_any_size(make, cls, tmp_path):
     policy, envs = trained(make, cls)
     tianshou_ext.export_policy(policy, tmp_path)
+    live = ServedPolicy(envs.bridge, serving_parts(policy), False, None)
     exported = pickle.loads(pickle.dumps(ExportedPolicy(tmp_path)))
     sizes = (6, 1, 40) if make in ANY_SIZE else (6,)
     batches = [drawn(make(n), 8) for n in sizes]
@@ -101,6 +105,8 @@ def test_an_export_takes_any_size(make, cls, tmp_path):
         assert_same_actions(
             exported.batch(observations, infos), tianshou_actions(policy, envs.bridge, observations, infos)
         )
+    for n, batch in zip(sizes, batches, strict=True):
+        assert_scores_alike(exported, live, make(n).actions, *batch)
     shapes = {
         one["name"]: one["shape"] for one in json.loads((tmp_path / "policy.json").read_text())["inputs"]
     }
@@ -152,6 +158,7 @@ def test_rllib_serves_and_exports_any_size(make, cls, model, tmp_path):
         observations, infos = drawn(make(15), 12, seed)
         assert_same_actions(policy.batch(observations, infos), expected := twin.batch(observations, infos))
         assert_same_actions(exported.batch(observations, infos), expected)
+    assert_scores_alike(exported, policy, make(15).actions, observations, infos)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy, Probabil
 from tianshou.data import (
     Batch,
 )
+from tianshou.exploration import GaussianNoise
 
 from tianshou_ext._upstream import is_known_release
 from tianshou_ext._upstream.batches import unchecked_batch
@@ -60,3 +61,11 @@ def forward_without_batch(policy: Any) -> Callable[[Any, Any, Any], tuple[Any, A
         return act, None if hidden is None else Batch(hidden=hidden).hidden, dist, {}
 
     return forward
+
+
+def gaussian_noise_of(policy: Any) -> tuple[float, float]:
+    """Gives the mean and the deviation with which a deterministic policy explores."""
+    noise = policy.exploration_noise
+    if noise is not None and type(noise) is not GaussianNoise:
+        raise TypeError(f"Only GaussianNoise can be sampled when serving, found {type(noise).__name__}.")
+    return (0.0, 0.0) if noise is None else (noise._mu, noise._sigma)

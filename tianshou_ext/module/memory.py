@@ -61,3 +61,10 @@ class RememberingCritic(Critic):
 
     def forward(self, obs: Any, act: Any = None, info: Any = None) -> Tensor:
         return super().forward(obs[SEEN], obs[MEMORY])
+
+
+def is_recurrent(policy: nn.Module) -> bool:
+    layers = policy.modules()
+    return any(
+        isinstance(one, nn.RNNBase | nn.RNNCellBase) or getattr(one, "stack_num", 1) > 1 for one in layers
+    )

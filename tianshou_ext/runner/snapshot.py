@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tianshou_ext._columns import from_batch
+from tianshou_ext.module.memory import is_recurrent
 from tianshou_ext.runner.acting import Decider
 from tianshou_ext.spaces.bridge import BatchBridge
 
@@ -16,10 +17,7 @@ class Snapshot:
     def __init__(self, policy: Any, bridge: BatchBridge) -> None:
         self._policy, self._bridge = copy.deepcopy((policy, bridge))
         self._policy.is_within_training_step = True
-        parts = self._policy.modules()
-        self.has_memory = any(
-            isinstance(one, torch.nn.RNNBase) or getattr(one, "stack_num", 1) > 1 for one in parts
-        )
+        self.has_memory = is_recurrent(policy)
         self.reset()
 
     def reset(self) -> None:

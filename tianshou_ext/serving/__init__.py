@@ -1,1 +1,1 @@
-"""Turns a policy into an export or a video."""
+"""Turns an algorithm into a checkpoint, a served policy, an export or a video."""

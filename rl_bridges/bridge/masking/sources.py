@@ -104,6 +104,11 @@ def method_of(env: Any, name: str) -> Callable[..., Any] | None:
     return None
 
 
+def results_of_methods(env: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Gives the masks that a served policy finds in the info."""
+    return {name: method() for name in names if needs_no_argument(method := method_of(env, name))}  # type: ignore[misc]
+
+
 def method_for_agent(method: Any, agent: Any) -> Callable[[], Any]:
     """A multi-agent env's method either takes the agent, or gives a dict by agent."""
     if inspect.signature(method).parameters:

@@ -17,6 +17,7 @@ from rl_bridges.spaces.nodes.sequence import ListNode
 from rl_bridges.spaces.plan import Network
 
 _WIDEST = 1e9
+_NOISE = 997
 _MOST_ITEMS = 32
 """More would show nothing new, and attention and message passing grow with their square."""
 
@@ -37,6 +38,7 @@ def random_inputs(
         first + rng.normal(0, 0.1, (count, *first.shape)).astype(first.dtype)
         for first in interface.state.values()
     ]
+    arrays += [rng.random(_NOISE, np.float32)] if interface.scoring else []
     return tuple(map(torch.tensor, arrays))
 
 

@@ -21,6 +21,7 @@ from rl_bridges.nn.policy.distributions import (
     filled,
     kl_of,
 )
+from rl_bridges.serving.scores import NO_ITEM
 
 
 class ActionDistribution:
@@ -68,6 +69,17 @@ class ActionDistribution:
                     values[*piece.list_route, "mask"] = used.to(torch.int8)
             values[piece.route] = value if piece.shape is None else value.reshape(self._lead + piece.shape)
         return values
+
+    def probabilities(self) -> dict[str, Tensor]:
+        """Gives those of each array of choices by its path, with a row for each slot if it has items."""
+        found = {}
+        for piece, draws in zip(self._pieces, self._draws, strict=True):
+            for path, own in ({} if None in piece.given else draws.probabilities(piece.path)).items():
+                blank = 0.0 if piece.list_route is None else NO_ITEM
+                found[path] = (
+                    torch.where(self._used[piece.items][..., None], own, blank) if piece.items else own
+                )
+        return found
 
     def logp(self, action: Any) -> Tensor:
         return sum(self._logps(action), self._zero) if not self._used else self.factor_logps(action).sum(-1)

@@ -4,6 +4,7 @@ A list draws its length, then each item on its own. A OneOf draws its index, the
 """
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from rl_bridges.bridge.acting.logits import logit_count
 from rl_bridges.bridge.acting.pieces import Choices, Piece, are_uneven
 from rl_bridges.nests import map_arrays
 from rl_bridges.nn.reading.constants import constant
+from rl_bridges.spaces.bounds import join
 from rl_bridges.spaces.nodes.array import ArrayNode
 from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import innermost
@@ -90,6 +92,10 @@ class Draws(ABC):
     def expect(self, measure: Measure, other: Any) -> Tensor:
         """Sums `measure(own, other's)` over the torch distributions here, weighted by chance of use."""
 
+    def probabilities(self, path: str) -> dict[str, Tensor]:
+        """Gives those of each array of choices, end to end, by its path."""
+        return {}
+
 
 class Grid(Draws):
     """Choices under a mask. One that has no legal alternative adds nothing to any sum."""
@@ -119,6 +125,20 @@ class Grid(Draws):
 
     def expect(self, measure: Measure, other: "Grid") -> Tensor:
         return (measure(self.dist, other.dist) * self.is_open).sum(-1)
+
+    def probabilities(self, path: str) -> dict[str, Tensor]:
+        piece, chances = self.piece, self.dist.probs * self.is_open[..., None]
+        if not piece.is_joint:
+            exists = np.arange(piece.grid[-1]) < np.array(piece.widths)[:, None]
+            kept = constant(piece, "real choices", lambda: np.flatnonzero(exists), chances.device)
+            return {path: chances.flatten(-2).index_select(-1, kept)}
+        marginals = (
+            chances[..., 0, :].unflatten(-1, (math.prod(piece.widths[:number]), width, -1)).sum((-3, -1))
+            for number, width in enumerate(piece.widths)
+        )
+        return {
+            one.path: torch.cat([next(marginals) for _ in one.widths], -1) for one in piece.members or [piece]
+        }
 
     def _strides(self, like: Tensor) -> Tensor:
         return constant(
@@ -151,6 +171,11 @@ class _Numbers(Draws):
 
     def expect(self, measure: Measure, other: "_Numbers") -> Tensor:
         return measure(self.dist, other.dist).sum(-1)
+
+    def probabilities(self, path: str) -> dict[str, Tensor]:
+        if not isinstance(self.dist, Bernoulli):
+            return {}
+        return {path: torch.stack([1 - self.dist.probs, self.dist.probs], -1).flatten(-2)}
 
 
 class _Components(Draws):
@@ -188,6 +213,13 @@ class _Components(Draws):
 
     def expect(self, measure: Measure, other: "_Components") -> Tensor:
         return self._sum(list(map(measure, self.dists, other.dists)))
+
+    def probabilities(self, path: str) -> dict[str, Tensor]:
+        grids = zip(self.dists, self.are_open, strict=True)
+        filled_up = torch.cat([(dist.probs * is_open[..., None]).flatten(-2) for dist, is_open in grids], -1)
+        columns = np.concatenate([grid.ravel() for grid in _grids_of(self.node).columns])
+        places = self._constant("real logits", lambda: columns.argsort()[np.count_nonzero(columns < 0) :])
+        return {path: filled_up.index_select(-1, places)}
 
     def _sum(self, by_group: list[Tensor]) -> Tensor:
         """A component without a legal choice adds nothing."""
@@ -229,6 +261,10 @@ class _Fields(Draws):
 
     def expect(self, measure: Measure, other: "_Fields") -> Tensor:
         return sum((part.expect(measure, other.parts[key]) for key, part in self.parts.items()), self.zero)
+
+    def probabilities(self, path: str) -> dict[str, Tensor]:
+        by_field = (part.probabilities(join(path, key)) for key, part in self.parts.items())
+        return {own: chances for found in by_field for own, chances in found.items()}
 
 
 class _List(Draws):

@@ -13,8 +13,10 @@ from rl_bridges.bridge.masking.packed_plan import NARROW
 from rl_bridges.bridge.masking.ragged_rules import ItemRule
 from rl_bridges.nests import Keys, map_arrays, part_at
 from rl_bridges.nn.policy.action_distribution import ActionDistribution, assembled
+from rl_bridges.nn.policy.decision import drawn_from
 from rl_bridges.nn.policy.distributions import ILLEGAL, draws_for, entropy_of, is_legal, kl_of
 from rl_bridges.nn.policy.ragged_logits import RaggedLogits
+from rl_bridges.serving.scores import NO_ITEM, path_of
 from rl_bridges.spaces.ragged import Packed, Ragged
 
 
@@ -36,7 +38,9 @@ class _Pick:
 
     def draw(self, greedy: bool) -> Tensor:
         if greedy:
-            return self._logits.grid(self._number, self._logits.parts[self._number].detach()).argmax(1)
+            return self._grid().argmax(1)
+        if self._logits.is_traced:
+            return drawn_from(self._grid().softmax(1))
         chances = self._softmax[0].detach().exp()
         if self._logits.legal.entries[self._number].width <= NARROW:
             grid = self._logits.grid(self._number, chances, 0.0)
@@ -50,6 +54,9 @@ class _Pick:
         has_won = speeds == speeds.new_zeros(count).scatter_reduce(0, self._rows, speeds, "amax")[self._rows]
         return self._choices.new_zeros(count).scatter_reduce(0, self._rows, self._choices * has_won, "amax")
 
+    def probabilities(self) -> Tensor:
+        return (grid := self._grid()).softmax(1) * is_legal(grid)
+
     def logp(self, chosen: Tensor) -> Tensor:
         logps, is_open = self._softmax
         return self._sum(torch.where(self._choices == chosen.index_select(0, self._rows), logps, 0)) * is_open
@@ -61,6 +68,9 @@ class _Pick:
     def kl(self, other: "_Pick") -> Tensor:
         logps, is_open = self._softmax
         return self._sum(logps.exp() * (logps - other._softmax[0])) * is_open
+
+    def _grid(self) -> Tensor:
+        return self._logits.grid(self._number, self._logits.parts[self._number].detach())
 
     def _sum(self, values: Tensor) -> Tensor:
         return values.new_zeros(self._logits.legal.count).index_add(0, self._rows, values)
@@ -77,7 +87,7 @@ class RaggedDistribution:
         )
         self._picks = [_Pick(logits, number) for number in range(len(self._plan.picks))]
         # Torch cannot trace a distribution that may have no rows, so there each gets a spare one.
-        self._spare = int(torch.compiler.is_compiling())
+        self._spare = int(logits.is_traced)
         self._for_items = [
             draws_for(rule.piece, functional.pad(own, (0, 0, 0, 1)) if self._spare else own)
             for rule, own in zip(self._plan.rules, logits.parts[len(self._picks) :], strict=True)
@@ -98,6 +108,18 @@ class RaggedDistribution:
         for part in self._parts:
             values[part.route] = self._draw_for_items(part, greedy)
         return assembled(self._plan.plan.actions.space, (), values)
+
+    def probabilities(self) -> dict[str, Tensor]:
+        found, count = self._fixed.probabilities() if self._fixed else {}, self._legal.count
+        found |= {path_of(pick.rule): pick.probabilities() for pick in self._picks}
+        for rule, draws in zip(self._plan.rules, self._for_items, strict=True):
+            items, blank = self._items(rule), 0.0 if rule.piece.list_route is None else NO_ITEM
+            places = self.logits.tensor(items.owners * items.width + items.slots)
+            for path, own in draws.probabilities(rule.piece.path).items():
+                grid = own.new_full((count * items.width, own.shape[1]), blank)
+                grid = grid.index_copy(0, places, own[:-1] if self._spare else own)
+                found[path] = grid.view(count, items.width, own.shape[1])
+        return {path: own.reshape(*self.logits.lead, *own.shape[1:]) for path, own in found.items()}
 
     def logp(self, action: Any) -> Tensor:
         return self._total(*self._logps(action))

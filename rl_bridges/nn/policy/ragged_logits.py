@@ -40,6 +40,11 @@ class RaggedLogits:
     def device(self) -> torch.device:
         return self.fixed.device
 
+    @property
+    def is_traced(self) -> bool:
+        """Tells whether it is part of an exported model, where sizes are not known."""
+        return any(isinstance(items.lengths, Tensor) for items in self.legal.items.values())
+
     def tensor(self, array: Any) -> Tensor:
         return array if isinstance(array, Tensor) else torch.from_numpy(array).to(self.device)
 
