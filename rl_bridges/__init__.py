@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rl_bridges.doctor import Report, diagnose
     from rl_bridges.exported_policy import ExportedPolicy
     from rl_bridges.players.match import play_match
+    from rl_bridges.serving.evaluation import evaluate
 
 __all__ = [
     "BoundedSequence",
@@ -33,6 +34,7 @@ __all__ = [
     "contains",
     "diagnose",
     "diff",
+    "evaluate",
     "play_match",
     "register_space",
     "validate",
@@ -46,6 +48,8 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module("rl_bridges.doctor"), name)
     if name == "ExportedPolicy":
         return import_module("rl_bridges.exported_policy").ExportedPolicy
+    if name == "evaluate":
+        return import_module("rl_bridges.serving.evaluation").evaluate
     if name == "play_match":
         return import_module("rl_bridges.players.match").play_match
     if name in ("compat", "nn", "pool", "upgrade", "wrappers"):

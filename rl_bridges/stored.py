@@ -10,5 +10,6 @@ from rl_bridges.bridge.observing.previous import Recall
 from rl_bridges.bridge.packed_box import PackedBox
 from rl_bridges.bridge.spec import FlatBox, Spec
 from rl_bridges.spaces.formats import publish
+from rl_bridges.tasks.task import make_env
 
-publish(__name__, Spec, ActionMap, FlatBox, Bridge, PackedBox, RaggedActionMap, Recall)
+publish(__name__, Spec, ActionMap, FlatBox, Bridge, PackedBox, RaggedActionMap, Recall, make_env)

@@ -9,7 +9,7 @@ from typing import Any
 from rl_bridges.bridge.settings import Settings
 from rl_bridges.cli.suggestions import suggested_roles
 from rl_bridges.cli.target import ask_child, named_keywords, space_and_first_observation
-from rl_bridges.doctor.sandbox.named_env import NamedKeywords, UsageError
+from rl_bridges.doctor.sandbox.named_env import NamedKeywords
 from rl_bridges.doctor.sandbox.worker import Channel
 from rl_bridges.spaces.bounds import MaxLen
 from rl_bridges.spaces.codec import Codec, codecs_for, open_paths, plan_of, root_of
@@ -18,6 +18,7 @@ from rl_bridges.spaces.nodes.base import Node
 from rl_bridges.spaces.nodes.converted import UnknownNode
 from rl_bridges.spaces.plan import Network
 from rl_bridges.spaces.tree import compile_space
+from rl_bridges.tasks.named import UsageError
 
 Row = dict[str, Any]
 

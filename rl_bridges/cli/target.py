@@ -9,7 +9,7 @@ import cloudpickle
 import gymnasium as gym
 
 from rl_bridges.doctor.sandbox.driver import EnvDriver, Script, policys_space
-from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, UsageError
+from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, usage_error
 from rl_bridges.doctor.sandbox.process import Sandbox
 from rl_bridges.doctor.sandbox.worker import Channel
 from rl_bridges.spaces.check import contains
@@ -21,7 +21,7 @@ def ask_child(target: str, timeout: float, job: Callable[..., None], *arguments:
     with Sandbox(cloudpickle.dumps(NamedEnv(target, may_be_space=True)), timeout) as sandbox:
         outcome = sandbox.run(job, *arguments)
     if outcome.failure:
-        raise UsageError.from_failure(outcome.failure)
+        raise usage_error(outcome.failure)
     return outcome.messages["answer"][0]
 
 

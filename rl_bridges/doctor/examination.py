@@ -18,7 +18,7 @@ from rl_bridges.doctor.checks.results import Results
 from rl_bridges.doctor.checks.traces import Trace
 from rl_bridges.doctor.report import CHECKS, Report
 from rl_bridges.doctor.sandbox.driver import DISABLED, NEXT_STEP, SAME_STEP, Script
-from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, UsageError
+from rl_bridges.doctor.sandbox.named_env import NamedEnv, NamedKeywords, usage_error
 from rl_bridges.doctor.sandbox.process import Failure, Outcome, Sandbox
 from rl_bridges.spaces.errors import shortened
 
@@ -88,7 +88,7 @@ class _Examination:
         if not first.messages["loaded"]:
             assert first.failure is not None
             if is_named and not first.failure.hung:
-                raise UsageError.from_failure(first.failure)
+                raise usage_error(first.failure)
             results.add(Fault("factory", "", f"in a worker, {first.failure}", fixes.FACTORY))
             return results.report("the factory cannot be loaded in a child process")
         results.close("factory")

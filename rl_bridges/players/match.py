@@ -1,15 +1,17 @@
 """Lets served policies play each other, and reports the result with an interval."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rl_bridges.bridge.spec import Spec
+from rl_bridges.intervals import mean_interval, share_interval
 from rl_bridges.players.games import Rules
 from rl_bridges.players.groups import Groups, groups_of, seats_named
 from rl_bridges.players.opponents import RANDOM, Player, player_for
@@ -21,7 +23,6 @@ from rl_bridges.spaces.errors import brief, brief_list
 from rl_bridges.video import check_request, require_frames, write_video
 
 _MOST_GAMES_AT_ONCE = 32
-_Z = 1.96
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,7 @@ class Match:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Gives Wilson's interval for the score, which holds near 0 and 1 too."""
-        games, score = len(self.returns), self.score
-        middle, half = (
-            score + _Z**2 / (2 * games),
-            _Z * math.sqrt((score * (1 - score) + _Z**2 / (4 * games)) / games),
-        )
-        return max((middle - half) / (1 + _Z**2 / games), 0.0), min(
-            (middle + half) / (1 + _Z**2 / games), 1.0
-        )
+        return share_interval(self.score, len(self.returns))
 
     @property
     def mean_return(self) -> float:
@@ -57,9 +50,7 @@ class Match:
 
     @property
     def return_interval(self) -> tuple[float, float]:
-        games = len(self.returns)
-        half = _Z * float(self.returns[:, 0].std(ddof=1)) / math.sqrt(games) if games > 1 else math.inf
-        return self.mean_return - half, self.mean_return + half
+        return mean_interval(self.returns[:, 0])
 
     def __str__(self) -> str:
         if self.returns.shape[1] == 1:
@@ -97,12 +88,28 @@ def play_match(
     """
     games = checked_length(games, "games")
     path = None if video is None else check_request(video, games, 1, fps)
+    return match_between(players, env, games, seed, {}, openings, path, fps)
+
+
+def match_between(
+    players: Any,
+    env: Any,
+    games: int,
+    seed: int | None,
+    specs: Mapping[str, Spec],
+    openings: int = 0,
+    path: Path | None = None,
+    fps: float | None = None,
+) -> Match:
+    """The random players of each group in `specs` follow its masks and roles."""
     options = {"render_mode": "rgb_array"} if path and isinstance(env, str) else {}
     count = 1 if path else min(games, _MOST_GAMES_AT_ONCE)
     with closing(Setup(env, openings=openings, options=options).games(count)) as running:
         rules, groups = running.rules, groups_of(running.rules, None)
         seating = _Rotation(players, rules, groups, games)
         table, totals = Table(running, groups, seating, openings), dict[int, np.ndarray]()
+        for group, spec in specs.items():
+            table.random_players[group].follow(spec)
 
         def frames() -> Iterator[Any]:
             table.reset(spread_seed(seed, count))
