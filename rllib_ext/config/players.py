@@ -11,6 +11,7 @@ from rl_bridges.spaces.bounds import checked_length
 from rllib_ext.config.batching import select_batched_parts
 from rllib_ext.config.keeping import with_callbacks
 from rllib_ext.config.spaces import imply_spaces
+from rllib_ext.learner.off_policy import keep_updates_per_step
 from rllib_ext.players.agents import GameOfAgents, group_of_agent
 from rllib_ext.players.seats import PLAYERS, RunnerSeats, setup_in
 from rllib_ext.runner.league import attach_games
@@ -80,6 +81,7 @@ def use_players(
         vars(config).update(with_callbacks(config, {"callbacks_on_environment_created": [attach_games]}))
     else:
         select_batched_parts(config, extend_own_learner=False)
+    vars(config).update(with_callbacks(config, {"callbacks_on_algorithm_init": [keep_updates_per_step]}))
     imply_spaces(config)
     return config
 

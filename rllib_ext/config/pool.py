@@ -12,6 +12,7 @@ from rllib_ext.config.batching import select_batched_parts
 from rllib_ext.config.keeping import with_callbacks
 from rllib_ext.config.players import use_players
 from rllib_ext.config.spaces import imply_spaces
+from rllib_ext.learner.off_policy import keep_updates_per_step
 from rllib_ext.pool.env import RunnerPool, attach_pool, check_same_spaces, has_a_mask, task_spaces
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
@@ -57,7 +58,11 @@ def use_envpool(
     # Assigned, because `environment` would merge it with the options of the env before.
     config.env_config = {"task_id": task, "eval_kwargs": dict(eval_kwargs or {}), **envpool_kwargs}
     config.env_runners(num_envs_per_env_runner=int(num_envs), gym_env_vectorize_mode="vector_entry_point")
-    vars(config).update(with_callbacks(config, {"callbacks_on_environment_created": [attach_pool]}))
+    own: dict[str, list[Any]] = {
+        "callbacks_on_environment_created": [attach_pool],
+        "callbacks_on_algorithm_init": [keep_updates_per_step],
+    }
+    vars(config).update(with_callbacks(config, own))
     select_batched_parts(config, extend_own_learner=False)
     if has_a_mask(task, envpool_kwargs):
         imply_spaces(config)

@@ -152,3 +152,15 @@ def _update(algorithm: Any, timesteps: dict[str, Any], takes_columns: bool) -> s
             if isinstance(one, PrioritizedColumnarReplayBuffer) and all(e is not None for e in errors[name]):
                 one.update_priorities(np.concatenate([np.ravel(error.peek()) for error in errors[name]]))
     return results[0].keys() - {ALL_MODULES}
+
+
+def keep_updates_per_step(*, algorithm: Any, **_: Any) -> None:
+    """RLlib makes one update for a step of all envs. Unless the user has chosen, make one for each."""
+    config = algorithm.config
+    if (
+        isinstance(algorithm, DQN)
+        and not config.training_intensity
+        and config.rollout_fragment_length == "auto"
+    ):
+        rows_per_step = config.total_train_batch_size / config.get_rollout_fragment_length()
+        vars(config)["training_intensity"] = rows_per_step / (config.num_env_runners + 1)
