@@ -16,6 +16,7 @@ from rllib_ext._upstream.sampling import CheckedSampling
 from rllib_ext.connectors.normalize import NormalizeObservations, normalizer_among
 from rllib_ext.env.vector import hook_of
 from rllib_ext.learner.off_policy import use_columnar_replay
+from rllib_ext.recorded_actions import require_known_units
 from rllib_ext.restoring import guard_restoring
 
 
@@ -31,6 +32,12 @@ def begin_run(*, algorithm: Any, **_: Any) -> None:
             hook.settings.registrations.keep_only(used)
         if getattr(algorithm.env_runner, "env", None) is None and (ours := hook_of(config)):
             ours.give_hints(config, *algorithm.spaces[INPUT_ENV_SINGLE_SPACES])
+    if config.is_offline and (own := hook_of(config)) and own.requested.is_strict:
+        try:
+            require_known_units(config, config.action_space or algorithm.spaces[INPUT_ENV_SINGLE_SPACES][1])
+        except SpaceError:
+            algorithm.cleanup()
+            raise
     is_shared = config.merge_env_runner_states and config.broadcast_env_runner_states
     if _normalizer(algorithm) and config.num_env_runners and not is_shared:
         algorithm.cleanup()  # `stop` needs a finished constructor
@@ -67,6 +74,14 @@ def end_evaluation(*, algorithm: Any, **_: Any) -> None:
         normalizer.frozen = False
 
 
+def replace_statistics(algorithm: Any, statistics: dict[str, Any]) -> None:
+    """Gives them to a single-agent run, as a restore would."""
+    normalizer = _normalizer(algorithm)
+    assert normalizer
+    normalizer.set_state({"agents": [[None, statistics]]})
+    _send(normalizer.get_state(), algorithm.env_runner_group, algorithm.config, local_env_runner=False)
+
+
 CALLBACKS: dict[str, list[Any]] = {
     "callbacks_on_algorithm_init": [begin_run, seed_replay_buffer, use_columnar_replay],
     "callbacks_on_train_result": [end_iteration],
@@ -100,12 +115,13 @@ def _gather(algorithm: Any, normalizer: NormalizeObservations) -> dict[str, Any]
     return normalizer.merge_states(own) if own else None
 
 
-def _send(statistics: dict[str, Any], group: Any, config: Any) -> None:
+def _send(statistics: dict[str, Any], group: Any, config: Any, **options: Any) -> None:
     """Waits for the runners, since RLlib drops a call without waiting while an earlier one is under way."""
     state = {COMPONENT_ENV_TO_MODULE_CONNECTOR: {NormalizeObservations.__name__: statistics}}
     group.foreach_env_runner(
         lambda runner: runner.set_state(state),
         timeout_seconds=config.sync_filters_on_rollout_workers_timeout_s,
+        **options,
     )
 
 

@@ -11,6 +11,7 @@ from rl_bridges import SpaceError
 from rl_bridges.bridge.spec import Spec, spec_of
 from rl_bridges.upgrade.checkpoints import in_current_format
 from rllib_ext._upstream.checkpoint import SavedAlgorithm
+from rllib_ext.module.catalog import BC_DOES_NOT_FIT
 
 
 def guard_restoring(algorithm: Any) -> None:
@@ -44,7 +45,12 @@ def _require_the_same_encoders(algorithm: Any, saved: SavedAlgorithm) -> None:
                 f"The steps in this checkpoint have the {layout} layout, and this config has another, so "
                 f'nothing was restored. Call use_spaces with layout="{layout}" and the max_len of that run.'
             )
-        if own and own_shapes != _encoder_shapes(saved.weights(module_id)):
+        weights = saved.weights(module_id)
+        if any(name.startswith("_pi_head.") for name in weights) and any(
+            name.startswith("encoder.") for name in own_shapes
+        ):
+            raise SpaceError(BC_DOES_NOT_FIT)
+        if own and own_shapes != _encoder_shapes(weights):
             raise SpaceError(
                 f"The module {module_id!r} has another encoder in this checkpoint than in this config, so "
                 f"nothing was restored. Keep the model config of that run, and call use_spaces with "

@@ -15,9 +15,9 @@ from rllib_ext.connectors.pipeline import ConnectorFactory
 from rllib_ext.env.factory import EnvFactory
 from rllib_ext.env.vector import EncodeVectorEnv
 from rllib_ext.learner.classes import LEAN
-from rllib_ext.learner.off_policy import use_columnar_replay
+from rllib_ext.learner.off_policy import keep_updates_per_step, use_columnar_replay
 from rllib_ext.learner.per_item import PerItemPPOLearner
-from rllib_ext.module.catalog import CATALOGS
+from rllib_ext.module.catalog import CATALOGS, refuse_weights_of_bc
 from rllib_ext.module.dqn import SpacesDQNModule
 from rllib_ext.players.agents import GameOfAgents, group_of_agent
 from rllib_ext.players.seats import RunnerSeats
@@ -34,7 +34,13 @@ globals().update(
         *(SpacesEnvRunner, ServesSpaces, CheckedSingleAgentRunner, CheckedMultiAgentRunner),
         *(attach_pool, begin_run, end_iteration, begin_evaluation, end_evaluation),
         *(RunnerSeats, GameOfAgents, attach_games, group_of_agent),
-        *(SpacesDQNModule, seed_replay_buffer, use_columnar_replay),
+        *(
+            SpacesDQNModule,
+            refuse_weights_of_bc,
+            seed_replay_buffer,
+            use_columnar_replay,
+            keep_updates_per_step,
+        ),
         *(PerItemPPOLearner, *LEAN.values(), *CATALOGS.values()),
     )
 )

@@ -44,6 +44,10 @@ from rllib_ext.module.encoder import (
 )
 from rllib_ext.settings import HEAD_LAYER_NORM
 
+BC_DOES_NOT_FIT = (
+    "These weights are BC's, whose layers have other names than those of PPO, APPO and IMPALA, so none was "
+    "loaded. Call rllib_ext.pretrain(algorithm, observations, actions), or clone with MARWIL(beta=0)."
+)
 _NO_MASK = "To ignore a mask, pass action_mask=False."
 
 
@@ -138,6 +142,12 @@ class _ValueCatalog(SpacesCatalog):
         return super().head(cls)
 
 
+def refuse_weights_of_bc(head: Any, keys: Any) -> None:
+    """RLlib loads with strict=False, and no name of BC's module is one of PPO's."""
+    if any(name.startswith("_pi_head.") for name in keys.unexpected_keys):
+        raise SpaceError(BC_DOES_NOT_FIT)
+
+
 class SpacesPPOCatalog(_PolicyCatalog, PPOCatalog):
     has_a_critic = True
 
@@ -151,6 +161,10 @@ class SpacesPPOCatalog(_PolicyCatalog, PPOCatalog):
                 framework
             )
         return encoder
+
+    def build_pi_head(self, framework: str) -> Any:
+        (head := super().build_pi_head(framework)).register_load_state_dict_post_hook(refuse_weights_of_bc)
+        return head
 
     def build_vf_head(self, framework: str) -> Any:
         head = super().build_vf_head(framework)

@@ -3,7 +3,9 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import ray
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
+from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.cql import CQLConfig
 from ray.rllib.algorithms.iql import IQLConfig
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
@@ -15,7 +17,7 @@ from torch import nn
 from rl_bridges import SpaceError
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.roles import Ignore, Rows
-from rllib_ext import get_codec, use_spaces
+from rllib_ext import get_codec, load_policy, use_spaces
 from tests.rllib_ext.spaces.support import LISTS, WITH_IMAGE, KeyedEnv, built, keyed, small
 from tests.rllib_ext.spaces.test_algorithms import train_until_the_encoder_changes
 from tests.spaces.catalogue import MAX_LEN
@@ -147,6 +149,7 @@ def test_offline_algorithms_train_the_encoder(config_class, recorded):
     config.offline_data(
         input_=[recorded],
         input_read_episodes=True,
+        actions_in_input_normalized=True,
         input_read_batch_size=4,
         dataset_num_iters_per_learner=2,
         map_batches_kwargs={"concurrency": 1, "num_cpus": 1},
@@ -156,6 +159,25 @@ def test_offline_algorithms_train_the_encoder(config_class, recorded):
     )
     with built(use_spaces(config, max_len=MAX_LEN)) as algorithm:
         train_until_the_encoder_changes(algorithm)
+
+
+@pytest.mark.usefixtures("local_ray")
+def test_offline_actions_need_their_units_and_then_keep_them(tmp_path):
+    speed, rng = Box(0.5, 2, (1,)), np.random.default_rng(0)
+    rows = [
+        {"obs": obs, "new_obs": obs, "actions": np.float32([1.2]), "rewards": 0.0, "terminateds": True}
+        for obs in rng.random((256, 2), np.float32)
+    ]
+    ray.data.from_items(rows).write_parquet(str(tmp_path / "data"))
+    config = BCConfig().environment(observation_space=Box(0, 1, (2,)), action_space=speed)
+    config.offline_data(input_=str(tmp_path / "data"), dataset_num_iters_per_learner=150)
+    config.training(train_batch_size_per_learner=32, lr=0.01).rl_module(model_config={"fcnet_hiddens": [8]})
+    with pytest.raises(SpaceError, match="in the env's units or in"):
+        use_spaces(config).build_algo()
+    with built(config.environment(normalize_actions=False, clip_actions=True)) as algorithm:
+        algorithm.train()
+        policy = load_policy(algorithm.save_to_path(tmp_path / "saved"))
+    assert policy(rows[0]["obs"]) == pytest.approx(1.2, abs=0.1)
 
 
 def test_cql_refuses_the_padded_layout():
