@@ -5,9 +5,10 @@ PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow lint bench test-compat test-wheel test-matrix
 
+demo: RUNS := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 demo: $(READY)
-	$(BIN)/python -m examples.local_ray examples.rllib_ppo
-	$(BIN)/python -m examples.tianshou_ppo
+	$(BIN)/rl-bridges train CartPole-v1 --out $(RUNS)/cartpole --minutes 0.5
+	$(BIN)/python -m examples.local_ray rl_bridges.cli train examples.forage:Forage --out $(RUNS)/forage --framework rllib --minutes 1
 
 test: $(READY)
 	$(PYTEST) -m "not slow" $(ARGS)

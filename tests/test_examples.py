@@ -14,13 +14,6 @@ def run_example(module, iterations, out, typed="", options=()):
     )
 
 
-def test_the_rllib_example_beats_a_random_policy_and_saves_its_curve(tmp_path):
-    printed = run_example("examples.rllib_ppo", 6, tmp_path / "curve.png")
-    trained, random = map(float, re.search(r"Return (\S+), against (\S+) ", printed).groups())
-    assert trained > 2 * random > 0
-    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
-
-
 @pytest.mark.parametrize("example", ["rllib_tsp", "tianshou_tsp"])
 def test_a_tour_example_soon_halves_a_random_tour_and_draws_its_own(example, tmp_path):
     printed = run_example(f"examples.{example}", 16, tmp_path / "tours.png")

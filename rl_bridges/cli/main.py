@@ -5,10 +5,12 @@ import json
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
-from rl_bridges.cli import check, show, upgrade
+from rl_bridges.cli import check, show, train, upgrade
 from rl_bridges.doctor.report import CHECKS
-from rl_bridges.doctor.sandbox.named_env import UsageError
+from rl_bridges.spaces.errors import SpaceError
+from rl_bridges.tasks.named import UsageError
 
 HEALTHY, FINDINGS, COULD_NOT_RUN, INCOMPLETE = 0, 1, 2, 3
 
@@ -20,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except options.user_errors as error:
         if options.json:
             print(json.dumps({"ok": False, "error": str(error)}, indent=2))
-        print(f"rl-bridges: {error}", file=sys.stderr)
+        print(f"rl-bridges: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return COULD_NOT_RUN
     except KeyboardInterrupt:
         return COULD_NOT_RUN
@@ -31,10 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    common = argparse.ArgumentParser(add_help=False)
-    common.add_argument(
-        "target", metavar="TARGET", help="a Gymnasium id, module:factory, file.py:factory or envpool:Task"
+    target = argparse.ArgumentParser(add_help=False)
+    target.add_argument(
+        "target", metavar="TARGET", help="a Gymnasium id, an EnvPool task, module:factory or file.py:factory"
     )
+    target.add_argument("--spaces", metavar="FILE.py:NAME", help="a dict of the keywords of use_spaces")
+    common = argparse.ArgumentParser(add_help=False, parents=[target])
     common.add_argument(
         "--timeout",
         type=_seconds,
@@ -42,14 +46,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="limit for any one call to the env (60)",
     )
-    common.add_argument("--spaces", metavar="FILE.py:NAME", help="a dict of the keywords of use_spaces")
     common.add_argument("--json", action="store_true", help="print JSON")
     common.set_defaults(user_errors=(UsageError, OSError))
 
     parser = argparse.ArgumentParser(
-        prog="rl-bridges", description="Examine a Gymnasium env, or upgrade a file of an earlier release."
+        prog="rl-bridges", description="Train on an env, examine it, or upgrade a file of an earlier release."
     )
-    commands = parser.add_subparsers(required=True, metavar="{check,show,upgrade}")
+    commands = parser.add_subparsers(required=True, metavar="{train,check,show,upgrade}")
+    _add_train(commands.add_parser("train", parents=[target], help="train a policy, and export it"))
     check_parser = commands.add_parser(
         "check",
         parents=[common],
@@ -100,6 +104,39 @@ def _parser() -> argparse.ArgumentParser:
     upgrade_parser.add_argument("new", metavar="NEW", help="a new file, or a new or empty folder")
     upgrade_parser.set_defaults(command=upgrade.run, json=False, user_errors=(ValueError, OSError))
     return parser
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", required=True, metavar="DIR", help="a new or empty folder for the run")
+    add("--framework", help="tianshou or rllib (the first that is installed)")
+    add("--algorithm", type=str.lower, help="ppo, dqn or sac (ppo)")
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument("--steps", type=float, metavar="N", help="env steps of the whole run")
+    budget.add_argument("--minutes", type=float, metavar="M", help="its time (2)")
+    add("--seed", type=int, metavar="S", help="that of the run (0)")
+    add(
+        "--set",
+        action="append",
+        type=_setting,
+        default=[],
+        metavar="NAME=VALUE",
+        help="change a printed setting",
+    )
+    add("--resume", action="store_true", help="go on with the run in DIR")
+    add("--device", default="cpu", help="cpu or cuda, where the networks learn (cpu)")
+    add("--runners", type=int, default=0, metavar="N", help="RLlib's remote env runners (0)")
+    add("--address", help="that of a running Ray cluster for them, or auto")
+    parser.set_defaults(command=train.run, json=False, user_errors=(UsageError, SpaceError, OSError))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        return name.strip(), json.loads(value.lower())
+    except ValueError:
+        example = "such as learning_rate=3e-4, normalize=false or hidden_sizes=[64,64]"
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, {example}, found {text}") from None
 
 
 def _seconds(text: str) -> float:

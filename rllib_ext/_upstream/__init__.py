@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from ray._private import ray_constants
 from ray.rllib.core.models import configs
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
@@ -64,3 +65,8 @@ def leaves_observations_to_rllib(config: Any) -> bool:
     if has_own_module or config.observation_space or vars(config).get(CONNECTOR_FACTORY):
         return False
     return type(config).get_default_rl_module_spec.__module__.startswith("ray.rllib.algorithms")
+
+
+def bind_ray_to_loopback() -> None:
+    """Ray reads its variable at import. Otherwise it looks up its route to a public DNS server."""
+    ray_constants.ENABLE_RAY_CLUSTER = False

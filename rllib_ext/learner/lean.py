@@ -30,7 +30,9 @@ class LeanLearner(LearnerSteps):
     def batch_of(self, episodes: list[Any], connectors: list[Any]) -> MultiAgentBatch | None:
         obstacle = obstacle_to_joining(connectors, self.module, episodes)
         if obstacle is None:
-            return joined_batch(connectors, self.module, episodes, self.metrics)
+            return joined_batch(
+                connectors, self.module, episodes, self.metrics, self.config.learner_config_dict
+            )
         if self.stock_connectors_reason is None:
             logger.warning("The learner builds its batches with RLlib's connectors, because %s.", obstacle)
         self.stock_connectors_reason = obstacle

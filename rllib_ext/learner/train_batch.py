@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from ray.rllib.connectors import learner as stock
 from ray.rllib.core import ALL_MODULES, DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
@@ -17,6 +18,8 @@ from rl_bridges.nests import map_arrays
 from rllib_ext.learner.joining import concatenated
 from rllib_ext.learner.minibatches import take_rows
 
+SHUFFLED_REAL_STEPS = "shuffled_real_steps"
+"""With this entry in `learner_config_dict`, extra rows are dropped and the first epoch is shuffled too."""
 _REPLACED = [
     stock.AddOneTsToEpisodesAndTruncate,
     stock.AddObservationsFromEpisodesToBatch,
@@ -45,7 +48,9 @@ def obstacle_to_joining(pieces: list[Any], module: Any, episodes: Sequence[Any])
     return None
 
 
-def joined_batch(pieces: list[Any], module: Any, episodes: Sequence[Any], metrics: Any) -> MultiAgentBatch:
+def joined_batch(
+    pieces: list[Any], module: Any, episodes: Sequence[Any], metrics: Any, options: Any
+) -> MultiAgentBatch:
     """Gives and logs what a pipeline of these pieces does, but leaves the episodes as they are."""
     prefix = ALL_MODULES, names.LEARNER_CONNECTOR
     timers = [
@@ -68,14 +73,16 @@ def joined_batch(pieces: list[Any], module: Any, episodes: Sequence[Any], metric
     metrics.log_value((ALL_MODULES, names.LEARNER_CONNECTOR_SUM_EPISODES_LENGTH_IN), rows - len(episodes))
     metrics.log_value((ALL_MODULES, names.LEARNER_CONNECTOR_SUM_EPISODES_LENGTH_OUT), rows)
     columns = batch[DEFAULT_MODULE_ID]
-    if "seat" in episodes[0].custom_data and Columns.ADVANTAGES in columns:
-        columns = _without_extra_rows(columns)
+    shuffles = bool(options.get(SHUFFLED_REAL_STEPS))
+    if (shuffles or "seat" in episodes[0].custom_data) and Columns.ADVANTAGES in columns:
+        columns = _without_extra_rows(columns, shuffles)
     return MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(columns)}, len(columns[Columns.REWARDS]))
 
 
-def _without_extra_rows(columns: dict[str, Any]) -> dict[str, Any]:
-    """A seat's episodes are short, so up to a third of the rows would only be there to be masked."""
+def _without_extra_rows(columns: dict[str, Any], shuffles: bool) -> dict[str, Any]:
+    """In short episodes, such as a seat's, these rows fill the minibatches and skew the advantages' scale."""
     rows = columns[Columns.LOSS_MASK].nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows))] if shuffles else rows
     columns = map_arrays(partial(take_rows, rows=rows), dict(columns))
     advantages = columns[Columns.ADVANTAGES]
     deviation = advantages.std(correction=0).clamp(min=1e-4)

@@ -3,7 +3,7 @@
 # From the repository root: tests/install/run.sh [CASE ...]
 set -euo pipefail
 
-CASES=(core onnx git python313 envpool tianshou rllib lower-bounds oldest-tianshou oldest-ray oldest-torch newest-torch)
+CASES=(core onnx git python313 envpool tianshou rllib train lower-bounds oldest-tianshou oldest-ray oldest-torch newest-torch)
 PYTHON=${PYTHON:-python3}
 ROOT=$PWD
 TORCH=$(grep '^torch==' constraints.txt)
@@ -36,6 +36,12 @@ test_core() {
     rl-bridges check CartPole-v1 >/dev/null
     pip install -q "${PYTEST[@]}"
     pytest -q tests/spaces tests/wrappers "$@"
+}
+
+trains() {
+    python -m examples.local_ray rl_bridges.cli train CartPole-v1 --out "$WORK/$1" --steps 50000 | tee "$WORK/printed"
+    grep -F "in $1," "$WORK/printed"
+    grep -E 'greedy  [1-5][0-9]{2}' "$WORK/printed"
 }
 
 test_networks() {
@@ -83,6 +89,12 @@ for name in "$@"; do
             fresh "$WHEEL[rllib]" "$TORCH"
             only ray torch
             python -m tests.snippets README.md rllib
+            ;;
+        train)
+            fresh "$WHEEL[train,tianshou]" "$TORCH"
+            trains tianshou
+            fresh "rl-bridges[train,rllib] @ git+file://$ROOT" "$TORCH"
+            trains rllib
             ;;
         lower-bounds)
             fresh "$WHEEL[envpool,onnx]" 'numpy==1.26.*' 'gymnasium==1.1.0' cloudpickle==2.1.0 envpool==1.2.5 \

@@ -86,6 +86,10 @@ def quicken_optimizers(algorithm: Any) -> None:
                 optimizer.__class__ = QuickOptimizer
 
 
+def torch_optimizers(algorithm: Any) -> list[Any]:
+    return [one._optim for one in algorithm._optimizers] + alpha_optimizers(algorithm)
+
+
 def alpha_optimizers(algorithm: Any) -> list[Any]:
     return [alpha._optim] if isinstance(alpha := getattr(algorithm, "alpha", None), AutoAlpha) else []
 

@@ -1,6 +1,7 @@
 """Defines Tianshou's algorithms, with networks that fit the envs' spaces."""
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -215,7 +216,9 @@ def _on_policy(parts: _Parts) -> Arguments:
     elif parts.is_one_box:
         actor = parts.continuous_actor(ContinuousActorProbabilistic, unbounded=True)
         bounds = {} if parts.space.is_bounded() else {"action_scaling": False, "action_bound_method": None}
-        policy = parts.policy(ProbabilisticActorPolicy, actor=actor, dist_fn=gaussian, **bounds)
+        with warnings.catch_warnings():  # Tianshou takes every such actor for a bounded one
+            warnings.filterwarnings("ignore", "action_scaling and action_bound_method are only intended")
+            policy = parts.policy(ProbabilisticActorPolicy, actor=actor, dist_fn=gaussian, **bounds)
     else:
         policy = parts.policy(AnySpacePolicy, actor=parts.make(LogitsActor))
     critic = (

@@ -6,9 +6,9 @@ import time
 from types import FrameType
 from typing import Any
 
+from rl_bridges.training.interrupts import ECHO_SECONDS
+
 _CLOSED, _AJAR, _OPEN = range(3)
-# A launcher that passes Ctrl-C on to its child makes two signals of one. No finger is this quick.
-_ECHO_SECONDS = 0.05
 
 
 class InterruptGate:
@@ -56,7 +56,7 @@ class InterruptGate:
             self._let_through(number, frame)
         elif self._held is None:
             self._held_since, self._held = time.monotonic(), (number, frame)
-        elif self._state == _AJAR and time.monotonic() - self._held_since > _ECHO_SECONDS:
+        elif self._state == _AJAR and time.monotonic() - self._held_since > ECHO_SECONDS:
             self._let_through(number, frame)
 
     def _let_through(self, number: int, frame: FrameType | None) -> None:

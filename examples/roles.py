@@ -1,0 +1,17 @@
+"""Keywords for `--spaces`, as in `rl-bridges train TSP-v1 --spaces examples/roles.py:TSP --out runs/tsp`."""
+
+from rl_bridges.roles import Ignore, IndexOf, Rows
+
+TSP = {
+    "roles": {
+        "cities": Rows("coordinates"),  # each row of this array is one item
+        "position": IndexOf("cities"),  # this number names one of them
+        "trajectory": Ignore(),  # the mask already tells which have been visited
+    },
+    "action_roles": IndexOf("cities"),
+}
+
+KNAPSACK = {
+    "roles": {"items": Rows("weights", "values", "packed_items")},
+    "action_roles": IndexOf("items"),
+}

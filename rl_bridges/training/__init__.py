@@ -1,0 +1,1 @@
+"""Chooses settings for an env, and leads a framework's trainer through a whole run."""
