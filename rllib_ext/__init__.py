@@ -18,6 +18,8 @@ try:
     from rllib_ext.serving.export import export_policy
     from rllib_ext.serving.policy import get_codec, load_policy
     from rllib_ext.serving.video import record_video
+    from rllib_ext.training.build import make_config
+    from rllib_ext.training.pretraining import pretrain
 except ImportError as error:
     if (error.name or "").partition(".")[0] == "ray":
         raise ImportError(f"{error}. {ray_advice()}") from error
@@ -31,6 +33,8 @@ __all__ = [
     "export_policy",
     "get_codec",
     "load_policy",
+    "make_config",
+    "pretrain",
     "record_video",
     "use_batching",
     "use_envpool",

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 PUBLIC = {
     "rl_bridges": "BoundedSequence Codec ExportedPolicy LegalList Mismatch Report Snapshots SpaceError "
-    "contains diagnose diff play_match register_space validate",
+    "contains diagnose diff evaluate play_match register_space validate",
     "rl_bridges.wrappers": "AlignObservation FlattenObservation PadAction PadObservation SortKeys",
     "rl_bridges.roles": "Adjacency Edges Given Ignore Image IndexOf PerItem Rows Tokens",
     "rl_bridges.nn": "SpaceEncoder",
@@ -25,11 +25,11 @@ PUBLIC = {
     "rl_bridges.upgrade": "load_state",
     "rl_bridges.compat.sb3": "EnvPoolVecEnv VecAlignObservation VecEpisodeRecorder",
     "rllib_ext": "BatchedEnvRunner FlattenObservations PadObservations ValidateObservations export_policy "
-    "get_codec load_policy record_video use_batching use_envpool use_players use_spaces",
+    "get_codec load_policy make_config pretrain record_video use_batching use_envpool use_players use_spaces",
     "tianshou_ext": "BatchedCollector EnvPoolEnvFactory EnvPoolFactory EnvPoolVectorEnv "
     "PlayersVectorEnv PrioritizedVectorReplayBuffer SpaceNet SpacesActorFactory SpacesCriticFactory "
-    "SpacesEnvFactory SpacesModelFactory VectorEnvNormObs VectorReplayBuffer export_policy make_algorithm "
-    "record_video use_spaces",
+    "SpacesEnvFactory SpacesModelFactory VectorEnvNormObs VectorReplayBuffer export_policy load_checkpoint "
+    "load_policy make_algorithm make_trainer pretrain record_video save_checkpoint use_spaces",
 }
 # Who alone may import each package.
 IMPORTERS = {

@@ -16,10 +16,13 @@ from tianshou_ext.module.net import SpaceNet  # noqa: E402
 from tianshou_ext.players.venv import PlayersVectorEnv  # noqa: E402
 from tianshou_ext.pool.venv import EnvPoolVectorEnv  # noqa: E402
 from tianshou_ext.runner.collector import BatchedCollector  # noqa: E402
+from tianshou_ext.serving.checkpoints import load_checkpoint, load_policy, save_checkpoint  # noqa: E402
 from tianshou_ext.serving.export import export_policy  # noqa: E402
 from tianshou_ext.serving.video import record_video  # noqa: E402
 from tianshou_ext.spaces.configure import use_spaces  # noqa: E402
 from tianshou_ext.spaces.normalize import VectorEnvNormObs  # noqa: E402
+from tianshou_ext.training.build import make_trainer  # noqa: E402
+from tianshou_ext.training.pretraining import pretrain  # noqa: E402
 
 __all__ = [
     "BatchedCollector",
@@ -36,8 +39,13 @@ __all__ = [
     "VectorEnvNormObs",
     "VectorReplayBuffer",
     "export_policy",
+    "load_checkpoint",
+    "load_policy",
     "make_algorithm",
+    "make_trainer",
+    "pretrain",
     "record_video",
+    "save_checkpoint",
     "use_spaces",
 ]
 publish(__name__, *map(globals().get, __all__))

@@ -240,6 +240,8 @@ def unscaling(space: Space) -> Function | None:
     def leaf(box: Any) -> tuple[Space, Function | None]:
         if not isinstance(box, spaces.Box) or not box.is_bounded():
             return box, None
+        if box.low.dtype.kind in "iu":
+            return box, lambda actions: actions - box.low
         span = np.where(box.high > box.low, box.high - box.low, 1)
         return box, lambda actions: 2 * (actions - box.low) / span - 1
 

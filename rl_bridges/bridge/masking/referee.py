@@ -18,6 +18,8 @@ ALL = slice(None)
 class Referee:
     """Refuses illegal actions, in batches of the network's space. `envs` picks the rows' envs."""
 
+    row_name = "env"
+
     def __init__(self, plan: ActionPlan, env_count: int, advice: str) -> None:
         self.plan, self._advice = plan, advice
         self.legal = np.zeros((env_count, len(plan.table)), bool)
@@ -89,7 +91,9 @@ class Referee:
     def refuse(self, wrong: np.ndarray, values: np.ndarray, envs: Any, problem: str) -> None:
         if wrong.any():
             row = int(wrong.argmax())
-            place = f" in env {np.arange(len(self.legal))[envs][row]}" if len(self.legal) > 1 else ""
+            place = (
+                f" in {self.row_name} {np.arange(len(self.legal))[envs][row]}" if len(self.legal) > 1 else ""
+            )
             raise SpaceError(f"{problem}{place}: found {brief(values[row].tolist())}. {self._advice}")
 
 
