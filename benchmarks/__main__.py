@@ -7,7 +7,7 @@ from examples.local_ray import keep_ray_local
 
 # Each module maps case names to functions in CASES. A function takes `quick` and returns a Table.
 MODULES = ["spaces", "tianshou_pool", "rllib_pool", "training", "serving", "choosing", "returns", "learning"]
-MODULES += ["players", "packed", "dependent", "memory"]
+MODULES += ["players", "packed", "dependent", "memory", "command"]
 
 
 def main() -> None:
