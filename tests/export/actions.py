@@ -54,7 +54,7 @@ def chosen_with(probabilities, action, space):
             yield from chosen_with(_row_of(probabilities, row), own, item)
     else:
         first = np.ravel(getattr(space, "start", getattr(space, "low", 0)))
-        numbers = np.ravel(action) - (first if len(first) == np.size(action) else first[0])
+        numbers = np.ravel(action).astype(int) - (first if len(first) == np.size(action) else first[0])
         each = probabilities if isinstance(probabilities, list) else [probabilities]
         each = [one[row] for row in range(len(each[0])) for one in each] if each[0].ndim == 2 else each
         yield from zip(each, numbers.tolist(), strict=True)

@@ -61,7 +61,7 @@ def through(folder, space):
 
 def test_an_export_holds_no_code_and_serving_names_the_missing_call(tmp_path, registered):
     export(tmp_path, Dict(said=Sequence(Words())))
-    assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx"]
+    assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx", "scores.onnx"]
     registered.clear()
     with pytest.raises(SpaceError, match=r"rl_bridges.register_space\(Words, "):
         read_export(tmp_path)
@@ -212,7 +212,7 @@ def test_a_trained_network_is_served_with_the_users_own_space(tmp_path):
     assert ExportedPolicy(tmp_path).batch(observations) == tianshou_actions(
         ppo.policy, envs.bridge, observations
     )
-    assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx"]
+    assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx", "scores.onnx"]
 
 
 @pytest.mark.parametrize(
