@@ -119,7 +119,7 @@ def rllib_sampling(quick: bool) -> Table:
         "With the encoder",
     ]
     table = Table("RLlib sampling of 1 to 32 entities (steps/s)", header)
-    for runner_class in (SingleAgentEnvRunner, BatchedEnvRunner):
+    for runner_class in (SingleAgentEnvRunner, use_spaces(PPOConfig()).env_runner_cls, BatchedEnvRunner):
         for num_envs in (1, 8, 64):
             case = runner_class, num_envs, num_envs * (2 if quick else 32 if num_envs > 8 else 100)
             found = rates(
