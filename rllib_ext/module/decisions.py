@@ -77,22 +77,12 @@ class ModuleDecision(Decision):
         return cls.from_logits(self.exploration[Columns.ACTION_DIST_INPUTS])
 
 
-class _PPODecision(ModuleDecision):
-    """One pass gives all, since the module runs its critic's encoder in any case."""
-
-    @cached_property
-    def inference(self) -> dict[str, Any]:
-        module = self.module
-        return (module.forward_inference if module.inference_only else module.forward_train)(self.batch)
+class _OnePass(ModuleDecision):
+    """RLlib's own PPO and SAC have the same pass for exploring as for greedy play."""
 
     @cached_property
     def exploration(self) -> dict[str, Any]:
         return self.inference
-
-    def value(self) -> Tensor | None:
-        if self.spec.state:
-            return None
-        return self.of_one_step(self.module.compute_values(self.batch, self.inference[Columns.EMBEDDINGS]))
 
 
 class _DQNDecision(ModuleDecision):
@@ -115,11 +105,7 @@ class _DQNDecision(ModuleDecision):
         return self.of_one_step(self.inference[QF_PREDS])
 
 
-class _SACDecision(ModuleDecision):
-    @cached_property
-    def exploration(self) -> dict[str, Any]:
-        return self.inference
-
+class _SACDecision(_OnePass):
     def probabilities(self) -> dict[str, Tensor]:
         return {path: self._where_legal(own, 0.0) for path, own in super().probabilities().items()}
 
@@ -138,7 +124,7 @@ def decider_for(module: Any, spec: Spec, steps: int) -> Decide:
     if type(module) in (DefaultDQNTorchRLModule, SpacesDQNModule):
         module.epsilon_schedule.update(steps)
         return partial(_DQNDecision, float(module.epsilon_schedule.get_current_value()), module, spec, steps)
-    known = {DefaultPPOTorchRLModule: _PPODecision, DefaultSACTorchRLModule: _SACDecision}
+    known = {DefaultPPOTorchRLModule: _OnePass, DefaultSACTorchRLModule: _SACDecision}
     return partial(known.get(type(module), ModuleDecision), module, spec, steps)
 
 
