@@ -28,14 +28,13 @@ class BareLoop:
         self.resetting = np.zeros(num_envs, bool)
 
     def write_obs(self, row: int, obs: np.ndarray) -> None:
-        if obs.dtype == np.uint8:
-            np.divide(np.stack(list(obs.swapaxes(0, 1)), axis=-1), 255, out=self.obs[row], dtype=np.float32)
-        else:
-            self.obs[row] = obs
+        self.obs[row] = np.stack(list(obs.swapaxes(0, 1)), axis=-1) if obs.dtype == np.uint8 else obs
 
     def forward(self, obs: np.ndarray) -> torch.Tensor:
         # The public method adds a switch to eval mode and back, which a bare loop can do without.
-        return self.module._forward_exploration({"obs": torch.from_numpy(obs).float()})["action_dist_inputs"]
+        return self.module._forward_exploration(
+            {"obs": torch.from_numpy(obs if obs.dtype == np.uint8 else np.asarray(obs, np.float32))}
+        )["action_dist_inputs"]
 
     def __call__(self) -> int:
         distribution_class = self.module.get_exploration_action_dist_cls()
