@@ -64,6 +64,7 @@ class Run:
                 is_last = self.share_done >= 1 or stop.signal is not None
                 is_due = progress.seconds - saved_at >= self._values["interval"]
                 if is_last or is_due or self.share_done - saved_share >= 1 / _FEWEST_INTERVALS:
+                    logs.flush()
                     self._save()
                     saved_at, saved_share, now = progress.seconds, self.share_done, time.monotonic()
                     if is_last or evaluating <= _MOST_TIME_FOR_EVALUATION * (now - began):
@@ -110,10 +111,8 @@ class Run:
         folder, progress = self._folder, self.progress
         policies = {group: self._trainer.policy(folder.checkpoint, group) for group in self._judge.groups}
         returns = self._judge.returns(policies, _CHOOSING_SEED)
-        mean, (low, high) = (
-            float(returns.mean()),
-            mean_interval(returns) if len(returns) > 1 else (None, None),
-        )
+        mean = float(returns.mean())
+        low, high = mean_interval(returns) if len(returns) > 1 else (mean, mean)
         point = {"steps": progress.steps, "mean": mean, "low": low, "high": high}
         progress.history.append(point | {"training": progress.training_return})
         gains = returns - (progress.highest if progress.highest and folder.best.exists() else returns)

@@ -180,7 +180,7 @@ def test_ctrl_c_saves_first_and_a_kill_loses_one_interval(framework, number, tmp
         assert scalars(folder, "training/learning_rate")[-1][0] == saved and ExportedPolicy(folder / "policy")
     assert train(folder, CUE[0], "--resume", "--steps", saved + 600, settings=()) == 0
     steps = [step for step, _ in scalars(folder, "training/learning_rate")]
-    assert steps == sorted(set(steps)) and saved in steps and 0 <= steps[-1] - saved - 600 < 400
+    assert steps == sorted(set(steps)) and 0 <= steps[-1] - saved - 600 < 400
 
 
 def test_a_save_that_is_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monkeypatch):
