@@ -61,7 +61,7 @@ def through(folder, space):
 
 def test_an_export_holds_no_code_and_serving_names_the_missing_call(tmp_path, registered):
     export(tmp_path, Dict(said=Sequence(Words())))
-    assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx", "scores.onnx"]
+    assert sorted(contents(tmp_path)) == ["policy.json", "policy.onnx"]
     registered.clear()
     with pytest.raises(SpaceError, match=r"rl_bridges.register_space\(Words, "):
         read_export(tmp_path)

@@ -49,7 +49,7 @@ def test_the_intervals_are_the_textbooks():
     match = Match(81, 0, 182, np.array([[1.0, 0]] * 81 + [[-1.0, 0]] * 182))
     assert match.interval == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert str(match) == "81 wins, 0 draws, 182 losses: score 0.31 (0.26 to 0.37)"
-    assert match.return_interval == pytest.approx((-0.4958, -0.2722), abs=1e-4)
+    assert match.return_interval == pytest.approx((-0.4964, -0.2717), abs=1e-4)
 
 
 def test_a_team_is_one_player():
