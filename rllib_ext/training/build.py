@@ -66,6 +66,8 @@ def config_for(plan: Plan, seed: int | None, runners: int) -> Any:
         and not any(one.plan or one.state for one in plan.specs.values())
     ):
         model["free_log_std"] = True  # a deviation that follows the state collapses early in some
+    if plan.algorithm == "sac":  # these join the action with the observation, and would be 256x256
+        model["fusionnet_hiddens"] = settings["hidden_sizes"][-1:]
     config.rl_module(model_config=model)
     if task.is_game:
         use_players(config, task.env, num_envs=count, openings=settings["openings"])

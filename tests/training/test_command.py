@@ -89,7 +89,7 @@ def test_a_run_learns_goes_on_and_leaves_all_its_files(framework, algorithm, tmp
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_box_is_learnt(framework, algorithm, tmp_path, capsys):
-    own = ["minibatch_size=64", "learning_rate=0.02"] + ["warmup_steps=128", "steps_per_update=4"] * (
+    own = ["minibatch_size=64", "hidden_sizes=[32]"] + ["warmup_steps=128", "steps_per_update=4"] * (
         algorithm == "sac"
     )
     options = (
