@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import sys
+import time
 
 from examples.local_ray import keep_ray_local
 
@@ -28,7 +30,9 @@ def main() -> None:
         if case and case not in cases:
             parser.error(f"no case {case!r} in {module}; there are {list(cases)}")
         for name in [case] if case else cases:
+            began = time.perf_counter()
             print(cases[name](args.quick), end="\n\n", flush=True)
+            print(f"{module}:{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":

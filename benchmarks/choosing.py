@@ -47,7 +47,7 @@ def learning(quick: bool) -> Table:
         jobs = {
             (name, algorithm, label): [
                 workers.submit(curve, name, algorithm, label, seed, quick)
-                for seed in range(1 if quick else 3)
+                for seed in range(3 if CONTESTANTS[label].encoder and not quick else 1)
             ]
             for name, algorithm in ROWS
             for label in CONTESTANTS
@@ -73,24 +73,6 @@ def learning(quick: bool) -> Table:
     return table
 
 
-def long_tour(framework: str, quick: bool) -> tuple[int, float]:
-    task = TASKS["TSP"]._replace(steps=runs.BATCH * (1 if quick else 500), gae_lambda=0.95)
-    *_, (steps, policy) = getattr(runs, CONTESTANTS[framework].run)(task, 0, "PPO", "ordered")
-    return steps, task.score(policy)
-
-
-def long_tours(quick: bool) -> Table:
-    table = Table(
-        "TSP, trained longer and with a lambda of 0.95 (one seed)", ["Framework", "Steps", "Tour length"]
-    )
-    with two_at_a_time() as workers:
-        jobs = {framework: workers.submit(long_tour, framework, quick) for framework in ("RLlib", "Tianshou")}
-    for framework, job in jobs.items():
-        steps, length = job.result()
-        table.rows.append([framework, f"{steps:,}", f"{length:.2f}"])
-    return table
-
-
 def served_score(framework: str, seed: int, quick: bool) -> float:
     task = TASKS["MarkedIndex"]
     small = task._replace(
@@ -111,9 +93,4 @@ def longer_lists(quick: bool) -> Table:
     return table
 
 
-CASES = {
-    "sampling": sampling,
-    "learning": learning,
-    "long_tours": long_tours,
-    "longer_lists": longer_lists,
-}
+CASES = {"sampling": sampling, "learning": learning, "longer_lists": longer_lists}

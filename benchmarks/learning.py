@@ -104,7 +104,7 @@ def learning(quick: bool) -> Table:
         jobs = {
             (task, encoder, train): [
                 workers.submit(train, task, encoder, seed, 1 if quick else schedule_of(task).iterations)
-                for seed in range(1 if quick else 3)
+                for seed in range(3 if encoder and not quick else 1)
             ]
             for task, encoder, train in product(TASKS, (True, False), (rllib_curve, tianshou_curve))
         }
