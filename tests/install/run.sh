@@ -93,7 +93,7 @@ for name in "$@"; do
         train)
             fresh "$WHEEL[train,tianshou]" "$TORCH"
             trains tianshou
-            fresh "rl-bridges[train,rllib] @ git+file://$ROOT" "$TORCH"
+            fresh "rl-bridges[train,rllib] @ git+file://localhost$ROOT" "$TORCH"
             trains rllib
             ;;
         lower-bounds)
