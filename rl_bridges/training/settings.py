@@ -66,10 +66,10 @@ def _on_policy(traits: Traits) -> dict[str, Any]:
     if traits.has_items:  # the network costs far more than the env, so new steps beat old ones
         settings |= {
             "batch_size": 4096,
-            "minibatch_size": 512,
             "epochs": 2,
-            "gae_lambda": 0.95,
-            "entropy": 0.02,
+            "gae_lambda": 0.98,
+            "entropy": 0.03,
+            "learning_rate": 1.5e-3,
         }
     if traits.is_game and traits.has_mask:
         settings |= {
@@ -78,6 +78,7 @@ def _on_policy(traits: Traits) -> dict[str, Any]:
             "epochs": 2,
             "gae_lambda": 0.8,
             "entropy": 0.1,
+            "learning_rate": 2e-3,
         }
     return settings
 
