@@ -18,8 +18,8 @@ GAIN = 3.0
 """A narrow head's scores grow slowly. Larger hidden values make each step of its last layer count more."""
 
 
-def last_layer(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    layer = initialised(nn.Linear(inputs, outputs, bias))
+def last_layer(inputs: int, outputs: int) -> nn.Linear:
+    layer = initialised(nn.Linear(inputs, outputs))
     layer.weight.data *= _FIRST_SCALE
     return layer
 
