@@ -16,7 +16,7 @@ from rl_bridges.players.games import Games, Moves, Position, Rules
 from rl_bridges.players.zoo_env import Tick, View, zoo_env
 
 
-class Batch:
+class ProcessEnvs:
     """Holds the envs of one process."""
 
     def __init__(self, make_env: Callable[[], Any], count: int, with_state: bool) -> None:
@@ -47,7 +47,7 @@ class ZooGames(Games):
         self._shares = [slice(share[0], share[-1] + 1) for share in shares]
         # A forked child must not collect its parent's garbage, whose destructors may need threads it lacks.
         self._workers = [ProcessPoolExecutor(1, initializer=gc.freeze) for _ in shares]
-        self._local = None if processes else Batch(make_env, count, with_state)
+        self._local = None if processes else ProcessEnvs(make_env, count, with_state)
         self._is_closed = False
         try:
             for started in [
@@ -123,14 +123,14 @@ class ZooGames(Games):
         return Position(seen > (terminated | truncated), rewards, terminated, truncated, is_over)
 
 
-_batch: list[Batch] = []
+_batch: list[ProcessEnvs] = []
 """In a subprocess, it holds that one's envs."""
 
 
 def _start(pickled_factory: bytes, count: int, with_state: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    _batch[:] = [Batch(cloudpickle.loads(pickled_factory), count, with_state)]
+    _batch[:] = [ProcessEnvs(cloudpickle.loads(pickled_factory), count, with_state)]
 
 
 def _serve(method: str, *arguments: Any) -> bytes:

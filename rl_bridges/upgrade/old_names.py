@@ -51,7 +51,7 @@ MOVED: dict[str, tuple[str, str]] = {
     f"{_RLLIB}.spaces.normalize": (_RLLIB, "NormalizeObservations"),
     f"{_RLLIB}.spaces.pipeline": (_RLLIB, "ConnectorFactory"),
     f"{_RLLIB}.spaces.runner": (_RLLIB, _RUNNER),
-    f"{_RLLIB}.spaces.serving": (f"{_RLLIB}.serving.policy", "ServedPolicy get_codec load_policy"),
+    f"{_RLLIB}.spaces.serving": (f"{_RLLIB}.serving.policy", "get_codec load_policy"),
     f"{_RLLIB}.spaces.settings": (_RLLIB, "Settings"),
     f"{_RLLIB}.spaces.vector": (_RLLIB, "EncodeVectorEnv"),
     f"{_TIANSHOU}._rollout": ("", "Lane Progress"),

@@ -10,7 +10,7 @@ from rllib_ext.module.decisions import decider_for
 from rllib_ext.settings import ADVICE
 
 
-class ServedPolicy(LivePolicy):
+class ModulePolicy(LivePolicy):
     """It explores as its module did after so many `steps`."""
 
     advice = ADVICE

@@ -13,7 +13,7 @@ from rl_bridges.bridge.spec import spec_of
 from rl_bridges.players.table import OUTCOMES
 from rllib_ext._upstream.runner import RunnerInternals
 from rllib_ext.connectors.normalize import normalizer_among
-from rllib_ext.module.served import ServedPolicy
+from rllib_ext.module.served import ModulePolicy
 from rllib_ext.players.agents import GameOfAgents
 from rllib_ext.players.seats import RunnerSeats
 from rllib_ext.pool.env import seeds_of
@@ -56,7 +56,7 @@ def _log_if_admitted(runner: Any, env: int, outcome: tuple[str, str] | None) -> 
         log_outcomes([outcome], runner)
 
 
-def _snapshots(runner: Any, groups: list[str]) -> dict[str, ServedPolicy] | None:
+def _snapshots(runner: Any, groups: list[str]) -> dict[str, ModulePolicy] | None:
     if getattr(runner, "module", None) is None:  # the envs are made and checked first
         return None
     config, policies = runner.config, {}
@@ -68,7 +68,7 @@ def _snapshots(runner: Any, groups: list[str]) -> dict[str, ServedPolicy] | None
         bridge = Bridge(replace(spec.acting_in(module.action_space), normalize=bool(normalizing), **scaling))
         if normalizing and bridge.normalizer and (statistics := normalizing.statistics_of(group, None)):
             bridge.normalizer.set_state(statistics)
-        policies[group] = ServedPolicy(
+        policies[group] = ModulePolicy(
             copy.deepcopy(module).cpu(), bridge, runner.num_env_steps_sampled_lifetime, explore=True
         )
     return policies

@@ -14,7 +14,7 @@ from rl_bridges import Codec, SpaceError
 from rl_bridges.bridge.spec import spec_of
 from rl_bridges.nn.weights import require_finite_weights
 from rl_bridges.spaces.bounds import MaxLen
-from rllib_ext.module.served import ServedPolicy
+from rllib_ext.module.served import ModulePolicy
 from rllib_ext.serving.checkpoints import opened
 from rllib_ext.serving.saved_bridge import saved_bridge
 
@@ -57,7 +57,7 @@ def load_policy(
     explore: bool = False,
     seed: int | None = None,
     max_len: MaxLen = None,
-) -> ServedPolicy:
+) -> ModulePolicy:
     """Gives a function from a raw observation to the env's action. It needs no Ray cluster and no env.
 
     It converts, encodes, normalises and maps actions as training did.
@@ -76,7 +76,7 @@ def load_policy(
         bridge = saved_bridge(saved, module, module_id, agent_id, max_len)
         steps = saved.steps_sampled()
     module = module if max_len is None else _rebuilt_for(module, bridge)
-    return ServedPolicy(module, bridge, steps, explore, seed)
+    return ModulePolicy(module, bridge, steps, explore, seed)
 
 
 def _rebuilt_for(module: RLModule, bridge: Any) -> RLModule:

@@ -35,7 +35,6 @@ class RLlibTrainer:
         ):  # they speak of code that the user never sees
             logging.getLogger(name).setLevel(logging.ERROR)
         config = config_for(plan, seed, machines.runners).learners(num_gpus_per_learner=gpus)
-        self._is_on_policy = plan.algorithm == "ppo"
         with ExitStack() as stack:
             if machines.address:
                 stack.enter_context(ray.init(machines.address, logging_level="ERROR"))

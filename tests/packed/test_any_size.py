@@ -22,7 +22,7 @@ from tests.packed.cases import ANY_SIZE, drawn, name_of, padded_keywords
 from tests.packed.support import algorithm_for, assert_same_actions, config_for, envs_of
 from tests.rllib_ext.spaces.support import built
 from tianshou_ext.serving.decisions import serving_parts
-from tianshou_ext.serving.policy import ServedPolicy
+from tianshou_ext.serving.policy import NetworksPolicy
 
 
 def trained(make, cls=PPO, encoder="ordered", **keywords):
@@ -96,7 +96,7 @@ EXPORTED = [
 def test_an_export_takes_any_size(make, cls, tmp_path):
     policy, envs = trained(make, cls)
     tianshou_ext.export_policy(policy, tmp_path)
-    live = ServedPolicy(envs.bridge, serving_parts(policy), False, None)
+    live = NetworksPolicy(envs.bridge, serving_parts(policy), False, None)
     exported = pickle.loads(pickle.dumps(ExportedPolicy(tmp_path)))
     sizes = (6, 1, 40) if make in ANY_SIZE else (6,)
     batches = [drawn(make(n), 8) for n in sizes]

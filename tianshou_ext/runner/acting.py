@@ -13,7 +13,7 @@ from tianshou_ext._upstream.policy import all_modules, forward_without_batch
 from tianshou_ext.module.exploring import Explores
 
 
-class Decision(NamedTuple):
+class ChosenActions(NamedTuple):
     act: Any
     """It is as the policy chose it, with exploration noise. The buffer stores this one."""
     env_act: Any
@@ -46,7 +46,7 @@ class Decider:
         self._set_training(self._was_training)
         self._set_exploring_unasked(True)
 
-    def decide(self, obs: Columns, info: Any, hidden: Any) -> Decision:
+    def decide(self, obs: Columns, info: Any, hidden: Any) -> ChosenActions:
         if self._keeps_grad and not torch.is_grad_enabled():
             with torch.enable_grad():
                 return self.decide(obs, info, _detached(hidden))
@@ -57,19 +57,19 @@ class Decider:
             act = self._policy.add_exploration_noise(act, to_batch({"obs": obs, "info": info}))
         if hidden is not None:
             entry["hidden_state"] = from_batch(hidden)
-        return Decision(act, self._policy.map_action(act), entry, dist, hidden)
+        return ChosenActions(act, self._policy.map_action(act), entry, dist, hidden)
 
-    def decide_randomly(self, action_spaces: Any, ids: np.ndarray) -> Decision:
+    def decide_randomly(self, action_spaces: Any, ids: np.ndarray) -> ChosenActions:
         if isinstance(action_spaces, Space):
             env_act = np.array([action_spaces.sample() for _ in ids])
         else:
             env_act = np.array([action_spaces[env].sample() for env in ids.tolist()])
-        return Decision(self._policy.map_action_inverse(env_act.copy()), env_act, {}, None, None)
+        return ChosenActions(self._policy.map_action_inverse(env_act.copy()), env_act, {}, None, None)
 
-    def given(self, env_act: Columns) -> Decision:
+    def given(self, env_act: Columns) -> ChosenActions:
         """Takes actions that the policy has not chosen, in the form of its `map_action`."""
         act = self._policy.map_action_inverse(to_rows(env_act).copy())
-        return Decision(act, to_batch(env_act), {}, None, None)
+        return ChosenActions(act, to_batch(env_act), {}, None, None)
 
     def _forward_policy(self, obs: Any, info: Any, hidden: Any) -> tuple[Any, Any, Any, dict[str, Columns]]:
         result = self._policy(to_batch({"obs": obs, "info": info}), hidden)

@@ -15,7 +15,7 @@ from tianshou.data import Batch, Collector, CollectStats
 from rl_bridges.bridge.observing.finite import require_finite
 from rl_bridges.pool.scores import GameScores
 from tianshou_ext._columns import Columns, from_batch, from_rows, replaced, take, to_batch
-from tianshou_ext.runner.acting import Decider, Decision, cleared
+from tianshou_ext.runner.acting import ChosenActions, Decider, cleared
 from tianshou_ext.runner.interrupts import InterruptGate
 from tianshou_ext.runner.sources import Source
 from tianshou_ext.runner.stats import Tally
@@ -30,7 +30,7 @@ class Lane:
         is_range = ids[-1] - ids[0] == len(ids) - 1
         self.envs = slice(int(ids[0]), int(ids[-1]) + 1) if is_range else ids
         self.obs, self.info, self.hidden = obs, info, hidden
-        self.in_flight: tuple[Any, Columns, Decision] | None = None
+        self.in_flight: tuple[Any, Columns, ChosenActions] | None = None
 
     def only(self, keep: np.ndarray) -> "Lane | None":
         if keep.all() or not keep.any():
@@ -223,7 +223,9 @@ class Rollout:
         progress.needs_reset = False
         return ended
 
-    def _show_and_add(self, step: dict[str, Columns], decision: Decision, ids: np.ndarray) -> tuple[Any, ...]:
+    def _show_and_add(
+        self, step: dict[str, Columns], decision: ChosenActions, ids: np.ndarray
+    ) -> tuple[Any, ...]:
         batch = to_batch({**step, "dist": decision.dist})
         actions: Any = Batch(
             act=decision.act,

@@ -7,7 +7,7 @@ import torch
 
 from rl_bridges.players.table import Turn
 from tianshou_ext._columns import Columns, can_hold, from_batch, take, to_batch, widened
-from tianshou_ext.runner.acting import Decision, cleared
+from tianshou_ext.runner.acting import ChosenActions, cleared
 from tianshou_ext.runner.writer import Writer
 
 
@@ -39,7 +39,7 @@ class Seats:
             return None
         return cleared(to_batch(take(state, self.movers)), np.flatnonzero(self._is_new[self.movers]))
 
-    def note_moves(self, decision: Decision) -> None:
+    def note_moves(self, decision: ChosenActions) -> None:
         self._put("act", self.movers, from_batch(decision.act))
         self._put("policy", self.movers, decision.policy_entry)
 

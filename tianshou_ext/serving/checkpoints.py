@@ -17,7 +17,7 @@ from rl_bridges.export.disk import replacing_file
 from rl_bridges.spaces.formats import FORMAT, require_format
 from tianshou_ext.serving.bridges import source_for
 from tianshou_ext.serving.decisions import serving_parts
-from tianshou_ext.serving.policy import ServedPolicy
+from tianshou_ext.serving.policy import NetworksPolicy
 
 _FILE, _POLICIES, _STATE, _BUFFER = "checkpoint.zip", "policies.pt", "state.pt", "buffer.pkl"
 
@@ -83,7 +83,7 @@ def load_policy(
     *,
     explore: bool = False,
     seed: int | None = None,
-) -> ServedPolicy:
+) -> NetworksPolicy:
     """Gives a function from a raw observation to the env's action. It needs no env.
 
     Args:
@@ -98,7 +98,7 @@ def load_policy(
         raise ValueError(f"Pass group, one of {list(policies)}")
     if None in policies and group is not None:
         raise ValueError("This checkpoint has one policy. Leave out group.")
-    return ServedPolicy(**policies[group], explore=explore, seed=seed)
+    return NetworksPolicy(**policies[group], explore=explore, seed=seed)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from rl_bridges.nn.export.trials import random_inputs
 from tianshou_ext.learner.groups import GroupPolicies
 from tianshou_ext.serving.bridges import source_for
 from tianshou_ext.serving.decisions import ServedNetworks, serving_parts
-from tianshou_ext.serving.policy import ServedPolicy
+from tianshou_ext.serving.policy import NetworksPolicy
 
 
 def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any = None) -> None:
@@ -29,11 +29,11 @@ def export_policy(algorithm: Any, folder: str | os.PathLike[str], *, envs: Any =
             `use_spaces` knows them, and needs none.
     """
     served = algorithm
-    if not isinstance(served, ServedPolicy):
+    if not isinstance(served, NetworksPolicy):
         parts = serving_parts(algorithm)
         if isinstance(policy := parts["policy"], GroupPolicies):
             raise TypeError(f"Export each of {list(policy.groups)} alone, as algorithm.groups[name].")
-        served = ServedPolicy(source_for(policy, envs), copy.deepcopy(parts), False, None)
+        served = NetworksPolicy(source_for(policy, envs), copy.deepcopy(parts), False, None)
     bridge = (served.takes_any_size and served.bridge.any_size) or served.bridge
     export(bridge, served.networks, served.decide, _first_state(bridge, served.networks), folder)
 

@@ -12,7 +12,7 @@ from tianshou_ext.serving.decisions import ServedNetworks
 from tianshou_ext.spaces.venv import ADVICE
 
 
-class ServedPolicy(LivePolicy):
+class NetworksPolicy(LivePolicy):
     """It takes over the networks among `parts`, and puts them on the CPU."""
 
     advice = ADVICE
