@@ -43,6 +43,8 @@ def _can_fuse(optimizer: Any) -> bool:
     if type(optimizer) is not torch.optim.Adam or len(optimizer.param_groups) != 1:
         return False
     (group,) = optimizer.param_groups
+    if torch.is_tensor(group["eps"]):  # Ray 2.54 restores every option as one, which the kernel refuses
+        return False
     return not any(group[option] for option in _OTHER_ADAMS) and all(
         one.grad is None or _suits_the_kernel(one, one.grad, optimizer.state.get(one))
         for one in group["params"]

@@ -157,6 +157,17 @@ def test_adam_is_right_for_weights_whose_moments_have_another_layout():
     torch.testing.assert_close(*results)
 
 
+def test_adam_steps_on_when_a_restore_has_made_tensors_of_its_options():
+    weight = torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.Adam([weight], 0.1)
+    weight.sum().backward()
+    stepping.step(optimizer)
+    (group,) = optimizer.param_groups
+    group.update({name: torch.tensor(group[name]) for name in ("eps", "weight_decay", "amsgrad", "maximize")})
+    stepping.step(optimizer)
+    assert weight.tolist() == pytest.approx([0.8, 0.8])
+
+
 def test_hooks_on_the_step_still_run():
     weight, calls = torch.ones(2, requires_grad=True), []
     optimizer = torch.optim.Adam([weight])
