@@ -1,12 +1,6 @@
 """Dependent choices, edges, cut tables, a mask from a function and memory go through a run together."""
 
-import io
-
-import gymnasium as gym
-import numpy as np
 import pytest
-import torch
-from gymnasium.spaces import Box, Dict, Discrete
 from ray.rllib.algorithms.ppo import PPOConfig
 from tianshou.algorithm import PPO
 from tianshou.env import DummyVectorEnv, SubprocVectorEnv
@@ -14,62 +8,12 @@ from tianshou.trainer import OnPolicyTrainerParams
 
 import rllib_ext
 import tianshou_ext
-from rl_bridges import ExportedPolicy, LegalList
-from rl_bridges.roles import Edges, Given, IndexOf, Rows
+from rl_bridges import ExportedPolicy, evaluate
+from tests.dependent.dispatch import KEYWORDS, Dispatch
 from tests.export.support import SMALL, shaken
-from tests.graphs.forms import padded
 from tests.memory.test_recurrent import Served
 from tests.packed.support import config_for
 from tests.rllib_ext.spaces.support import built
-
-KEYWORDS = {
-    "roles": {
-        "job": Rows("jobs[:, 1:]", used="jobs[:, 0]"),
-        "machine": Rows("machines", columns=2),
-        "fits": Edges("job", to="machine"),
-    },
-    "action_roles": {
-        "job": IndexOf("job"),
-        "machine": IndexOf("machine", given="job"),
-        "speed": Given("job"),
-    },
-    "action_mask": {"machine": LegalList(lambda obs, info: obs["fits"].T[obs["fits"][0] >= 0])},
-    "normalize": True,
-}
-
-
-class Dispatch(gym.Env):
-    """Every episode is the same, so that any greedy player must earn the same."""
-
-    observation_space = Dict(
-        jobs=Box(0, 90, (4, 3)), machines=Box(40, 60, (6,)), fits=Box(-1, 3, (2, 12), int)
-    )
-    action_space = Dict(job=Discrete(4), machine=Discrete(3), speed=Box(0.5, 2, (1,)))
-
-    def __init__(self, config=None):
-        self.rng = None
-
-    def reset(self, *, seed=None, options=None):
-        self.rng, self.steps = np.random.default_rng(0), 0
-        return self.observe(), {}
-
-    def step(self, action):
-        assert self.fits[action["job"], action["machine"]] and action in self.action_space
-        self.steps, reward = (
-            self.steps + 1,
-            10 * action["job"] + action["machine"] + float(action["speed"][0]),
-        )
-        return self.observe(), reward, self.steps == 6, False, {}
-
-    def observe(self):
-        rng, used = self.rng, self.rng.permutation([1, 1, 1, 0])
-        self.fits = rng.permutation(np.arange(12) < 7).reshape(4, 3) * used[:, None]
-        jobs = np.float32(np.c_[used, rng.uniform(0, 90, (4, 2))])
-        return {
-            "jobs": jobs,
-            "machines": np.float32(rng.uniform(40, 60, 6)),
-            "fits": padded(np.argwhere(self.fits), 12).T,
-        }
 
 
 def earned_by(policy):
@@ -80,6 +24,21 @@ def earned_by(policy):
         obs, reward, is_over, _, info = env.step(policy(obs, info, rewards[-1]))
         rewards.append(reward)
     return pytest.approx(sum(rewards[1:]), abs=1e-2)
+
+
+def assert_served_alike(live, folder, earned):
+    exported = ExportedPolicy(folder, action_mask=KEYWORDS["action_mask"])
+    for policy in live, exported:
+        assert earned == earned_by(policy)
+        assert evaluate(policy, Dispatch, 2).mean == pytest.approx(earned, abs=1e-2)
+        assert len(set(evaluate(policy, Dispatch, 2, best_of=2).returns)) == 2  # the env checks each sample
+        policy.reset()
+    (obs, info) = (env := Dispatch()).reset()
+    ours, theirs = (policy.scores(obs, info) for policy in (live, exported))
+    assert ours.value == pytest.approx(theirs.value, abs=1e-4)
+    for part, axis in ("job", 1), ("machine", 0):
+        assert ours.probabilities[part] == pytest.approx(theirs.probabilities[part], abs=1e-4)
+        assert list(ours.probabilities[part] > 0) == list(env.fits.any(axis))
 
 
 @pytest.mark.timeout(600)  # this network takes a minute to export
@@ -100,8 +59,7 @@ def test_in_rllib(runners, layout, remembers, tmp_path):
         evaluated = algorithm.train()["evaluation"]["env_runners"]["episode_return_mean"]
         checkpoint = algorithm.save_to_path(str(tmp_path / "checkpoint"))
     rllib_ext.export_policy(checkpoint, tmp_path / "policy")
-    assert evaluated == earned_by(rllib_ext.load_policy(checkpoint))
-    assert evaluated == earned_by(ExportedPolicy(tmp_path / "policy", action_mask=KEYWORDS["action_mask"]))
+    assert_served_alike(rllib_ext.load_policy(checkpoint), tmp_path / "policy", evaluated)
     with built(config()) as algorithm:
         algorithm.restore_from_path(checkpoint)
         assert evaluated == earned_by(rllib_ext.load_policy(algorithm.save_to_path(str(tmp_path / "again"))))
@@ -125,11 +83,11 @@ def test_in_tianshou(cls, layout, memory, tmp_path):
         ppo, tianshou_ext.use_spaces(DummyVectorEnv([Dispatch]), like=envs)
     )
     (tested,) = tester.collect(n_episode=1, reset_before_collect=True).returns
-    torch.save(ppo.state_dict(), file := io.BytesIO())
-    tianshou_ext.export_policy(ppo, tmp_path)
-    assert tested == earned_by(ExportedPolicy(tmp_path, action_mask=KEYWORDS["action_mask"]))
+    checkpoint = tianshou_ext.save_checkpoint(ppo, tmp_path / "checkpoint")
+    tianshou_ext.export_policy(ppo, tmp_path / "policy")
+    assert_served_alike(tianshou_ext.load_policy(checkpoint), tmp_path / "policy", tested)
     fresh, loaded = made()
-    loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=False))
+    tianshou_ext.load_checkpoint(loaded, checkpoint)
     assert tested == earned_by(Served(loaded.policy, fresh.bridge))
     for one in envs, fresh:
         one.close()
