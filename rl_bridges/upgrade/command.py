@@ -43,14 +43,21 @@ def _write(old: Path, new: Path) -> list[str]:
     if (old / "class_and_ctor_args.pkl").is_file():
         require_extra("rllib", "ray", "torch")
         return import_module("rl_bridges.upgrade.checkpoints").upgrade_checkpoint(old, new)
-    if zipfile.is_zipfile(old):
+    if _is_from_torch(old):
         require_extra("torch", "torch")
         return import_module("rl_bridges.upgrade.torch_files").upgrade_torch_file(old, new)
     if old.is_dir() or not (data := old.read_bytes()).startswith(pickle.PROTO):
-        raise ValueError(f"{old} is no checkpoint, export, pickle or torch.save file.")
+        raise ValueError(f"{old} is no checkpoint, export, pickle or torch.save file of release 0.1 or 0.2.")
     reader = Upgrade(keeps_missing=True)
     try:
         write_durably(new, reader.dumps(reader.loads(data)))
     except (EOFError, pickle.UnpicklingError) as error:
         raise ValueError(f"{old} is damaged, or was cut short: {error}") from error
     return []
+
+
+def _is_from_torch(file: Path) -> bool:
+    if not zipfile.is_zipfile(file):
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
