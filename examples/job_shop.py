@@ -49,7 +49,7 @@ SPACES = {
 Policy = Callable[[list, list], list]
 
 
-def make_env(seed: int = 0, jobs: int = 6, machines: int = 6) -> gym.Env:
+def make_env(seed: int | None = None, jobs: int = 6, machines: int = 6) -> gym.Env:
     """Each episode is a new instance. The rewards add up to minus a hundredth of its makespan."""
     env = MultiJobShopGraphEnv(
         GeneralInstanceGenerator(jobs, machines, seed=seed),
