@@ -22,7 +22,7 @@ from rl_bridges.training.request import Request
 
 def described(request: Request, steps_done: int) -> str:
     plan, values, rows = request.plan, request.values, []
-    budget = f"{values['steps']:,} steps" if values["steps"] else f"{values['minutes']:g} minutes"
+    budget = f"{values['steps']:,} steps" if values["steps"] else f"{values['minutes']:g} min"
     start = f", from step {steps_done:,}" * bool(steps_done)
     lines = [f"{title_of(values)} in {values['framework']}, for {budget}{start}"]
     for group, spec in plan.specs.items():
