@@ -27,19 +27,19 @@ from tests.spaces.catalogue import MAX_LEN, SPACES, random_space
 from tests.stored.contents import Lamp, decode_lamp, encode_lamp, lamp_space
 
 STORED = sorted(Path(__file__).parents[1].glob("stored/*/exports"))
-NEWEST = STORED[-1]
+VERSION_1 = STORED[0]
 
 
-def expected_of(name, exports=NEWEST):
+def expected_of(name, exports=VERSION_1):
     return pickle.loads((exports / "expected.pkl").read_bytes())[name]
 
 
 @pytest.fixture(params=["as stored", "upgraded"])
 def folder(request, tmp_path):
     if request.param == "upgraded":
-        upgrade(NEWEST / "dqn", tmp_path / "policy")
+        upgrade(VERSION_1 / "dqn", tmp_path / "policy")
         return tmp_path / "policy"
-    return shutil.copytree(NEWEST / "dqn", tmp_path / "policy")
+    return shutil.copytree(VERSION_1 / "dqn", tmp_path / "policy")
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_a_stored_export_acts_as_the_policy_that_was_trained(path, upgrades, tmp
     if upgrades:
         assert main(["upgrade", str(path), str(tmp_path)]) == 0
         path = tmp_path
-        assert sorted(file.name for file in path.iterdir()) == ["policy.json", "policy.onnx"]
+        assert {file.name for file in path.iterdir()} - {"scores.onnx"} == {"policy.json", "policy.onnx"}
         assert json.loads((path / "policy.json").read_text())["version"] == 2
     elif (path / "spaces.pkl").exists():
         with pytest.raises(ValueError, match="rl-bridges upgrade"):
@@ -72,7 +72,7 @@ def test_a_stored_export_acts_as_the_policy_that_was_trained(path, upgrades, tmp
 def test_serving_loads_no_framework():
     script = f"""
 import sys, rl_bridges
-rl_bridges.ExportedPolicy({str(NEWEST / "lstm")!r})
+rl_bridges.ExportedPolicy({str(VERSION_1 / "lstm")!r})
 print(sorted({{"torch", "ray", "tianshou", "onnx"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
@@ -80,7 +80,7 @@ print(sorted({{"torch", "ray", "tianshou", "onnx"}} & set(sys.modules)))
 
 def test_the_description_alone_tells_how_to_feed_the_model():
     """As a program in another language would. What unused slots hold does not matter."""
-    description = json.loads((NEWEST / "dqn" / "policy.json").read_text())
+    description = json.loads((VERSION_1 / "dqn" / "policy.json").read_text())
     observations, _, actions = expected_of("dqn")
     feed = {
         one["name"]: np.full([len(observations), *one["shape"][1:]], 77, one["dtype"])
@@ -93,7 +93,7 @@ def test_the_description_alone_tells_how_to_feed_the_model():
         )
         for slot, thing in enumerate(obs["things"]):
             feed["obs.things.values"][row, slot] = thing
-    session = onnxruntime.InferenceSession(str(NEWEST / "dqn" / "policy.onnx"))
+    session = onnxruntime.InferenceSession(str(VERSION_1 / "dqn" / "policy.onnx"))
     assert session.run([one["name"] for one in description["outputs"]], feed)[0].tolist() == actions
 
 
@@ -124,7 +124,11 @@ def cut(name):
         (lambda folder: (folder / "policy.json").unlink(), FileNotFoundError, "has no policy.json"),
         (lambda folder: (folder / "policy.onnx").unlink(), ValueError, "policy.onnx is missing"),
         (cut("policy.onnx"), ValueError, "policy.onnx is not the file"),
-        (lambda folder: shutil.copy(NEWEST / "lstm" / "policy.onnx", folder), ValueError, "is not the file"),
+        (
+            lambda folder: shutil.copy(VERSION_1 / "lstm" / "policy.onnx", folder),
+            ValueError,
+            "is not the file",
+        ),
         (cut("policy.json"), ValueError, "not JSON"),
         (lambda folder: (folder / "policy.json").write_text("[]"), ValueError, "format and version"),
         (edited(lambda one: one.pop("inputs")), ValueError, "has been changed"),
@@ -165,7 +169,7 @@ def save_again(folder, how):
 @pytest.mark.parametrize("name", ["dqn", "lstm", "tianshou_ppo"])
 def test_a_description_that_another_tool_saved_again_acts_the_same(name, how, tmp_path):
     observations, infos, actions = expected_of(name)
-    save_again(old := shutil.copytree(NEWEST / name, tmp_path / "old"), how)
+    save_again(old := shutil.copytree(VERSION_1 / name, tmp_path / "old"), how)
     upgrade(old, new := tmp_path / "new")
     save_again(new, how)
     for one in (old, new):
@@ -227,7 +231,7 @@ def test_an_untouched_version_1_opens_however_its_zeros_are_signed(tmp_path):
 def test_bad_input_is_refused_and_the_episode_goes_on():
     observations, infos, _ = expected_of("lstm")
     obs, info = next((one, own) for one, own in zip(observations, infos, strict=True) if one["things"])
-    policy, twin = ExportedPolicy(NEWEST / "lstm"), ExportedPolicy(NEWEST / "lstm")
+    policy, twin = ExportedPolicy(VERSION_1 / "lstm"), ExportedPolicy(VERSION_1 / "lstm")
     assert policy(obs, info) == twin(obs, info)
     for arguments, message in [
         ((obs | {"things": obs["things"] * 5}, info), "max_len is 4"),

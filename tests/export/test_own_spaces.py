@@ -22,7 +22,7 @@ from rl_bridges.cli.main import main
 from rl_bridges.export.folder import Interface, write
 from rl_bridges.spaces import registry
 from rl_bridges.upgrade.exports import read_export
-from tests.export.test_folder import NEWEST, SAVED_AGAIN, edited, save_again, sign_as_version_1
+from tests.export.test_folder import SAVED_AGAIN, VERSION_1, edited, save_again, sign_as_version_1
 from tests.export.test_replacing import contents
 from tests.spaces.catalogue import SPACES
 
@@ -243,7 +243,7 @@ class Touches:
 
 
 def test_opening_an_old_export_runs_no_pickle(tmp_path):
-    folder = shutil.copytree(NEWEST / "world", tmp_path / "old")
+    folder = shutil.copytree(VERSION_1 / "world", tmp_path / "old")
     (folder / "spaces.pkl").write_bytes(content := pickle.dumps(Touches(tmp_path / "ran")))
 
     def sign(description):
@@ -258,7 +258,7 @@ def test_opening_an_old_export_runs_no_pickle(tmp_path):
 
 
 def test_upgrading_keeps_the_old_folder_needs_no_torch_and_says_what_to_register(tmp_path):
-    before = contents(old := shutil.copytree(NEWEST / "world", tmp_path / "old"))
+    before = contents(old := shutil.copytree(VERSION_1 / "world", tmp_path / "old"))
     script = """
 import sys
 from rl_bridges.cli.main import main
@@ -271,19 +271,25 @@ assert main(sys.argv[1:]) == 0 and "torch" not in sys.modules
     assert again == new
 
 
+def test_upgrading_refuses_a_zip_file_that_is_not_torchs(tmp_path, capsys):
+    archive = shutil.make_archive(tmp_path / "policy", "zip", VERSION_1)
+    assert main(["upgrade", archive, str(tmp_path / "new")]) == 2
+    assert "is no checkpoint, export" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("missing", "new", "does not exist"),
         ("old/policy.onnx", "new", "is no checkpoint, export"),
-        (NEWEST, "new", "is no checkpoint, export"),
+        (VERSION_1, "new", "is no checkpoint, export"),
         ("old", "old", "new or empty folder"),
         ("old", "old/new", "new or empty folder outside"),
         ("old", ".", "new or empty folder"),
     ],
 )
 def test_upgrading_refuses_other_things_and_taken_folders(old, new, message, tmp_path, capsys):
-    before = contents(folder := shutil.copytree(NEWEST / "dqn", tmp_path / "old"))
+    before = contents(folder := shutil.copytree(VERSION_1 / "dqn", tmp_path / "old"))
     assert main(["upgrade", str(tmp_path / old), str(tmp_path / new)]) == 2
     assert message in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [folder] and contents(folder) == before

@@ -15,6 +15,7 @@ from tianshou.env import DummyVectorEnv
 from rl_bridges.pool import make_vec
 from rllib_ext import load_policy
 from tests.rllib_ext.spaces.support import built
+from tests.rllib_ext.test_life_cycle import record_inputs
 from tests.stored.contents import Yard, flat_yard, padded_yard
 from tests.stored.runs import POOLS, RUNS
 from tests.tianshou_ext.support import HashPolicy
@@ -43,12 +44,9 @@ def module_inputs(name, checkpoint, observations):
     """Of a frame, by the manual's recipe. Otherwise what the served module is given."""
     if POOLS.get(name, [None])[0] == "Pong-v5":
         return np.moveaxis(observations, 1, -1) / np.float32(255)
-    policy, seen = load_policy(checkpoint), []
-    forward = policy.module.forward_inference
-    policy.module.forward_inference = lambda batch: seen.append(batch["obs"].numpy()) or forward(batch)
-    for observation in observations:
-        policy(observation)
-    return np.concatenate(seen)
+    seen = record_inputs((policy := load_policy(checkpoint)).module)
+    policy.batch(observations)
+    return seen[0][1]
 
 
 ray.init(address="local", include_dashboard=False)

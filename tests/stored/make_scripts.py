@@ -8,7 +8,6 @@ The files repeat each other so much that they go into one archive. It has a fold
 
 import pickle
 import sys
-import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ import torch
 
 import rl_bridges
 from rllib_ext import load_policy
+from tests.stored.archives import pack
 from tests.stored.moments import triples_of
 
 release = Path(sys.argv[1]).resolve()
@@ -34,11 +34,6 @@ def scripts_as(name):
     module.__file__ = "tests/stored/scripts.py"
     exec(compile(Path(module.__file__).read_text(), module.__file__, "exec"), vars(module))
     return module
-
-
-def anonymous(member):
-    member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", 0
-    return member
 
 
 @contextmanager
@@ -60,9 +55,10 @@ def trained(optimisers):
 scripts = sys.modules["tests.stored.scripts"] = scripts_as("tests.stored.scripts")
 in_main = scripts_as("__main__")
 
-with case("networks") as (_, expected):
-    stored = torch.load(release / "networks" / "networks.pt", weights_only=False)
-    expected["triples"] = {name: trained([optimiser]) for name, (_, optimiser) in stored["pickled"].items()}
+if (release / "networks").exists():
+    with case("networks") as (_, expected):
+        stored = torch.load(release / "networks" / "networks.pt", weights_only=False)["pickled"]
+        expected["triples"] = {name: trained([optimiser]) for name, (_, optimiser) in stored.items()}
 
 for space in scripts.KINDS:
     with case(f"encoder_{space}") as (files, expected):
@@ -107,9 +103,8 @@ for name in scripts.runs_of(release.name):
 
 # An editable install of another release may supply a module that this one lacks.
 for name, module in list(sys.modules.items()):
-    if name.partition(".")[0] in ("rl_bridges", "rllib_ext", "tianshou_ext"):
+    if name.partition(".")[0] in ("rl_bridges", "rllib_ext", "tianshou_ext") and "__file__" in vars(module):
         assert Path(module.__file__).resolve().is_relative_to(Path.cwd()), name
 
-with unpacked, tarfile.open(folder / "cases.tar.xz", "w:xz", preset=7) as tar:
-    for path in sorted(Path(unpacked.name).iterdir()):
-        tar.add(path, path.name, filter=anonymous)
+with unpacked:
+    pack(Path(unpacked.name), folder / "cases.tar.xz")

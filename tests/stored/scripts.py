@@ -295,7 +295,7 @@ def tianshou_runs_of(release):
         for cls in (PPO, SAC, DQN)
         for space in KINDS
     }
-    return runs if release == "0.1.0" else runs | {"tianshou_no_mlp": (hand_built, DQN, "grid", [])}
+    return runs if release != "0.2.0" else runs | {"tianshou_no_mlp": (hand_built, DQN, "grid", [])}
 
 
 def update(algorithm, envs):

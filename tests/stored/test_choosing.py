@@ -17,8 +17,7 @@ from tests.export.support import tianshou_actions
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.rllib_ext.spaces.support import built
 from tests.stored import choosing
-from tests.stored.opening import load, torch_load, upgraded, with_the_old_encoder
-from tests.stored.test_stored import RELEASES
+from tests.stored.opening import RELEASES, load, torch_load, upgraded, with_the_old_encoder
 from tianshou_ext import BatchedCollector, VectorReplayBuffer
 
 
@@ -59,7 +58,7 @@ def test_a_checkpoint_serves_restores_and_trains_on(name, how, folder, expected,
     if how == "from_checkpoint":
         algorithm = Algorithm.from_checkpoint(str(upgraded(folder / name)))
     else:
-        algorithm = with_the_old_encoder(choosing.rllib_config(name)).build_algo()
+        algorithm = with_the_old_encoder(choosing.rllib_config(name), folder.parent.name).build_algo()
         algorithm.restore_from_path(str(folder / name))
     try:
         observations, infos, actions = expected[name]

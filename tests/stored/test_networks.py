@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,12 +16,17 @@ from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F
 from tests.rllib_ext.spaces.support import built
 from tests.stored import networks
 from tests.stored.contents import MAX_LEN, SIZES
-from tests.stored.opening import torch_load, upgraded, with_the_old_encoder
-from tests.stored.test_stored import RELEASES, folder, of_format_1  # noqa: F401
+from tests.stored.opening import OLD_RELEASES, torch_load, upgraded, with_the_old_encoder
+from tests.stored.test_stored import of_format_1
+
+
+@pytest.fixture(params=OLD_RELEASES)
+def folder(request):
+    return Path(__file__).parent / request.param
 
 
 @pytest.fixture
-def stored(folder):  # noqa: F811
+def stored(folder):
     return torch_load(folder / "networks" / "networks.pt")
 
 
@@ -49,7 +55,7 @@ def encoder_for(name, release):
 
 @pytest.mark.parametrize("name", networks.ENCODERS)
 @pytest.mark.parametrize("how", ["pickle", "states", "states saved again"])
-def test_an_encoder_and_its_optimiser(name, how, stored, folder):  # noqa: F811
+def test_an_encoder_and_its_optimiser(name, how, stored, folder):
     encoder, optimiser = stored["pickled"][name]
     states = stored["states"][name]
     for _ in range({"pickle": 0, "states": 1, "states saved again": 2}[how]):
@@ -117,11 +123,16 @@ def logits(module, name):
 @pytest.mark.usefixtures("local_ray")
 @pytest.mark.parametrize(
     ("folder", "name"),
-    [(r, n) for r in RELEASES for n in networks.RUNS if r == "0.1.0" or n not in networks.RUNS_OF_FORMAT_1],
+    [
+        (r, n)
+        for r in OLD_RELEASES
+        for n in networks.RUNS
+        if r == "0.1.0" or n not in networks.RUNS_OF_FORMAT_1
+    ],
     indirect=["folder"],
 )
 @pytest.mark.parametrize("how", ["from_checkpoint", "the same script", "with use_batching"])
-def test_a_checkpoint_restores_and_trains_on(name, how, stored, folder, tmp_path):  # noqa: F811
+def test_a_checkpoint_restores_and_trains_on(name, how, stored, folder, tmp_path):
     path = str(folder / "networks" / name)
     if how == "from_checkpoint":
         algorithm = Algorithm.from_checkpoint(str(upgraded(path)))
@@ -141,6 +152,6 @@ def test_a_checkpoint_restores_and_trains_on(name, how, stored, folder, tmp_path
 
 @pytest.mark.usefixtures("local_ray")
 @of_format_1
-def test_the_mlp_of_tqc_names_its_keyword(folder):  # noqa: F811
+def test_the_mlp_of_tqc_names_its_keyword(folder):
     with built(networks.tqc()) as algorithm, pytest.raises(SpaceError, match="encoder=None"):
         algorithm.restore_from_path(str(folder / "networks" / "tqc"))

@@ -14,7 +14,7 @@ from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F
 from tests.rllib_ext.spaces.support import built
 from tests.rllib_ext.test_life_cycle import record_inputs
 from tests.stored.contents import flat_yard, padded_yard
-from tests.stored.opening import load, upgraded, with_the_old_encoder
+from tests.stored.opening import OLD_RELEASES, load, upgraded, with_the_old_encoder
 from tests.stored.runs import RUNS
 from tests.stored.test_stored import folder  # noqa: F401
 from tests.tianshou_ext.support import assert_episodes_are_chained
@@ -44,7 +44,10 @@ def test_a_checkpoint_serves_raw_observations(name, runs, expected):
     np.testing.assert_allclose(inputs[0][1], stored["inputs"], atol=1e-6)
     if name == "pool_choices":
         assert np.array(actions).dtype == np.int32
-        best = stored["outputs"].reshape(4, 2, 10).argmax(-1)
+        if runs.parent.name in OLD_RELEASES:
+            best = stored["outputs"].reshape(4, 2, 10).argmax(-1)
+        else:  # its joint mask is followed
+            best = np.transpose(np.divmod(stored["outputs"].argmax(-1), 10))
     else:
         best = stored["outputs"] if name == "dqn" else stored["outputs"].argmax(-1)
     np.testing.assert_array_equal(actions, best)
@@ -63,9 +66,10 @@ def test_a_checkpoint_restores_and_trains_on(name, how, runs, expected, tmp_path
     if how == "from_checkpoint":
         algorithm = Algorithm.from_checkpoint(str(upgraded(runs / name)))
     else:
-        config = with_the_old_encoder(RUNS[name]().env_runners(num_env_runners=0))
-        if name == "pool_choices":  # the changelog's step for weights that knew no mask
-            use_spaces(config, action_mask=False)
+        release = runs.parent.name
+        config = with_the_old_encoder(RUNS[name]().env_runners(num_env_runners=0), release)
+        if name == "pool_choices" and release in OLD_RELEASES:
+            use_spaces(config, action_mask=False)  # the changelog's step for weights that knew no mask
         algorithm = config.build_algo()
         algorithm.restore_from_path(str(runs / name))
     try:

@@ -3,7 +3,6 @@
 import pickle
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 from unittest import mock
 
@@ -18,20 +17,21 @@ from rl_bridges.upgrade import load_state
 from rllib_ext import load_policy
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.stored import networks, scripts
+from tests.stored.archives import unpack
 from tests.stored.moments import assert_moments_kept, triples_of
-from tests.stored.opening import torch_load, upgraded, with_the_old_encoder
+from tests.stored.opening import OLD_RELEASES, RELEASES, torch_load, upgraded, with_the_old_encoder
 from tests.stored.test_networks import encoder_for
 
-STORED, RELEASES = Path(__file__).parent, ["0.1.0", "0.2.0"]
+STORED = Path(__file__).parent
 # Format 1 divided the length of a list or a text by its bound. These bounds are no powers of two.
-FACTORS = {"0.1.0": (1 / 3, 1 / 5), "0.2.0": ()}
+FACTORS = {"0.1.0": (1 / 3, 1 / 5)}
 
 
 def restored(path, config=None):
     """Restores from the upgraded checkpoint alone, or from the old one into the algorithm of `config`."""
     if config is None:
         return Algorithm.from_checkpoint(str(upgraded(path)))
-    algorithm = with_the_old_encoder(config).build_algo()
+    algorithm = with_the_old_encoder(config, path.parent.name).build_algo()
     algorithm.restore_from_path(str(path))
     return algorithm
 
@@ -52,23 +52,25 @@ def no_registrations():
 def unpacked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripts")
     for release in RELEASES:
-        with tarfile.open(STORED / release / "scripts" / "cases.tar.xz") as tar:
-            tar.extractall(folder / release, filter="data")
+        unpack(STORED / release / "scripts" / "cases.tar.xz", folder / release)
     return folder
 
 
 @pytest.fixture
-def expected(release, name, unpacked, tmp_path):
-    """Also copies the files of the case into `tmp_path`."""
-    shutil.copytree(unpacked / release / name, tmp_path, dirs_exist_ok=True)
-    found = pickle.loads((tmp_path / "expected.pkl").read_bytes())
+def files(release, name, unpacked, tmp_path):
+    return shutil.copytree(unpacked / release / name, tmp_path / release)
+
+
+@pytest.fixture
+def expected(name, files):
+    found = pickle.loads((files / "expected.pkl").read_bytes())
     if name in ("lambda", *scripts.RUNS_IN_MAIN) and found["python"] != sys.version_info[:2]:
         pytest.skip("This checkpoint holds the bytecode of another Python.")
     return found
 
 
-def cases(names_of):
-    return pytest.mark.parametrize(("release", "name"), [(r, n) for r in RELEASES for n in names_of(r)])
+def cases(names_of, releases=RELEASES):
+    return pytest.mark.parametrize(("release", "name"), [(r, n) for r in releases for n in names_of(r)])
 
 
 def assert_close(found, expected):
@@ -76,7 +78,7 @@ def assert_close(found, expected):
 
 
 def assert_kept(old, optimisers, release):
-    assert_moments_kept(old, triples_of(optimisers), FACTORS[release])
+    assert_moments_kept(old, triples_of(optimisers), FACTORS.get(release, ()))
 
 
 def assert_moved(before, optimisers):
@@ -92,21 +94,22 @@ def assert_serves(open_policy, path, expected, keys=("inputs", "logits", "action
 
 
 @cases(scripts.runs_of)
-def test_a_checkpoint_serves_the_same_inputs_logits_and_actions(expected, tmp_path):
-    assert_serves(load_policy, tmp_path / "checkpoint", expected)
+def test_a_checkpoint_serves_the_same_inputs_logits_and_actions(expected, files):
+    assert_serves(load_policy, files / "checkpoint", expected)
 
 
 @pytest.mark.usefixtures("local_ray")
 @pytest.mark.parametrize("how", ["from_checkpoint", "the same script"])
 @cases(scripts.runs_of)
-def test_a_checkpoint_restores_with_its_moments_and_trains_on(release, name, how, expected, tmp_path):
-    algorithm = restored(tmp_path / "checkpoint", scripts.RUNS[name]() if how == "the same script" else None)
+def test_a_checkpoint_restores_with_its_moments_and_trains_on(release, name, how, expected, files):
+    algorithm = restored(files / "checkpoint", scripts.RUNS[name]() if how == "the same script" else None)
     try:
-        is_shifted = (name, how) == ("ranges", "the same script")  # a new script stores a far Box otherwise
+        # A new script stores a far Box otherwise.
+        is_shifted = (release, name, how) == ("0.2.0", "ranges", "the same script")
         for module_id, stored in () if is_shifted else expected["modules"].items():
             module = scripts.learner_of(algorithm).module[module_id]
             assert_close(scripts.rllib_values(module, stored["inputs"]), stored["values"])
-        again = algorithm.save_to_path(str(tmp_path / "again"))
+        again = algorithm.save_to_path(str(files / "again"))
         assert_serves(load_policy, again, expected, ("inputs", "logits", "actions")[is_shifted:])
         assert_kept(expected["triples"], optimisers := scripts.rllib_optimisers(algorithm), release)
         before = triples_of(optimisers)
@@ -120,17 +123,17 @@ def test_a_checkpoint_restores_with_its_moments_and_trains_on(release, name, how
 
 @pytest.mark.parametrize("how", ["pickle", "state"])
 @cases(scripts.tianshou_runs_of)
-def test_a_tianshou_algorithm_keeps_its_outputs_and_moments(release, name, how, expected, tmp_path):
+def test_a_tianshou_algorithm_keeps_its_outputs_and_moments(release, name, how, expected, files):
     build, *arguments = scripts.tianshou_runs_of(release)[name]
     algorithm, envs = build(*arguments)
     if how == "pickle":
-        algorithm = torch_load(tmp_path / "whole.pt")
+        algorithm = torch_load(files / "whole.pt")
     elif name == "tianshou_no_mlp":
         with pytest.raises(SpaceError, match=r"hidden_sizes=\[\d+\], activation=torch.nn.Identity"):
-            load_state(algorithm, torch_load(tmp_path / "state.pt"))
+            load_state(algorithm, torch_load(files / "state.pt"))
         return
     else:
-        algorithm = load_into(algorithm, torch_load(tmp_path / "state.pt"))
+        algorithm = load_into(algorithm, torch_load(files / "state.pt"))
     assert_close(scripts.tianshou_outputs(algorithm, expected["inputs"]), expected["outputs"])
     assert_kept(expected["triples"], optimisers := scripts.tianshou_optimisers(algorithm), release)
     before = triples_of(optimisers)
@@ -140,12 +143,12 @@ def test_a_tianshou_algorithm_keeps_its_outputs_and_moments(release, name, how, 
 
 @pytest.mark.parametrize("how", ["pickle", "state"])
 @cases(lambda _: [f"encoder_{space}" for space in scripts.KINDS])
-def test_an_encoder_takes_the_steps_that_it_would_have_taken(release, name, how, expected, tmp_path):
+def test_an_encoder_takes_the_steps_that_it_would_have_taken(release, name, how, expected, files):
     if how == "pickle":
-        encoder, optimiser = torch_load(tmp_path / "whole.pt")
+        encoder, optimiser = torch_load(files / "whole.pt")
     else:
         live = scripts.encoder_with_adam(name.removeprefix("encoder_"))
-        encoder, optimiser = load_into(live, torch_load(tmp_path / "state.pt"))
+        encoder, optimiser = load_into(live, torch_load(files / "state.pt"))
     inputs, outputs, later = expected["inputs"], expected["outputs"], expected["later outputs"]
     assert_close(scripts.as_arrays(encoder(inputs)), outputs)
     assert_kept(expected["triples"], [optimiser], release)
@@ -158,7 +161,7 @@ def test_an_encoder_takes_the_steps_that_it_would_have_taken(release, name, how,
 
 @pytest.mark.parametrize("how", ["pickle", "state"])
 @pytest.mark.parametrize("key", networks.ENCODERS)
-@cases(lambda _: ["networks"])
+@cases(lambda _: ["networks"], OLD_RELEASES)
 def test_the_encoders_of_make_networks_keep_their_moments(release, key, how, expected):
     stored = torch_load(STORED / release / "networks" / "networks.pt")
     if how == "pickle":

@@ -15,10 +15,9 @@ from rl_bridges.upgrade import load_state
 from rllib_ext import get_codec, load_policy
 from tests.spaces.oracle import assert_same
 from tests.stored.contents import SIZES
-from tests.stored.opening import load, torch_load, upgraded
+from tests.stored.opening import RELEASES, load, torch_load, upgraded
 from tianshou_ext import SpaceNet, VectorReplayBuffer
 
-RELEASES = ["0.1.0", "0.2.0"]
 of_format_1 = pytest.mark.parametrize("folder", ["0.1.0"], indirect=True)
 
 
