@@ -77,7 +77,7 @@ def _on_policy(traits: Traits) -> dict[str, Any]:
             "minibatch_size": 512,
             "epochs": 2,
             "gae_lambda": 0.8,
-            "entropy": 0.1,
+            "entropy": 0.2,
             "learning_rate": 2e-3,
         }
     return settings
