@@ -49,9 +49,13 @@ def trained(framework: str, target: str, *options) -> tuple[ExportedPolicy, int,
         return ExportedPolicy(Path(folder, "policy")), progress["steps"], seconds
 
 
+def _rounded(score: float) -> str:
+    return np.format_float_positional(score, 3, fractional=False, trim="-")
+
+
 def ours(framework: str, target: str, minutes: float) -> str:
     policy, _, seconds = trained(framework, target, "--minutes", minutes)
-    return f"{evaluate(policy, target, 200, seed=SEED).mean:.3g} in {seconds:.0f} s"
+    return f"{_rounded(evaluate(policy, target, 200, seed=SEED).mean)} in {seconds:.0f} s"
 
 
 class _Clock(BaseCallback):
@@ -78,7 +82,7 @@ def sb3(target: str, minutes: float) -> str:
         action = model.predict(convert(obs), deterministic=True)[0]
         return action if action.ndim else int(action)
 
-    return f"{evaluate(policy, target, 200, seed=SEED).mean:.3g}"
+    return _rounded(evaluate(policy, target, 200, seed=SEED).mean)
 
 
 class _Flat(BaseFeaturesExtractor):
@@ -104,7 +108,7 @@ def everyday(quick: bool) -> Table:
             for target in targets
         ]
     for target, own in zip(targets, jobs, strict=True):
-        random = f"{evaluate('random', target, 200, seed=SEED).mean:.3g}"
+        random = _rounded(evaluate("random", target, 200, seed=SEED).mean)
         table.rows.append([target.rpartition(":")[2], *(job.result() for job in own), random])
     return table
 
