@@ -52,8 +52,9 @@ def test_a_stored_export_acts_as_the_policy_that_was_trained(path, upgrades, tmp
     register_space(Lamp, space=lamp_space, encode=encode_lamp, decode=decode_lamp)
     if upgrades:
         assert main(["upgrade", str(path), str(tmp_path)]) == 0
+        scores = ["scores.onnx"] * (path.parent != VERSION_1)
         path = tmp_path
-        assert {file.name for file in path.iterdir()} - {"scores.onnx"} == {"policy.json", "policy.onnx"}
+        assert sorted(file.name for file in path.iterdir()) == ["policy.json", "policy.onnx", *scores]
         assert json.loads((path / "policy.json").read_text())["version"] == 2
     elif (path / "spaces.pkl").exists():
         with pytest.raises(ValueError, match="rl-bridges upgrade"):
