@@ -115,7 +115,7 @@ class AnyPointer:
 
 
 def in_own_dtype(choices: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if ((narrow := choices.astype(dtype)) != choices).any():
+    if (narrow := choices.astype(dtype, copy=False)) is not choices and (narrow != choices).any():
         raise SpaceError(
             f"action: the policy chose item {choices.max()}, which the action's {dtype} cannot name."
         )

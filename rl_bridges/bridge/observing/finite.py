@@ -48,6 +48,8 @@ def is_finite(values: Any) -> bool:
     if isinstance(values, np.ndarray):
         if values.dtype.kind != "f" or not values.size:
             return values.dtype.kind != "O" or is_packed(values) or is_finite(list(values.flat))
+        if values.itemsize <= 4:
+            return np.count_nonzero(np.isfinite(values)) == values.size
         low, high = float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None))
         return low >= -LARGEST and high <= LARGEST
     if isinstance(values, dict):
