@@ -15,7 +15,7 @@ from rl_bridges.bridge.observing.previous import with_previous
 from rl_bridges.export.any_size import AnySizeInputs
 from rl_bridges.export.files import MODEL, SCORING_MODEL
 from rl_bridges.export.folder import NOISE, NOISE_USED, SAMPLED
-from rl_bridges.export.ports import Port, arrays_for, assembled
+from rl_bridges.export.ports import Port, assembled
 from rl_bridges.export.session import session_for
 from rl_bridges.nests import map_arrays, part_at
 from rl_bridges.serving.policy import Request, ServedPolicy
@@ -63,7 +63,8 @@ class ExportedPolicy(ServedPolicy):
         self._sessions: dict[str, Any] = {}
         self._noise_for_a_row = 1
         session = self._session(SCORING_MODEL if self.explores else MODEL)
-        self._dtypes = {one.name: _DTYPES.get(one.type) for one in session.get_inputs()}
+        types = {one.name: one.type for one in session.get_inputs()}
+        self._dtypes = {name: _DTYPES.get(types[name]) for name in self._interface.input_names}
 
     def _session(self, name: str) -> Any:
         if name not in self._models:
@@ -83,7 +84,9 @@ class ExportedPolicy(ServedPolicy):
         actions: list[Any] = [None] * count
         following = [np.empty_like(one) for one in state]
         for rows, inputs in self._batches(request):
-            outputs = self._run(inputs + [one[rows] for one in state])
+            outputs = self._run(inputs + (state if rows is None else [one[rows] for one in state]))
+            if rows is None:
+                return self._actions(outputs, count), outputs[len(outputs) - len(state) :] or None
             for row, action in zip(rows.tolist(), self._actions(outputs, len(rows)), strict=True):
                 actions[row] = action
             for whole, part in zip(following, outputs[len(outputs) - len(state) :], strict=True):
@@ -100,13 +103,14 @@ class ExportedPolicy(ServedPolicy):
         value = outputs[-1] if interface.scoring.has_value else None
         return scores_from(root_of(interface.actions), interface.spec, by_path, value)
 
-    def _batches(self, request: Request) -> Iterable[tuple[np.ndarray, list[np.ndarray]]]:
+    def _batches(self, request: Request) -> Iterable[tuple[np.ndarray | None, list[np.ndarray]]]:
+        """Gives the model's inputs for each group of rows. None stands for all rows."""
         spec, observations, infos = self._interface.spec, request.observations, request.infos
         if self._interface.has_previous:
             observations = with_previous(self._interface.observations.space, observations, request.previous)
         if spec is None or not spec.packed:
             try:
-                return [(np.arange(len(observations)), self._inputs(observations, infos))]
+                return [(None, self._inputs(observations, infos))]
             except SpaceError:
                 if spec is None:
                     raise
@@ -129,8 +133,8 @@ class ExportedPolicy(ServedPolicy):
 
     def _feed(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
         return {
-            name: array.astype(self._dtypes[name] or array.dtype, copy=False)
-            for name, array in zip(self._interface.input_names, inputs, strict=True)
+            name: array.astype(dtype or array.dtype, copy=False)
+            for (name, dtype), array in zip(self._dtypes.items(), inputs, strict=True)
         }
 
     def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -150,26 +154,17 @@ class ExportedPolicy(ServedPolicy):
             self._noise_for_a_row = -(-int(used[0]) // count)
 
     def _actions(self, outputs: list[np.ndarray], count: int) -> list[Any]:
-        interface, ports = self._interface, self._interface.action_ports
-        for array in outputs[: len(ports)]:
-            require_finite(array, "action")
-        arrays = [
-            array.astype(dtype)
-            if (dtype := getattr(p.node, "dtype", p.dtype)).kind == "f"
-            else in_own_dtype(array, dtype)
-            for p, array in zip(ports, outputs, strict=False)
-        ]
-        padded = assembled(
-            interface.actions, ports, arrays, lambda none: np.zeros((count, *none.shape[1:]), none.dtype)
-        )
-        root = root_of(interface.actions)
+        codec, ports = self._interface.actions, self._interface.action_ports
+        root, arrays = root_of(codec), list(map(_in_dtype_of, ports, outputs))
+        if ports and not ports[0].keys:  # the action is one array
+            return list(map(root.unpad, arrays[0]))
+        padded = assembled(codec, ports, arrays, lambda none: np.zeros((count, *none.shape[1:]), none.dtype))
         return [root.unpad(map_arrays(lambda array, row=row: array[row], padded)) for row in range(count)]
 
     def _arrays(self, codec: Codec, ports: list[Port], values: Any) -> list[np.ndarray]:
         """Checks the inputs, since a model cannot raise an error."""
-        arrays = dict(
-            zip((port.name for port in ports), arrays_for(ports, codec.pad_batch(values)), strict=True)
-        )
+        padded = codec.pad_batch(values)
+        arrays = {port.name: part_at(padded, port.keys) for port in ports}
         for port in ports:
             array, check = arrays[port.name], self._interface.checks.get(port.name, {})
             if check == "flags":
@@ -195,6 +190,12 @@ class ExportedPolicy(ServedPolicy):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start()
+
+
+def _in_dtype_of(port: Port, actions: np.ndarray) -> np.ndarray:
+    require_finite(actions, "action")
+    dtype = getattr(port.node, "dtype", port.dtype)
+    return actions.astype(dtype) if dtype.kind == "f" else in_own_dtype(actions, dtype)
 
 
 def _require_numbers(array: np.ndarray, port: Port, check: dict[str, Any], used: np.ndarray | None) -> None:
