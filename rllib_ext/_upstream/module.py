@@ -19,9 +19,8 @@ def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[
     network does. Here that happens once.
     """
     name = "forward_exploration" if explore else "forward_inference"
-    forward, stock = getattr(module, name), getattr(TorchRLModule, name)
-    if getattr(forward, "__func__", None) is not stock or not _only_switches_mode(name):
-        yield forward
+    if not _has_stock_switch(module, name):
+        yield getattr(module, name)
         return
     was_training = module.training
     module.eval()
@@ -30,6 +29,22 @@ def repeated_forward(module: Any, explore: bool) -> Iterator[Callable[..., dict[
     finally:
         if was_training:
             module.train()
+
+
+def single_forward(module: Any, explore: bool) -> Callable[..., dict[str, Any]]:
+    """Gives the module's forward pass, without the switch if it is in eval mode already."""
+    name = "forward_exploration" if explore else "forward_inference"
+    return getattr(module, f"_{name}" if needs_no_switch(module, name) else name)
+
+
+def needs_no_switch(module: Any, name: str) -> bool:
+    """Whether the forward method is RLlib's own, and would find the module in eval mode."""
+    return not module.training and _has_stock_switch(module, name)
+
+
+def _has_stock_switch(module: Any, name: str) -> bool:
+    is_stock = getattr(getattr(module, name), "__func__", None) is getattr(TorchRLModule, name)
+    return is_stock and _only_switches_mode(name)
 
 
 @functools.cache

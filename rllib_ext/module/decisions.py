@@ -12,6 +12,8 @@ from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQ
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.models.base import ENCODER_OUT
+from ray.rllib.core.models.torch.encoder import TorchActorCriticEncoder
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.utils.spaces.space_utils import get_base_struct_from_space
 from torch import Tensor
@@ -19,13 +21,14 @@ from torch import Tensor
 from rl_bridges.bridge.spec import Spec
 from rl_bridges.nests import map_arrays, row_count
 from rl_bridges.nn.policy.decision import Decide, Decision, drawn_from, epsilon_greedy
+from rllib_ext._upstream.module import needs_no_switch, single_forward
 from rllib_ext.module.action_distribution import PaddedActionDistribution
 from rllib_ext.module.choosing import AS_GOOD_AS_NEVER
 from rllib_ext.module.dqn import SpacesDQNModule
 
 
 class ModuleDecision(Decision):
-    """Serves any module, through its public forward methods."""
+    """Serves any module, through its forward methods."""
 
     def __init__(self, module: Any, spec: Spec, steps: int, inputs: Any, state: Any) -> None:
         self.module, self.spec, self.steps, self.batch = module, spec, steps, {Columns.OBS: inputs}
@@ -37,11 +40,11 @@ class ModuleDecision(Decision):
 
     @cached_property
     def inference(self) -> dict[str, Any]:
-        return self.module.forward_inference(self.batch)
+        return single_forward(self.module, explore=False)(self.batch)
 
     @cached_property
     def exploration(self) -> dict[str, Any]:
-        return self.module.forward_exploration(self.batch, t=self.steps)
+        return single_forward(self.module, explore=True)(self.batch, t=self.steps)
 
     def action(self, explore: bool) -> tuple[Any, Any]:
         output = self.exploration if explore else self.inference
@@ -85,6 +88,17 @@ class _OnePass(ModuleDecision):
         return self.inference
 
 
+class _PPODecision(_OnePass):
+    @cached_property
+    def inference(self) -> dict[str, Any]:
+        """Leaves out the critic's encoder, which RLlib's own pass runs as well."""
+        module, encoder = self.module, self.module.encoder
+        has_two_encoders = type(encoder) is TorchActorCriticEncoder and not encoder.config.shared
+        if not (has_two_encoders and needs_no_switch(module, "forward_inference")):
+            return super().inference
+        return {Columns.ACTION_DIST_INPUTS: module.pi(encoder.actor_encoder(self.batch)[ENCODER_OUT])}
+
+
 class _DQNDecision(ModuleDecision):
     def __init__(self, epsilon: float, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -124,7 +138,7 @@ def decider_for(module: Any, spec: Spec, steps: int) -> Decide:
     if type(module) in (DefaultDQNTorchRLModule, SpacesDQNModule):
         module.epsilon_schedule.update(steps)
         return partial(_DQNDecision, float(module.epsilon_schedule.get_current_value()), module, spec, steps)
-    known = {DefaultPPOTorchRLModule: _OnePass, DefaultSACTorchRLModule: _SACDecision}
+    known = {DefaultPPOTorchRLModule: _PPODecision, DefaultSACTorchRLModule: _SACDecision}
     return partial(known.get(type(module), ModuleDecision), module, spec, steps)
 
 

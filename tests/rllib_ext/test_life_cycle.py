@@ -154,10 +154,11 @@ def shadow_pool(env):
 
 
 def record_inputs(module):
-    """A list that gets (module id, batch) for each input of the module's outermost encoders."""
+    """A list that gets (module id, batch) for each input of the encoders that the module acts with."""
     inputs = []
     for name, part in module.items() if hasattr(module, "keys") else [(None, module)]:
-        next(one for one in part.modules() if isinstance(one, Encoder)).register_forward_pre_hook(
+        outermost = next(one for one in part.modules() if isinstance(one, Encoder))
+        getattr(outermost, "actor_encoder", outermost).register_forward_pre_hook(
             lambda encoder, given, name=name: inputs.append(
                 (name, tree.map_structure(np.array, unpacked(given[0]["obs"], encoder)))
             )

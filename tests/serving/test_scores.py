@@ -80,6 +80,23 @@ def test_rllibs_own_distributions(tmp_path):
     assert (len(found["z"]), found["m"], list(map(len, found["a"][0]))) == (3, None, [2, 4])
 
 
+@pytest.mark.usefixtures("local_ray")
+def test_rllibs_ppo_acts_as_its_own_pass_does_without_running_the_critic(tmp_path):
+    config = small(env=Sampled, observations=Box(-1, 1, (2,)), actions=Discrete(5))
+    with built(config) as algorithm:
+        algorithm.learner_group.foreach_learner(lambda one: shaken(one.module["default_policy"], 3) and None)
+        policy = rllib_ext.load_policy(algorithm.save_to_path(tmp_path))
+    observations, passes = np.random.default_rng(0).uniform(-1, 1, (50, 2)).astype(np.float32), []
+    logits = policy.module.forward_inference({"obs": torch.from_numpy(observations)})["action_dist_inputs"]
+    policy.module.encoder.critic_encoder.register_forward_hook(lambda *_: passes.append(1))
+    actions = [policy(obs) for obs in observations]
+    assert (actions, passes) == (logits.argmax(-1).tolist(), []) and len(set(actions)) > 1
+    assert np.allclose(
+        policy.scores(observations[0]).probabilities, logits[0].softmax(-1).detach(), atol=1e-6
+    )
+    assert passes == [1]
+
+
 class Offers(gym.Env):
     """One step earns the level, and the number of the choice. The middle one is illegal."""
 
