@@ -58,6 +58,15 @@ CASES = all_pairs(
 )
 # IMPALA shares all but its loss with APPO.
 CASES.append(next(case for case in CASES if case["algorithm"] == "APPO") | {"algorithm": "IMPALA"})
+# Without a mask, the pool's flags are a column of its Rows.
+FLAGS_IN_ROWS = {
+    "source": "pool",
+    "agents": "single",
+    "normalize": "normalised",
+    "roles": "roles",
+    "choice": "free",
+}
+CASES.append(CASES[0] | FLAGS_IN_ROWS | {"algorithm": "PPO", "layout": "packed", "shipped": "exported"})
 
 
 def depot_space(level):

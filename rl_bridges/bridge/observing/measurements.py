@@ -58,7 +58,8 @@ class Measurement(NamedTuple):
 
 def measurements_of(codec: Codec, with_roles: bool = True) -> list[Measurement]:
     plan = plan_of(codec) if with_roles else plan_for(root_of(codec), {})
-    return list(_measurements(plan, {place.node: place for place in all_places(root_of(codec))}))
+    places = all_places(root_of(codec), with_empty_items=True)  # stored statistics have entries for them
+    return list(_measurements(plan, {place.node: place for place in places}))
 
 
 def mapped(
@@ -117,7 +118,7 @@ def goal_keys(fields: Any) -> Keys:
 def _measurements(plan: Plan, places: dict[Node, Place]) -> Iterator[Measurement]:
     """Stored statistics depend on this order, in which a Graph's edges come before its nodes."""
     is_measured = plan.network in _MEASURED and isinstance(plan.node, BoxNode) and plan.node.dtype != bool
-    if is_measured and (at := places.get(plan.node)):  # the empty items of a list have no place
+    if is_measured and (at := places.get(plan.node)):
         yield Measurement(plan.node, plan.path, at.keys, at.gates, at.starts, at.used_columns)
     for part in reversed(plan.parts.values()) if plan.network is Network.GRAPH else plan.parts.values():
         yield from _measurements(part, places)
@@ -127,8 +128,11 @@ def _measurements(plan: Plan, places: dict[Node, Place]) -> Iterator[Measurement
 
 
 def _places_of_rows(rows: RowsNode, places: dict[Node, Place]) -> dict[Node, Place]:
+    """Leaves out the row of a MultiBinary, which is a Box too, but holds flags."""
     slots, found = np.arange(rows.max_len), {}
     for (_, array), row in zip(rows.arrays, rows.item.fields.values(), strict=True):
+        if not isinstance(array, BoxNode):
+            continue
         at = places[array]
         if rows.used:
             flags = places[rows.used[1]].flags()

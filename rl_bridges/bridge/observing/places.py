@@ -86,18 +86,17 @@ def places_in(root: Node) -> dict[str, Place]:
     return {place.path: place for place in all_places(root) if place.is_named}
 
 
-def all_places(root: Node) -> Iterator[Place]:
-    return _walk(Place(innermost(root), "", (), np.zeros((), np.intp), ()))
+def all_places(root: Node, with_empty_items: bool = False) -> Iterator[Place]:
+    return _walk(Place(innermost(root), "", (), np.zeros((), np.intp), ()), with_empty_items)
 
 
-def _walk(at: Place) -> Iterator[Place]:
+def _walk(at: Place, with_empty_items: bool) -> Iterator[Place]:
     yield at
     node = at.node
 
     def below(part: Node, keys: Keys, step: str, **changes: Any) -> Iterator[Place]:
-        return _walk(
-            at._replace(node=innermost(part), keys=at.keys + keys, steps=(*at.steps, step), **changes)
-        )
+        place = at._replace(node=innermost(part), keys=at.keys + keys, steps=(*at.steps, step), **changes)
+        return _walk(place, with_empty_items)
 
     if isinstance(node, RecordNode):
         for key, part, span in node.spans:
@@ -106,7 +105,7 @@ def _walk(at: Place) -> Iterator[Place]:
             yield from below(
                 part, (key,), f"[{key!r}]", path=path, starts=at.starts + span.start, is_named=is_named
             )
-    elif isinstance(node, ListNode) and node.item.size:
+    elif isinstance(node, ListNode) and (node.item.size or with_empty_items):
         slots = np.arange(node.max_len)
         yield from below(
             node.item,
