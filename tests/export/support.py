@@ -1,6 +1,5 @@
 import tempfile
 
-import gymnasium as gym
 import numpy as np
 import torch
 from tianshou.data import Batch
@@ -9,18 +8,6 @@ from tests.spaces.catalogue import sample
 from tianshou_ext import load_policy, save_checkpoint
 
 SMALL = {"width": 8, "hidden_sizes": [16], "image_features": 8, "graph_rounds": 1}
-
-
-class Sampled(gym.Env):
-    def __init__(self, config):
-        self.observation_space, self.action_space = config["observations"], config["actions"]
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return sample(self.observation_space, self.np_random), {}
-
-    def step(self, action):
-        return self.reset()[0], 1.0, self.np_random.random() < 0.3, False, {}
 
 
 def samples(space, count, seed=0):

@@ -199,7 +199,8 @@ def test_a_trained_network_is_served_with_the_users_own_space(tmp_path):
     from tianshou.algorithm import PPO
     from tianshou.env import DummyVectorEnv
 
-    from tests.export.support import Sampled, samples, shaken, tianshou_actions
+    from tests.export.support import samples, shaken, tianshou_actions
+    from tests.spaces.envs import Sampled
 
     class Said(Words):
         def sample(self):

@@ -13,12 +13,13 @@ from rl_bridges.pool import make_vec
 from rl_bridges.pool.vector import rows_of
 from rllib_ext import export_policy, load_policy, use_envpool, use_spaces
 from tests.export.actions import assert_same_actions, assert_same_scores, assert_scores_alike, assert_serves
-from tests.export.support import SMALL, Sampled, samples, shaken
+from tests.export.support import SMALL, samples, shaken
 from tests.masked import CASES, is_allowed, keywords_for, situations, strict_env
 from tests.rllib_ext.conftest import importable_in_workers, local_ray  # noqa: F401
 from tests.rllib_ext.spaces.support import built, small
 from tests.rllib_ext.test_life_cycle import TwoDepots, depot_space
 from tests.spaces.catalogue import ENTITY, MAX_LEN
+from tests.spaces.envs import Sampled
 
 pytestmark = [pytest.mark.usefixtures("local_ray"), pytest.mark.filterwarnings("ignore:.*precision lowered")]
 

@@ -17,9 +17,10 @@ from benchmarks.choosing_tasks import TASKS
 from rl_bridges import ExportedPolicy
 from rl_bridges.roles import Adjacency, Ignore, Image, IndexOf, Rows, Tokens
 from tests.export.actions import assert_same_actions, assert_scores_alike, assert_serves
-from tests.export.support import SMALL, Sampled, samples, served, shaken, tianshou_actions
+from tests.export.support import SMALL, samples, served, shaken, tianshou_actions
 from tests.masked import CASES, is_allowed, keywords_for, situations, strict_env
 from tests.spaces.catalogue import FIXED, MAX_LEN, RAGGED, SPACES
+from tests.spaces.envs import Sampled
 from tianshou_ext import (
     BatchedCollector,
     EnvPoolVectorEnv,

@@ -18,11 +18,12 @@ import tianshou_ext
 from rl_bridges import ExportedPolicy
 from tests.dependent import cases as dependent
 from tests.export.actions import assert_same_scores, assert_samples_follow_the_scores, chosen_with
-from tests.export.support import SMALL, Sampled, served, shaken
+from tests.export.support import SMALL, served, shaken
 from tests.masked import CASES, keywords_for, situations, strict_env
 from tests.packed import cases as packed
 from tests.packed.support import algorithm_for, envs_of
 from tests.rllib_ext.spaces.support import built, small
+from tests.spaces.envs import Sampled
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -29,3 +29,17 @@ class SampledEnv(gym.Env):
         self.t += 1
         observation, info = self.observe()
         return observation, 1.0, self.t == self.length, False, info
+
+
+class Sampled(gym.Env):
+    """Takes its spaces from an env config, and ends its episodes at random."""
+
+    def __init__(self, config):
+        self.observation_space, self.action_space = config["observations"], config["actions"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return sample(self.observation_space, self.np_random), {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, self.np_random.random() < 0.3, False, {}

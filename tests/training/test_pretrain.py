@@ -22,12 +22,13 @@ from rl_bridges.bridge.random_actions import RandomActions
 from rl_bridges.roles import IndexOf
 from tests.dependent import cases as dependent
 from tests.export.actions import assert_same_actions
-from tests.export.support import SMALL, Sampled, samples, served
+from tests.export.support import SMALL, samples, served
 from tests.masked import CASES, keywords_for, situations, strict_env
 from tests.packed import cases as packed
 from tests.packed.support import algorithm_for, envs_of
 from tests.rllib_ext.spaces.support import built, small
 from tests.spaces.catalogue import FIXED, RAGGED
+from tests.spaces.envs import Sampled
 
 
 def assert_round_trip(bridge, actions):

@@ -16,9 +16,9 @@ from rl_bridges.nests import map_arrays
 from rl_bridges.spaces.actions import ActionDecoder
 from rllib_ext import BatchedEnvRunner, use_batching, use_spaces
 from rllib_ext.module.action_distribution import PaddedActionDistribution, distribution_class
-from tests.export.support import Sampled
 from tests.rllib_ext.spaces.support import KeyedEnv, built, small
 from tests.spaces.catalogue import MAX_LEN
+from tests.spaces.envs import Sampled
 
 ORDERS = Dict(
     moves=Repeated(
