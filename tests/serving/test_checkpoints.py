@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from mpe2 import simple_adversary_v3
-from tianshou.algorithm import DQN, PPO
+from tianshou.algorithm import DQN, PPO, TD3
 from tianshou.algorithm.modelfree.reinforce import DiscreteActorPolicy
-from tianshou.algorithm.optim import AdamOptimizerFactory
+from tianshou.algorithm.optim import AdamOptimizerFactory, LRSchedulerFactoryLinear
 from tianshou.env import DummyVectorEnv
 from tianshou.utils.net.common import Net
 from tianshou.utils.net.discrete import DiscreteCritic
@@ -53,6 +53,43 @@ def test_the_policy_the_optimiser_the_statistics_and_the_buffer_come_back(tmp_pa
     assert (fresh_envs.bridge.observe(observations) == envs.bridge.observe(observations)).all()
     assert load_checkpoint(fresh, save_checkpoint(dqn, tmp_path)) is None
     assert [one.name for one in tmp_path.iterdir()] == ["checkpoint.zip"]
+
+
+@pytest.mark.parametrize(
+    ("cls", "task", "keywords"), [(DQN, "CartPole-v1", {"target_update_freq": 3}), (TD3, "Pendulum-v1", {})]
+)
+def test_a_target_network_and_a_delayed_actor_keep_their_pace(cls, task, keywords, tmp_path):
+    envs = use_spaces(DummyVectorEnv([lambda: gym.make(task)]))
+    saved, loaded = (make_algorithm(cls, envs, **keywords) for _ in range(2))
+    BatchedCollector(saved, envs, buffer := VectorReplayBuffer(30, 1)).collect(30, reset_before_collect=True)
+    updated(saved, buffer)
+    copied = load_checkpoint(loaded, save_checkpoint(saved, tmp_path, buffer=buffer))
+    for _ in range(4):
+        for algorithm, own in (saved, buffer), (loaded, copied):
+            torch.manual_seed(0)
+            updated(algorithm, own)
+        assert all(map(torch.equal, loaded.parameters(), saved.parameters()))
+
+
+def test_a_hand_built_algorithm_keeps_its_return_scaler_and_its_schedule(tmp_path):
+    envs = DummyVectorEnv([lambda: gym.make("CartPole-v1")])
+
+    def built():
+        policy = DiscreteActorPolicy(
+            actor=Net(state_shape=4, action_shape=2), action_space=envs.action_space[0]
+        )
+        critic = DiscreteCritic(preprocess_net=Net(state_shape=4, hidden_sizes=[4]))
+        optim = AdamOptimizerFactory(lr=0.4).with_lr_scheduler_factory(LRSchedulerFactoryLinear(1, 4, 1))
+        return PPO(policy=policy, critic=critic, optim=optim, return_scaling=True)
+
+    saved, loaded = built(), built()
+    BatchedCollector(saved, envs, buffer := VectorReplayBuffer(30, 1)).collect(30, reset_before_collect=True)
+    with policy_within_training_step(saved.policy), policy_within_training_step(loaded.policy):
+        saved.update(buffer, 30, 1)
+        load_checkpoint(loaded, save_checkpoint(saved, tmp_path, envs=envs))
+        assert loaded.ret_rms.var == pytest.approx(saved.ret_rms.var) and loaded.ret_rms.count == 30
+        loaded.update(buffer, 30, 1)
+    assert loaded.lr_schedulers[0].get_last_lr() == [0.2]
 
 
 def test_another_network_is_refused_and_keeps_its_weights(tmp_path):

@@ -94,6 +94,13 @@ def alpha_optimizers(algorithm: Any) -> list[Any]:
     return [alpha._optim] if isinstance(alpha := getattr(algorithm, "alpha", None), AutoAlpha) else []
 
 
+def update_counts(algorithm: Any) -> dict[str, int]:
+    """They time the copies into a target network, and the updates of a delayed actor."""
+    return {
+        name: n for name, n in vars(algorithm).items() if name in ("_iter", "_cnt", "critic_gradient_step")
+    }
+
+
 def drop_unread_fields(ppo: Any) -> None:
     """Keeps PPO itself from cutting each minibatch from every field of the buffer."""
     ppo._preprocess_batch = functools.partial(fields_for_the_loss, ppo)

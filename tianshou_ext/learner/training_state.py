@@ -7,7 +7,7 @@ from torch import nn
 from rl_bridges.nn import SpaceEncoder
 from rl_bridges.nn.policy.heads import require_the_same_dependence
 from rl_bridges.nn.weights import require_current_weights
-from tianshou_ext._upstream.learner import alpha_optimizers
+from tianshou_ext._upstream.learner import alpha_optimizers, update_counts
 
 
 class TrainingState(nn.Module):
@@ -34,9 +34,26 @@ class TrainingState(nn.Module):
 
 
 def carry_training_state(algorithm: Any) -> None:
+    if state := _training_state(algorithm):
+        algorithm.training_state = state
+
+
+def state_outside_the_dict(algorithm: Any) -> dict[str, Any]:
+    """Gives what only a checkpoint keeps. An algorithm that was built by hand carries no `TrainingState`."""
+    state = None if hasattr(algorithm, "training_state") else _training_state(algorithm)
+    return {"counts": update_counts(algorithm), "training": state and state.get_extra_state()}
+
+
+def set_state_outside_the_dict(algorithm: Any, saved: dict[str, Any]) -> None:
+    vars(algorithm).update(saved["counts"])
+    if saved["training"] and (state := _training_state(algorithm)):
+        state.set_extra_state(saved["training"])
+
+
+def _training_state(algorithm: Any) -> TrainingState | None:
     scaler = algorithm.ret_rms if getattr(algorithm, "return_scaling", False) else None
-    if (stepped := [*algorithm.lr_schedulers, *alpha_optimizers(algorithm)]) or scaler:
-        algorithm.training_state = TrainingState(scaler, stepped)
+    stepped = [*algorithm.lr_schedulers, *alpha_optimizers(algorithm)]
+    return TrainingState(scaler, stepped) if stepped or scaler else None
 
 
 def load_checked_state(algorithm: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:

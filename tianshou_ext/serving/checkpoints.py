@@ -15,6 +15,7 @@ import torch
 
 from rl_bridges.export.disk import replacing_file
 from rl_bridges.spaces.formats import FORMAT, require_format
+from tianshou_ext.learner.training_state import set_state_outside_the_dict, state_outside_the_dict
 from tianshou_ext.serving.bridges import source_for
 from tianshou_ext.serving.decisions import serving_parts
 from tianshou_ext.serving.policy import NetworksPolicy
@@ -37,7 +38,7 @@ def save_checkpoint(
         raise TypeError(f"expected an algorithm of Tianshou's, found {type(algorithm).__name__}")
     policies = {
         name: {"source": source_for(own.policy, envs if name is None else None), "parts": serving_parts(own)}
-        for name, own in getattr(algorithm, "groups", {None: algorithm}).items()
+        for name, own in _by_group(algorithm).items()
     }
     file = Path(folder).expanduser() / _FILE
     if os.path.lexists(file) and not _is_ours(file):
@@ -47,7 +48,7 @@ def save_checkpoint(
     file.parent.mkdir(parents=True, exist_ok=True)
     with replacing_file(file) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in (
-            (_POLICIES, {"format": FORMAT, "policies": policies}),
+            (_POLICIES, {"format": FORMAT, "policies": policies, "progress": _progress(algorithm)}),
             (_STATE, algorithm.state_dict()),
         ):
             torch.save(content, data := io.BytesIO(), pickle_module=cloudpickle)
@@ -66,13 +67,14 @@ def load_checkpoint(algorithm: Any, folder: str | os.PathLike[str]) -> Any:
         folder: What `save_checkpoint` wrote. Opening it runs the code in its pickles.
     """
     with _opened(folder) as archive:
-        _read(archive, _POLICIES)
+        progress = _read(archive, _POLICIES).get("progress", {})
         buffer = pickle.loads(archive.read(_BUFFER)) if _BUFFER in archive.namelist() else None
-        state, before = _read(archive, _STATE), copy.deepcopy(algorithm.state_dict())
+        state = _read(archive, _STATE)
+    before = copy.deepcopy((algorithm.state_dict(), _progress(algorithm)))
     try:
-        algorithm.load_state_dict(state)
+        _restore(algorithm, state, progress)
     except BaseException:
-        algorithm.load_state_dict(before)
+        _restore(algorithm, *before)
         raise
     return buffer
 
@@ -99,6 +101,20 @@ def load_policy(
     if None in policies and group is not None:
         raise ValueError("This checkpoint has one policy. Leave out group.")
     return NetworksPolicy(**policies[group], explore=explore, seed=seed)
+
+
+def _by_group(algorithm: Any) -> dict[str | None, Any]:
+    return getattr(algorithm, "groups", {None: algorithm})
+
+
+def _progress(algorithm: Any) -> dict[str | None, Any]:
+    return {name: state_outside_the_dict(own) for name, own in _by_group(algorithm).items()}
+
+
+def _restore(algorithm: Any, state: Any, progress: dict[str | None, Any]) -> None:
+    algorithm.load_state_dict(state)
+    for name, saved in progress.items():
+        set_state_outside_the_dict(_by_group(algorithm)[name], saved)
 
 
 @contextmanager
