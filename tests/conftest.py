@@ -1,3 +1,4 @@
+import inspect
 import logging
 import os
 import signal
@@ -9,6 +10,16 @@ import pytest
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  On a busy machine, Ray's workers would starve.
+
+
+def pytest_collection_finish():
+    """RLlib's connectors call `inspect.stack`, which searches all modules for each frame that has none.
+
+    The workers of xdist run below several such frames, and would spend half of some tests' time there.
+    """
+    for one in inspect.stack():
+        for name in one.filename, inspect.getabsfile(one.frame, one.filename):
+            inspect.modulesbyfile.setdefault(name, "__main__")
 
 
 @pytest.hookimpl(tryfirst=True)
