@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint bench test-compat test-wheel test-matrix
+.PHONY: demo test test-slow lint bench test-compat test-wheel test-matrix test-gpu
 
 demo: RUNS := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 demo: $(READY)
@@ -15,6 +15,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow $(ARGS)
+
+test-gpu: $(READY)
+	$(PYTEST) tests/gpu $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
